@@ -1,0 +1,150 @@
+//! `.debug_frame`: where each function keeps its caller's registers.
+//!
+//! gimli cannot read it, because NVIDIA's register numbers do not fit 16 bits.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use gimli::Reader as _;
+use gimli::constants::*;
+
+use super::{Reader, Storage, reader};
+use crate::device::Bank;
+
+/// Where the caller's value of a register is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rule {
+    Lost,
+    InRegister(Bank, u32),
+    /// In local memory, this far from the canonical frame address.
+    Saved(i64),
+}
+
+/// The rules at one instruction.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Row {
+    /// The canonical frame address is this general register plus this offset.
+    pub cfa: Option<(u32, i64)>,
+    rules: HashMap<(Bank, u32), Rule>,
+}
+
+impl Row {
+    pub fn rule(&self, bank: Bank, index: u32) -> Rule {
+        self.rules.get(&(bank, index)).copied().unwrap_or(Rule::Lost)
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    end: u64,
+    common: usize,
+    instructions: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CallFrames {
+    section: Vec<u8>,
+    by_start: BTreeMap<u64, Entry>,
+}
+
+/// Splits off an entry. Returns its body, and the offset of its common entry unless it is one itself.
+fn split_entry<'a>(input: &mut Reader<'a>) -> gimli::Result<(Reader<'a>, Option<usize>)> {
+    let (length, format) = input.read_initial_length()?;
+    let mut body = input.split(length)?;
+    let common = body.read_offset(format)?;
+    Ok((body, Some(common).filter(|&offset| offset as u32 != u32::MAX)))
+}
+
+impl CallFrames {
+    pub fn parse(section: Vec<u8>) -> Self {
+        let (whole, mut by_start) = (reader(&section), BTreeMap::new());
+        let mut input = whole;
+        while let Ok((mut body, common)) = split_entry(&mut input) {
+            if let (Some(common), Ok(start), Ok(size)) = (common, body.read_u64(), body.read_u64()) {
+                let instructions = body.offset_from(whole)..input.offset_from(whole);
+                by_start.insert(start, Entry { end: start.saturating_add(size), common, instructions });
+            }
+        }
+        Self { section, by_start }
+    }
+
+    pub fn row_at(&self, pc: u64) -> Option<Row> {
+        let (&start, entry) = self.by_start.range(..=pc).next_back().filter(|(_, entry)| pc < entry.end)?;
+        let (mut common, None) = split_entry(&mut reader(self.section.get(entry.common..)?)).ok()? else { return None };
+        let _version = common.read_u8().ok()?;
+        common.read_null_terminated_slice().ok().filter(|augmentation| augmentation.is_empty())?;
+        let (code_unit, data_unit) = (common.read_uleb128().ok()?, common.read_sleb128().ok()?);
+        let _return_register = common.read_uleb128().ok()?;
+        let mut machine = Machine { code_unit, data_unit, initial: Row::default(), row: Row::default() };
+        machine.run(common, 0)?;
+        machine.initial = machine.row.clone();
+        machine.run(reader(&self.section[entry.instructions.clone()]), pc - start)?;
+        Some(machine.row)
+    }
+}
+
+struct Machine {
+    code_unit: u64,
+    data_unit: i64,
+    initial: Row,
+    row: Row,
+}
+
+fn register(input: &mut Reader) -> Option<Option<(Bank, u32)>> {
+    Some(match input.read_uleb128().ok()?.try_into().ok().and_then(Storage::decode) {
+        Some(Storage::Register { bank, index, .. }) => Some((bank, index)),
+        _ => None,
+    })
+}
+
+impl Machine {
+    /// Executes the instructions up to `offset` in the function. One that is unknown leaves no rule trustworthy.
+    #[allow(non_upper_case_globals)]
+    fn run(&mut self, mut input: Reader, offset: u64) -> Option<()> {
+        let mut location = 0u64;
+        while let Ok(byte) = input.read_u8() {
+            let delta = match DwCfa(byte) {
+                DW_CFA_advance_loc1 => input.read_u8().ok()?.into(),
+                DW_CFA_advance_loc2 => input.read_u16().ok()?.into(),
+                DW_CFA_advance_loc4 => input.read_u32().ok()?,
+                _ if byte & 0xc0 == DW_CFA_advance_loc.0 => (byte & 0x3f).into(),
+                instruction => self.execute(instruction, &mut input).map(|()| 0)?,
+            };
+            location = location.checked_add(self.code_unit.checked_mul(delta.into())?)?;
+            if location > offset {
+                break;
+            }
+        }
+        Some(())
+    }
+
+    #[allow(non_upper_case_globals)]
+    fn execute(&mut self, instruction: DwCfa, input: &mut Reader) -> Option<()> {
+        match instruction {
+            DW_CFA_nop => {}
+            DW_CFA_def_cfa => self.row.cfa = Some((register(input)??.1, input.read_uleb128().ok()? as i64)),
+            DW_CFA_def_cfa_register => self.row.cfa.as_mut()?.0 = register(input)??.1,
+            DW_CFA_def_cfa_offset => self.row.cfa.as_mut()?.1 = input.read_uleb128().ok()? as i64,
+            _ => {
+                let target = register(input)?;
+                let held_in =
+                    |place: Option<_>| place.map_or(Rule::Lost, |(bank, index)| Rule::InRegister(bank, index));
+                let rule = match instruction {
+                    DW_CFA_undefined => Rule::Lost,
+                    DW_CFA_same_value => held_in(target),
+                    DW_CFA_register => held_in(register(input)?),
+                    DW_CFA_offset_extended => {
+                        Rule::Saved((input.read_uleb128().ok()? as i64).checked_mul(self.data_unit)?)
+                    }
+                    DW_CFA_offset_extended_sf => Rule::Saved(input.read_sleb128().ok()?.checked_mul(self.data_unit)?),
+                    DW_CFA_restore_extended => {
+                        target.map_or(Rule::Lost, |(bank, index)| self.initial.rule(bank, index))
+                    }
+                    _ => return None,
+                };
+                self.row.rules.extend(target.map(|target| (target, rule)));
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,173 @@
+//! The container: sections, symbols and relocations.
+
+use std::collections::HashMap;
+
+use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
+
+use crate::{Error, Result};
+
+pub(crate) const EM_CUDA: u16 = 190;
+const STO_KERNEL: u8 = 0x10;
+
+/// A global or constant variable's address in relocated debug information. Its real one is known only once loaded.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DataAddress {
+    pub symbol: u32,
+    pub offset: u32,
+}
+
+impl DataAddress {
+    const TAG: u64 = 1 << 62;
+
+    fn encode(symbol: u32) -> u64 {
+        Self::TAG | u64::from(symbol) << 32
+    }
+
+    pub fn decode(address: u64) -> Option<Self> {
+        let untagged = address.checked_sub(Self::TAG)?;
+        Some(Self { symbol: (untagged >> 32) as u32, offset: untagged as u32 })
+    }
+}
+
+pub(super) struct FunctionSymbol<'a> {
+    pub name: &'a str,
+    pub section: u32,
+    pub offset: u64,
+    pub size: u64,
+    pub is_kernel: bool,
+}
+
+pub(super) struct Elf<'a> {
+    data: &'a [u8],
+    header: &'a FileHeader64<LE>,
+    sections: SectionTable<'a, FileHeader64<LE>>,
+    symbols: SymbolTable<'a, FileHeader64<LE>>,
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        let header = FileHeader64::<LE>::parse(data)?;
+        if header.e_machine(LE) != EM_CUDA {
+            return Err(Error::cubin("it is not for an NVIDIA GPU"));
+        }
+        let sections = header.sections(LE, data)?;
+        Ok(Self { data, header, sections, symbols: sections.symbols(LE, data, elf::SHT_SYMTAB)? })
+    }
+
+    pub fn architecture(&self) -> u32 {
+        // The field moved up a byte in ABI version 8.
+        let flags = self.header.e_flags(LE);
+        (if self.header.e_ident().abi_version >= 8 { flags >> 8 } else { flags }) & 0xff
+    }
+
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    fn contents(&self, section: &SectionHeader64<LE>) -> &'a [u8] {
+        section.data(LE, self.data).unwrap_or_default()
+    }
+
+    fn name(&self, section: &SectionHeader64<LE>) -> &'a [u8] {
+        self.sections.section_name(LE, section).unwrap_or_default()
+    }
+
+    pub fn section(&self, name: &str) -> &'a [u8] {
+        self.sections.section_by_name(LE, name.as_bytes()).map_or(&[], |(_, section)| self.contents(section))
+    }
+
+    /// Each with its index and address.
+    pub fn code_sections(&self) -> impl Iterator<Item = (u32, u64, &'a [u8])> {
+        let code =
+            self.sections.enumerate().filter(|(_, section)| section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0);
+        code.map(|(index, section)| (index.0 as u32, section.sh_addr(LE), self.contents(section)))
+    }
+
+    fn home(&self, index: SymbolIndex, symbol: &Sym64<LE>) -> Option<(SectionIndex, &'a SectionHeader64<LE>)> {
+        let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
+        Some((section, self.sections.section(section).ok()?))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol<'a>> {
+        self.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC).filter_map(
+            |(index, symbol)| {
+                let (section, header) = self.home(index, symbol)?;
+                Some(FunctionSymbol {
+                    name: std::str::from_utf8(self.symbols.symbol_name(LE, symbol).ok()?).ok()?,
+                    section: section.0 as u32,
+                    offset: symbol.st_value(LE).checked_sub(header.sh_addr(LE))?,
+                    size: symbol.st_size(LE),
+                    is_kernel: symbol.st_other() & STO_KERNEL != 0,
+                })
+            },
+        )
+    }
+
+    pub fn variable_addresses(&self) -> Vec<u64> {
+        // A variable that is not loaded yet keeps its offset in its section, and no allocation is that low.
+        self.symbols
+            .iter()
+            .map(|symbol| symbol.st_value(LE))
+            .map(|value| if value >> 32 == 0 { 0 } else { value })
+            .collect()
+    }
+
+    pub fn parameter_base(&self) -> u64 {
+        const SIZED_VALUE: u8 = 4;
+        const PARAMETER_BANK: u8 = 0x0a;
+        for section in self.sections.iter().filter(|section| self.name(section).starts_with(b".nv.info.")) {
+            let mut rest = self.contents(section);
+            while let [format, attribute, low, high, after @ ..] = rest {
+                if let (SIZED_VALUE, PARAMETER_BANK, [_, _, _, _, low, high, ..]) = (*format, *attribute, after) {
+                    return u16::from_le_bytes([*low, *high]).into();
+                }
+                let size = if *format == SIZED_VALUE { u16::from_le_bytes([*low, *high]) } else { 0 };
+                rest = after.get(size.into()..).unwrap_or_default();
+            }
+        }
+        0
+    }
+
+    /// A debug section, with code addresses as offsets in the layout that `starts` gives by section.
+    pub fn relocated_section(&self, name: &str, starts: &HashMap<u32, u64>) -> Vec<u8> {
+        let Some((target, section)) = self.sections.section_by_name(LE, name.as_bytes()) else { return Vec::new() };
+        let mut bytes = self.contents(section).to_vec();
+        let mut apply = |offset: u64, kind: u32, symbol: u32, addend: Option<i64>| {
+            let size = match kind {
+                1 | 3 => 4,
+                2 | 4 => 8,
+                _ => return None,
+            };
+            let field = bytes.get_mut(offset as usize..)?.get_mut(..size)?;
+            // With an explicit addend the stored bytes are junk.
+            let stored = || field.iter().rev().fold(0, |value, &byte| value << 8 | i64::from(byte));
+            let value = self.symbol_value(symbol, starts)?.wrapping_add_signed(addend.unwrap_or_else(stored));
+            field.copy_from_slice(&value.to_le_bytes()[..size]);
+            Some(())
+        };
+        for table in self.sections.iter().filter(|table| table.info_link(LE) == target) {
+            for entry in table.rela(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries) {
+                apply(entry.r_offset(LE), entry.r_type(LE, false), entry.r_sym(LE, false), Some(entry.r_addend(LE)));
+            }
+            for entry in table.rel(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries) {
+                apply(entry.r_offset(LE), entry.r_type(LE), entry.r_sym(LE), None);
+            }
+        }
+        bytes
+    }
+
+    fn symbol_value(&self, index: u32, starts: &HashMap<u32, u64>) -> Option<u64> {
+        let symbol = self.symbols.symbol(SymbolIndex(index as usize)).ok()?;
+        let value = symbol.st_value(LE);
+        let Some((section, header)) = self.home(SymbolIndex(index as usize), symbol) else { return Some(value) };
+        let is_data =
+            [b".nv.global".as_slice(), b".nv.constant"].iter().any(|kind| self.name(header).starts_with(kind));
+        Some(match starts.get(&(section.0 as u32)) {
+            Some(start) => start.wrapping_add(value.wrapping_sub(header.sh_addr(LE))),
+            None if is_data => DataAddress::encode(index),
+            None => value,
+        })
+    }
+}

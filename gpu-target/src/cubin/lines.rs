@@ -1,0 +1,141 @@
+//! `.debug_line`, with the extension by which `-lineinfo` records inlined calls.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::{DebugLine, DebugLineOffset, LineInstruction, LineRow, LittleEndian, Reader as _};
+
+use super::{Reader, index_containing, reader};
+
+const SET_INLINE_CONTEXT: u8 = 0x90;
+const SET_INLINE_NAME: u8 = 0x91;
+/// Real chains are a few dozen calls long.
+const MAX_INLINE_DEPTH: usize = 200;
+
+/// A place in the source.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    /// An index into [`Lines::files`].
+    pub file: usize,
+    pub line: u64,
+    /// The inlined call that it is in, as an index into [`Lines::calls`].
+    pub inside: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct InlinedCall {
+    /// The callee, mangled.
+    pub name: String,
+    pub site: Position,
+    depth: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Span {
+    pub range: Range<u64>,
+    pub position: Position,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Lines {
+    pub files: Vec<String>,
+    pub calls: Vec<InlinedCall>,
+    /// In order of address, and disjoint.
+    pub spans: Vec<Span>,
+    /// By line program and file number in it.
+    file_numbers: HashMap<(usize, u64), usize>,
+}
+
+impl Lines {
+    pub fn parse(section: &[u8], strings: &[u8]) -> Self {
+        let (mut lines, mut offset) = (Self::default(), 0);
+        while offset < section.len() {
+            match lines.parse_program(section, offset, strings) {
+                Ok(size) => offset += size,
+                Err(error) => {
+                    tracing::debug!(%error, "the rest of the line table is unreadable");
+                    break;
+                }
+            }
+        }
+        lines.spans.sort_by_key(|span| span.range.start);
+        lines.spans.dedup_by(|later, earlier| later.range.start < earlier.range.end);
+        lines
+    }
+
+    pub fn file_index(&self, program: usize, number: u64) -> Option<usize> {
+        self.file_numbers.get(&(program, number)).copied()
+    }
+
+    pub fn position(&self, offset: u64) -> Option<Position> {
+        index_containing(&self.spans, offset, |span| &span.range).map(|index| self.spans[index].position)
+    }
+
+    /// The spans that start in `range`.
+    pub fn within(&self, range: &Range<u64>) -> &[Span] {
+        let first_from = |offset| self.spans.partition_point(|span| span.range.start < offset);
+        &self.spans[first_from(range.start)..first_from(range.end.max(range.start))]
+    }
+
+    fn add_files(&mut self, header: &gimli::LineProgramHeader<Reader>) {
+        let text = |value| match value {
+            gimli::AttributeValue::<Reader>::String(text) => text.to_string_lossy().into_owned(),
+            _ => String::new(),
+        };
+        for (file, number) in header.file_names().iter().zip(1..) {
+            let directory = file.directory(header).map(text).unwrap_or_default();
+            let path = std::path::Path::new(&directory).join(text(file.path_name()));
+            self.file_numbers.insert((header.offset().0, number), self.files.len());
+            self.files.push(path.to_string_lossy().into_owned());
+        }
+    }
+
+    /// Returns the program's size.
+    fn parse_program(&mut self, section: &[u8], offset: usize, strings: &[u8]) -> gimli::Result<usize> {
+        let mut program = DebugLine::new(section, LittleEndian).program(DebugLineOffset(offset), 8, None, None)?;
+        let header = program.header().clone();
+        self.add_files(&header);
+        // Where inlined calls are recorded, the header ends with the offset of their names among the strings.
+        let before_program = &section[..header.raw_program_buf().offset_from(reader(section))];
+        let names = before_program.last_chunk().and_then(|base| strings.get(u32::from_le_bytes(*base) as usize..));
+
+        let (mut row, mut instructions) = (LineRow::new(&header), header.instructions());
+        let mut sequence: Vec<(u64, Option<Position>)> = Vec::new();
+        let (mut caller_row, mut name, mut known_calls) = (0, 0, HashMap::new());
+        while let Some(instruction) = instructions.next_instruction(&header)? {
+            if let LineInstruction::UnknownExtended(operation, mut operands) = instruction {
+                if operation.0 == SET_INLINE_CONTEXT {
+                    caller_row = operands.read_uleb128()? as usize;
+                }
+                if [SET_INLINE_CONTEXT, SET_INLINE_NAME].contains(&operation.0) {
+                    name = operands.read_uleb128()? as usize;
+                }
+                continue;
+            }
+            if !row.execute(instruction, &mut program)? {
+                continue;
+            }
+            if let Some(&(start, Some(position))) = sequence.last().filter(|(start, _)| *start < row.address()) {
+                self.spans.push(Span { range: start..row.address(), position });
+            }
+            let site = caller_row.checked_sub(1).and_then(|index| sequence.get(index)?.1);
+            let inside = site.and_then(|site| {
+                *known_calls.entry((caller_row, name)).or_insert_with(|| self.add_call(names?.get(name..)?, site))
+            });
+            let (file, line) = (self.file_index(offset, row.file_index()), row.line().map_or(0, u64::from));
+            sequence.push((row.address(), file.map(|file| Position { file, line, inside })));
+            if row.end_sequence() {
+                (sequence, caller_row, known_calls) = Default::default();
+            }
+            row.reset(&header);
+        }
+        Ok(header.unit_length() + usize::from(header.format().initial_length_size()))
+    }
+
+    fn add_call(&mut self, name: &[u8], site: Position) -> Option<usize> {
+        let depth = site.inside.map_or(0, |outer| self.calls[outer].depth + 1);
+        let name = reader(name).read_null_terminated_slice().ok().filter(|_| depth < MAX_INLINE_DEPTH)?;
+        self.calls.push(InlinedCall { name: name.to_string_lossy().into_owned(), site, depth });
+        Some(self.calls.len() - 1)
+    }
+}

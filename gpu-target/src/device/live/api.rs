@@ -1,0 +1,394 @@
+//! The binding to the driver's debugger interface, revision 13.0.163.
+//!
+//! The interface is a table of functions that only ever grows, so each is bound by its slot. Slot numbers and
+//! structure layouts are those of NVIDIA's `cudadebugger.h`. Structures are packed, and are read through [`Record`].
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use libloading::Library;
+
+use super::{REVISION, code};
+use crate::device::record::Record;
+use crate::device::{Bank, ModuleId, Slot, Space};
+use crate::{Error, Result};
+
+const MAJOR: u32 = 13;
+const MINOR: u32 = 0;
+const EVENT_SIZE: usize = 92;
+const GRID_INFO_SIZE: usize = 112;
+const WARP_STATE_SIZE: usize = 852;
+const DEVICE_INFO_SIZES_SIZE: usize = 4 + 4 * 33 * 4;
+const PREDICATES: usize = 8;
+const MAX_CALL_DEPTH: usize = 4096;
+
+/// Declares the functions of the table. Each takes the listed arguments and returns a `CUDBGResult`.
+macro_rules! table {
+    ($($slot:literal $name:ident($($argument:ident: $kind:ty),*);)*) => {
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        impl Api {$(
+            unsafe fn $name(&self, $($argument: $kind),*) -> Result<()> {
+                // SAFETY: the table has this slot, with this signature, in the revision that `open` asked for.
+                // The caller vouches for the pointers.
+                check(stringify!($name), unsafe {
+                    let function: unsafe extern "C" fn($($kind),*) -> u32 = std::mem::transmute(*self.table.add($slot));
+                    function($($argument),*)
+                })
+            }
+        )*}
+    };
+}
+
+table! {
+    0 initialize();
+    1 finalize();
+    2 suspendDevice(device: u32);
+    3 resumeDevice(device: u32);
+    10 readBrokenWarps(device: u32, sm: u32, mask: &mut u64);
+    11 readValidWarps(device: u32, sm: u32, mask: &mut u64);
+    17 readParamMemory(device: u32, sm: u32, warp: u32, address: u64, data: *mut u8, size: u32);
+    18 readSharedMemory(device: u32, sm: u32, warp: u32, address: u64, data: *mut u8, size: u32);
+    19 readLocalMemory(device: u32, sm: u32, warp: u32, lane: u32, address: u64, data: *mut u8, size: u32);
+    25 writeParamMemory(device: u32, sm: u32, warp: u32, address: u64, data: *const u8, size: u32);
+    26 writeSharedMemory(device: u32, sm: u32, warp: u32, address: u64, data: *const u8, size: u32);
+    27 writeLocalMemory(device: u32, sm: u32, warp: u32, lane: u32, address: u64, data: *const u8, size: u32);
+    28 writeRegister(device: u32, sm: u32, warp: u32, lane: u32, index: u32, value: u32);
+    34 getSmType(device: u32, text: *mut u8, size: u32);
+    35 getNumDevices(count: &mut u32);
+    36 getNumSMs(device: u32, count: &mut u32);
+    37 getNumWarps(device: u32, count: &mut u32);
+    44 setNotifyNewEventCallback31(callback: extern "C" fn(&'static File), data: &'static File);
+    60 setBreakpoint(device: u32, address: u64);
+    61 unsetBreakpoint(device: u32, address: u64);
+    79 acknowledgeSyncEvents();
+    89 setKernelLaunchNotificationMode(mode: u32);
+    94 getNextEvent(queue: u32, event: &mut [u8; EVENT_SIZE]);
+    95 getElfImageByHandle(device: u32, handle: u64, relocated: u32, data: *mut u8, size: u64);
+    96 resumeWarpsUntilPC(device: u32, sm: u32, mask: u64, pc: u64);
+    98 readRegisterRange(device: u32, sm: u32, warp: u32, lane: u32, first: u32, count: u32, values: *mut u32);
+    99 readGenericMemory(device: u32, sm: u32, warp: u32, lane: u32, address: u64, data: *mut u8, size: u32);
+    100 writeGenericMemory(device: u32, sm: u32, warp: u32, lane: u32, address: u64, data: *const u8, size: u32);
+    101 readGlobalMemory(address: u64, data: *mut u8, size: u32);
+    102 writeGlobalMemory(address: u64, data: *const u8, size: u32);
+    105 requestCleanupOnDetach(resume_flag: u32);
+    106 readPredicates(device: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
+    107 writePredicates(device: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *const u32);
+    111 getDeviceName(device: u32, text: *mut u8, size: u32);
+    114 getNumUniformRegisters(device: u32, count: &mut u32);
+    115 readUniformRegisterRange(device: u32, sm: u32, warp: u32, first: u32, count: u32, values: *mut u32);
+    116 writeUniformRegister(device: u32, sm: u32, warp: u32, index: u32, value: u32);
+    118 readUniformPredicates(device: u32, sm: u32, warp: u32, count: u32, values: *mut u32);
+    119 writeUniformPredicates(device: u32, sm: u32, warp: u32, count: u32, values: *const u32);
+    126 getLoadedFunctionInfo(device: u32, handle: u64, pairs: *mut [u64; 2], first: u32, count: u32);
+    129 getDeviceInfoSizes(device: u32, sizes: &mut [u8; DEVICE_INFO_SIZES_SIZE]);
+    130 getDeviceInfo(device: u32, query: u32, data: *mut u8, size: u32, used: &mut u32);
+    131 getConstBankAddress(device: u32, grid: u64, bank: u32, address: &mut u64, size: &mut u32);
+    132 singleStepWarp(device: u32, sm: u32, warp: u32, lane: u32, steps: u32, flags: u32, moved: &mut u64);
+    133 readAllVirtualReturnAddresses(
+        device: u32, sm: u32, warp: u32, lane: u32, addresses: *mut u64, room: u32, depth: &mut u32, hidden: &mut u32
+    );
+    135 readSmException(device: u32, sm: u32, code: &mut u32, pc: &mut u64, has_pc: &mut u8);
+    137 getGridInfo(device: u32, grid: u64, info: &mut [u8; GRID_INFO_SIZE]);
+    141 readWarpResources(device: u32, sm: u32, warp: u32, shared_size_and_registers: &mut [u32; 2]);
+    143 readWarpState(device: u32, sm: u32, warp: u32, state: &mut [u8; WARP_STATE_SIZE]);
+}
+
+/// Calls a function of the table whose arguments are all values or references, which the types make valid.
+macro_rules! call {
+    ($api:ident.$name:ident($($argument:expr),*)) => {
+        // SAFETY: no raw pointer is passed.
+        unsafe { $api.$name($($argument),*) }
+    };
+}
+
+fn check(call: &str, code: u32) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::Driver { call: call.into(), code }) }
+}
+
+/// The driver, loaded into this process for good.
+pub(super) struct Api {
+    table: *const *const c_void,
+    /// The newest that the driver offers: major, minor and revision.
+    pub version: [u32; 3],
+}
+
+// SAFETY: the table is never written. The one call made from a second thread is explained in `Driver::guarded`.
+unsafe impl Sync for Api {}
+
+fn load(name: &Path) -> Result<&'static Library, libloading::Error> {
+    // SAFETY: this runs the library's initialisers, in a process that exists only to host the driver.
+    unsafe { Library::new(name) }.map(|library| &*Box::leak(Box::new(library)))
+}
+
+impl Api {
+    /// Loads `libcuda`, and introduces this process as the debugger.
+    pub fn open(libcuda: &Path) -> Result<Self> {
+        let library = load(libcuda).map_err(|error| {
+            Error::Setup(format!(
+                "the NVIDIA driver cannot be loaded ({error}); install it, or add it to LD_LIBRARY_PATH"
+            ))
+        })?;
+        // The driver would load this by itself, but fails with no explanation when it cannot.
+        let engine = "libcudadebugger.so.1";
+        load(Path::new(engine)).or_else(|_| load(&libcuda.with_file_name(engine))).map_err(|error| {
+            Error::Setup(format!(
+                "the NVIDIA driver's debugger library cannot be loaded ({error}); install the driver's \
+                 libcudadebugger package, or in a container mount it from the host"
+            ))
+        })?;
+        let foreign = |error| Error::Setup(format!("{error}; this is not an NVIDIA driver with a debugger interface"));
+        let (mut version, mut table) = ([0; 3], std::ptr::null());
+        // SAFETY: the header declares these functions and variables with these types.
+        unsafe {
+            let get_version = library.get::<extern "C" fn(&mut u32, &mut u32, &mut u32) -> u32>(b"cudbgGetAPIVersion");
+            let [major, minor, revision] = &mut version;
+            check("cudbgGetAPIVersion", get_version.map_err(foreign)?(major, minor, revision))?;
+            if *revision < REVISION {
+                return Err(Error::Setup(format!(
+                    "the NVIDIA driver supports CUDA {major}.{minor}; GPU debugging needs 13.0 (driver 580) or later"
+                )));
+            }
+            for (name, value) in super::introduction(std::process::id()) {
+                **library.get::<*mut u32>(name.as_bytes()).map_err(foreign)? = value;
+            }
+            let get_api = library.get::<extern "C" fn(u32, u32, u32, &mut *const *const c_void) -> u32>(b"cudbgGetAPI");
+            check("cudbgGetAPI", get_api.map_err(foreign)?(MAJOR, MINOR, REVISION, &mut table))?;
+        }
+        Ok(Self { table, version })
+    }
+
+    /// Connects to the program. From now on each event writes a byte to `doorbell`.
+    pub fn start(&self, doorbell: &'static File) -> Result<()> {
+        extern "C" fn ring(mut doorbell: &'static File) {
+            // The pipe is full only when the stub has been rung already.
+            let _ = doorbell.write(&[0]);
+        }
+        const DEFER: u32 = 1;
+        call!(self.initialize())?;
+        call!(self.setNotifyNewEventCallback31(ring, doorbell))?;
+        // Otherwise every launch waits for an acknowledgement.
+        call!(self.setKernelLaunchNotificationMode(DEFER))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        call!(self.finalize())
+    }
+
+    pub fn prepare_detach(&self, resume_flag: u32) -> Result<()> {
+        call!(self.requestCleanupOnDetach(resume_flag))
+    }
+
+    pub fn device_count(&self) -> Result<u32> {
+        let mut count = 0;
+        call!(self.getNumDevices(&mut count)).map(|()| count)
+    }
+
+    pub fn hardware(&self, device: u32) -> Result<crate::device::Hardware> {
+        let (mut name, mut architecture, mut sms, mut warps_per_sm) = ([0; 256], [0; 256], 0, 0);
+        // SAFETY: both buffers have the stated size.
+        unsafe {
+            self.getDeviceName(device, name.as_mut_ptr(), 256)?;
+            self.getSmType(device, architecture.as_mut_ptr(), 256)?;
+        }
+        call!(self.getNumSMs(device, &mut sms))?;
+        call!(self.getNumWarps(device, &mut warps_per_sm))?;
+        let (name, architecture) = (Record(&name).text(0), Record(&architecture).text(0));
+        Ok(crate::device::Hardware { name, architecture, sms, warps_per_sm })
+    }
+
+    pub fn next_event(&self, synchronous: bool) -> Result<Option<[u8; EVENT_SIZE]>> {
+        let mut event = [0; EVENT_SIZE];
+        match call!(self.getNextEvent((!synchronous).into(), &mut event)) {
+            Err(Error::Driver { code: code::NO_EVENT_AVAILABLE, .. }) => Ok(None),
+            result => result.map(|()| Some(event)),
+        }
+    }
+
+    pub fn acknowledge(&self) -> Result<()> {
+        call!(self.acknowledgeSyncEvents())
+    }
+
+    pub fn image(&self, module: ModuleId, relocated: bool, size: u64) -> Result<Vec<u8>> {
+        let mut image = vec![0; size as usize];
+        // SAFETY: the buffer has the stated size.
+        unsafe { self.getElfImageByHandle(module.device, module.handle, relocated.into(), image.as_mut_ptr(), size) }?;
+        Ok(image)
+    }
+
+    /// Section indices and addresses, in the order of loading.
+    pub fn loaded_functions(&self, module: ModuleId, first: u32, count: u32) -> Result<Vec<(u32, u64)>> {
+        let mut pairs = vec![[0; 2]; count as usize];
+        // SAFETY: the buffer has `count` entries.
+        unsafe { self.getLoadedFunctionInfo(module.device, module.handle, pairs.as_mut_ptr(), first, count) }?;
+        Ok(pairs.into_iter().map(|[section, address]| (section as u32, address)).collect())
+    }
+
+    pub fn suspend(&self, device: u32) -> Result<()> {
+        match call!(self.suspendDevice(device)) {
+            Err(Error::Driver { code: code::SUSPENDED_DEVICE, .. }) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn resume(&self, device: u32) -> Result<()> {
+        match call!(self.resumeDevice(device)) {
+            Err(Error::Driver { code: code::RUNNING_DEVICE, .. }) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn set_breakpoint(&self, device: u32, address: u64) -> Result<()> {
+        call!(self.setBreakpoint(device, address))
+    }
+
+    pub fn unset_breakpoint(&self, device: u32, address: u64) -> Result<()> {
+        call!(self.unsetBreakpoint(device, address))
+    }
+
+    /// Returns the mask of the SM's warps that moved.
+    pub fn step(&self, Slot { device, sm, warp }: Slot) -> Result<u64> {
+        const ANY_LANE: u32 = !0;
+        const NO_STEP_OVER_WARP_BARRIERS: u32 = 1;
+        let mut moved = 0;
+        call!(self.singleStepWarp(device, sm, warp, ANY_LANE, 1, NO_STEP_OVER_WARP_BARRIERS, &mut moved))?;
+        Ok(moved)
+    }
+
+    pub fn run_until(&self, device: u32, sm: u32, mask: u64, pc: u64) -> Result<()> {
+        call!(self.resumeWarpsUntilPC(device, sm, mask, pc))
+    }
+
+    /// The sizes of the records in the stream, and the stream.
+    pub fn device_info(&self, device: u32) -> Result<([u8; DEVICE_INFO_SIZES_SIZE], Vec<u8>)> {
+        const FULL: u32 = 0;
+        let (mut sizes, mut used) = ([0; DEVICE_INFO_SIZES_SIZE], 0);
+        call!(self.getDeviceInfoSizes(device, &mut sizes))?;
+        let size = Record(&sizes).u32(0);
+        let mut stream = vec![0; size as usize];
+        // SAFETY: the buffer has the stated size.
+        unsafe { self.getDeviceInfo(device, FULL, stream.as_mut_ptr(), size, &mut used) }?;
+        stream.truncate(used as usize);
+        Ok((sizes, stream))
+    }
+
+    /// The masks of an SM's valid warps and of its trapped ones.
+    pub fn warp_masks(&self, device: u32, sm: u32) -> Result<(u64, u64)> {
+        let (mut valid, mut trapped) = (0, 0);
+        call!(self.readValidWarps(device, sm, &mut valid))?;
+        call!(self.readBrokenWarps(device, sm, &mut trapped))?;
+        Ok((valid, trapped))
+    }
+
+    pub fn warp_state(&self, Slot { device, sm, warp }: Slot) -> Result<[u8; WARP_STATE_SIZE]> {
+        let mut state = [0; WARP_STATE_SIZE];
+        call!(self.readWarpState(device, sm, warp, &mut state)).map(|()| state)
+    }
+
+    pub fn sm_exception(&self, device: u32, sm: u32) -> Result<crate::device::Exception> {
+        let (mut code, mut pc, mut has_pc) = (0, 0, 0);
+        call!(self.readSmException(device, sm, &mut code, &mut pc, &mut has_pc))?;
+        Ok(crate::device::Exception { code, pc: (has_pc != 0).then_some(pc) })
+    }
+
+    pub fn grid_info(&self, device: u32, grid: u64) -> Result<[u8; GRID_INFO_SIZE]> {
+        let mut info = [0; GRID_INFO_SIZE];
+        call!(self.getGridInfo(device, grid, &mut info)).map(|()| info)
+    }
+
+    pub fn constant_bank(&self, device: u32, grid: u64, bank: u32) -> Result<u64> {
+        let mut address = 0;
+        call!(self.getConstBankAddress(device, grid, bank, &mut address, &mut 0)).map(|()| address)
+    }
+
+    pub fn return_addresses(&self, Slot { device, sm, warp }: Slot, lane: u32) -> Result<Vec<u64>> {
+        let (mut addresses, mut depth) = (vec![0; MAX_CALL_DEPTH], 0);
+        let (buffer, room) = (addresses.as_mut_ptr(), MAX_CALL_DEPTH as u32);
+        // SAFETY: the buffer has `room` entries.
+        unsafe { self.readAllVirtualReturnAddresses(device, sm, warp, lane, buffer, room, &mut depth, &mut 0) }?;
+        addresses.truncate(depth as usize);
+        Ok(addresses)
+    }
+
+    pub fn registers(&self, Slot { device, sm, warp }: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        let mut count = PREDICATES as u32;
+        match bank {
+            Bank::General => {
+                let mut resources = [0; 2];
+                call!(self.readWarpResources(device, sm, warp, &mut resources))?;
+                count = resources[1];
+            }
+            Bank::Uniform => call!(self.getNumUniformRegisters(device, &mut count))?,
+            Bank::Predicate | Bank::UniformPredicate => {}
+        }
+        let mut values = vec![0; count as usize];
+        let buffer = values.as_mut_ptr();
+        // SAFETY: the buffer has `count` entries.
+        unsafe {
+            match bank {
+                Bank::General => self.readRegisterRange(device, sm, warp, lane, 0, count, buffer),
+                Bank::Predicate => self.readPredicates(device, sm, warp, lane, count, buffer),
+                Bank::Uniform => self.readUniformRegisterRange(device, sm, warp, 0, count, buffer),
+                Bank::UniformPredicate => self.readUniformPredicates(device, sm, warp, count, buffer),
+            }
+        }?;
+        Ok(values)
+    }
+
+    pub fn write_register(&self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
+        let Slot { device, sm, warp } = slot;
+        match bank {
+            Bank::General => call!(self.writeRegister(device, sm, warp, lane, index, value)),
+            Bank::Uniform => call!(self.writeUniformRegister(device, sm, warp, index, value)),
+            Bank::Predicate | Bank::UniformPredicate => {
+                let mut values = self.registers(slot, lane, bank)?;
+                *values.get_mut(index as usize).ok_or_else(|| Error::unavailable("that predicate"))? =
+                    (value != 0).into();
+                let (count, buffer) = (values.len() as u32, values.as_ptr());
+                // SAFETY: the buffer has `count` entries.
+                unsafe {
+                    match bank {
+                        Bank::Predicate => self.writePredicates(device, sm, warp, lane, count, buffer),
+                        _ => self.writeUniformPredicates(device, sm, warp, count, buffer),
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn read(&self, space: Space, address: u64, size: u32) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size as usize];
+        let data = bytes.as_mut_ptr();
+        // SAFETY: the buffer has the stated size.
+        unsafe {
+            match space {
+                Space::Global => self.readGlobalMemory(address, data, size),
+                Space::Generic(at, lane) => {
+                    self.readGenericMemory(at.device, at.sm, at.warp, lane, address, data, size)
+                }
+                Space::Local(at, lane) => self.readLocalMemory(at.device, at.sm, at.warp, lane, address, data, size),
+                Space::Shared(at) => self.readSharedMemory(at.device, at.sm, at.warp, address, data, size),
+                Space::Parameter(at) => self.readParamMemory(at.device, at.sm, at.warp, address, data, size),
+            }
+        }?;
+        Ok(bytes)
+    }
+
+    pub fn write(&self, space: Space, address: u64, bytes: &[u8]) -> Result<()> {
+        let (data, size) = (bytes.as_ptr(), bytes.len() as u32);
+        // SAFETY: the buffer has at least the stated size.
+        unsafe {
+            match space {
+                Space::Global => self.writeGlobalMemory(address, data, size),
+                Space::Generic(at, lane) => {
+                    self.writeGenericMemory(at.device, at.sm, at.warp, lane, address, data, size)
+                }
+                Space::Local(at, lane) => self.writeLocalMemory(at.device, at.sm, at.warp, lane, address, data, size),
+                Space::Shared(at) => self.writeSharedMemory(at.device, at.sm, at.warp, address, data, size),
+                Space::Parameter(at) => self.writeParamMemory(at.device, at.sm, at.warp, address, data, size),
+            }
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The driver as a [`Device`], inside the worker process.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::api::Api;
+use super::device_info;
+use crate::cubin::Outline;
+use crate::device::record::Record;
+use crate::device::{
+    Apertures, Bank, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
+};
+use crate::geometry::lanes_in;
+use crate::{Error, Result, WARP_SIZE};
+
+/// How long warps may run alone before they are stopped, so that Ctrl-C is heard and a spin is noticed.
+const PATIENCE: Duration = Duration::from_millis(600);
+
+mod event {
+    pub const IMAGE_LOADED: u32 = 1;
+    pub const INTERNAL_ERROR: u32 = 4;
+    pub const CONTEXT_CREATED: u32 = 7;
+    pub const ATTACH_COMPLETE: u32 = 0xa;
+    pub const DETACH_COMPLETE: u32 = 0xb;
+    pub const IMAGE_UNLOADED: u32 = 0xc;
+    pub const FUNCTIONS_LOADED: u32 = 0xd;
+    pub const ALL_DEVICES_SUSPENDED: u32 = 0xe;
+}
+
+struct Module {
+    size: u64,
+    loaded_functions: u32,
+}
+
+pub(super) struct Driver {
+    pub api: Api,
+    /// Devices on which the program has made a context. The others hold nothing of its.
+    used_devices: BTreeSet<u32>,
+    modules: HashMap<ModuleId, Module>,
+    grids: HashMap<(u32, u64), Grid>,
+    breakpoints: BTreeSet<(u32, u64)>,
+    unacknowledged: bool,
+}
+
+impl Driver {
+    pub fn new(api: Api) -> Self {
+        let (used_devices, modules, grids, breakpoints) = Default::default();
+        Self { api, used_devices, modules, grids, breakpoints, unacknowledged: false }
+    }
+
+    fn translate(&mut self, record: Record) -> Result<Option<Event>> {
+        let device = record.u32(4);
+        Ok(match record.u32(0) {
+            event::CONTEXT_CREATED => {
+                self.used_devices.insert(device);
+                None
+            }
+            event::IMAGE_LOADED => {
+                let (module, size) = (ModuleId { device, handle: record.u64(32) }, record.u64(24));
+                self.used_devices.insert(device);
+                self.modules.insert(module, Module { size, loaded_functions: 0 });
+                // A module that cannot be read costs its symbols, and nothing more.
+                let outline = self.image(module, true).and_then(|image| Outline::parse(&image));
+                outline.ok().map(|outline| Event::ModuleLoaded(module, outline))
+            }
+            event::FUNCTIONS_LOADED => {
+                let module = ModuleId { device, handle: record.u64(20) };
+                let Some(known) = self.modules.get_mut(&module) else { return Ok(None) };
+                // The event counts every function loaded so far.
+                let first = std::mem::replace(&mut known.loaded_functions, record.u32(8));
+                let count = record.u32(8).saturating_sub(first);
+                let placed = (count > 0).then(|| self.api.loaded_functions(module, first, count)).transpose()?;
+                placed.map(|placed| Event::CodePlaced(module, placed))
+            }
+            event::IMAGE_UNLOADED => {
+                let module = ModuleId { device, handle: record.u64(32) };
+                self.modules.remove(&module);
+                Some(Event::ModuleUnloaded(module))
+            }
+            event::ALL_DEVICES_SUSPENDED => Some(Event::Halted),
+            event::ATTACH_COMPLETE => Some(Event::Attached),
+            event::DETACH_COMPLETE => Some(Event::Detached),
+            event::INTERNAL_ERROR => return Err(Error::Lost(format!("it reported {}", super::explain(record.u32(4))))),
+            _ => None,
+        })
+    }
+
+    fn apertures(&self, device: u32, grid: u64) -> Option<Apertures> {
+        // No call gives these. Kernels for sm_70 to sm_90 read them from constant bank 0, and so do we.
+        const IN_BANK_0: u64 = 0x18;
+        let architecture = self.api.hardware(device).ok()?.architecture;
+        let number: u32 = architecture.trim_matches(|character: char| !character.is_ascii_digit()).parse().ok()?;
+        let bank = self.api.constant_bank(device, grid, 0).ok().filter(|_| (70..100).contains(&number))?;
+        let bases = self.api.read(Space::Global, bank + IN_BANK_0, 16).ok()?;
+        Some(Apertures { shared: Record(&bases).u64(0), local: Record(&bases).u64(8) })
+    }
+
+    /// Makes a call that lasts until the warps stop, and says whether they did so by themselves.
+    ///
+    /// The driver has no way to cancel such a call, and suspending the device does not end it. A breakpoint does,
+    /// so a second thread plants one where each warp is.
+    fn guarded(&self, slots: &[Slot], call: impl FnOnce(&Api) -> Result<()>) -> Result<bool> {
+        let (api, breakpoints) = (&self.api, &self.breakpoints);
+        let (finished, finishing) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            let watchdog = scope.spawn(move || {
+                let mut planted = BTreeSet::new();
+                while finishing.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                    for &slot in slots {
+                        let Ok(state) = api.suspend(slot.device).and_then(|()| api.warp_state(slot)) else { continue };
+                        let Some(lane) = lanes_in(Record(&state).u32(32)).next() else { continue };
+                        let place = (slot.device, lane_state(&state, lane).u64(0));
+                        if !breakpoints.contains(&place) && api.set_breakpoint(place.0, place.1).is_ok() {
+                            planted.insert(place);
+                        }
+                    }
+                    // During the call this restarts only the warps that it is running.
+                    slots.first().map(|slot| api.resume(slot.device));
+                }
+                planted
+            });
+            let result = call(api);
+            drop(finished);
+            let planted = watchdog.join().unwrap_or_default();
+            planted.iter().try_for_each(|&(device, address)| api.unset_breakpoint(device, address))?;
+            result.map(|()| planted.is_empty())
+        })
+    }
+}
+
+fn lane_state(warp_state: &[u8], lane: u32) -> Record<'_> {
+    Record(&warp_state[40 + 24 * lane as usize..])
+}
+
+impl Device for Driver {
+    fn hardware(&mut self) -> Result<Vec<Hardware>> {
+        (0..self.api.device_count()?).map(|device| self.api.hardware(device)).collect()
+    }
+
+    fn events(&mut self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for synchronous in [false, true] {
+            while let Some(record) = self.api.next_event(synchronous)? {
+                self.unacknowledged |= synchronous;
+                events.extend(self.translate(Record(&record))?);
+            }
+        }
+        Ok(events)
+    }
+
+    fn acknowledge(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.unacknowledged) { self.api.acknowledge() } else { Ok(()) }
+    }
+
+    fn image(&mut self, module: ModuleId, relocated: bool) -> Result<Vec<u8>> {
+        let size = self.modules.get(&module).ok_or_else(|| Error::unavailable("that module"))?.size;
+        self.api.image(module, relocated, size)
+    }
+
+    fn residents(&mut self) -> Result<Residents> {
+        let mut residents = Residents::default();
+        for device in self.used_devices.clone() {
+            let (sizes, stream) = self.api.device_info(device)?;
+            let info = device_info::parse(device, &sizes, &stream)?;
+            for (mut warp, first_thread) in info.warps {
+                warp.id.rank = self.grid(device, warp.id.grid)?.block_dim.flatten(first_thread) / WARP_SIZE;
+                residents.warps.push(warp);
+            }
+            let exceptions = info.faulted_sms.into_iter().filter_map(|sm| self.api.sm_exception(device, sm).ok());
+            residents.exceptions.extend(exceptions.filter(|found| found.code != 0).map(|found| (device, found)));
+        }
+        Ok(residents)
+    }
+
+    fn warp(&mut self, slot: Slot) -> Result<Option<Warp>> {
+        let (valid_warps, trapped_warps) = self.api.warp_masks(slot.device, slot.sm)?;
+        if valid_warps >> slot.warp & 1 == 0 {
+            return Ok(None);
+        }
+        let state = self.api.warp_state(slot)?;
+        let record = Record(&state);
+        let (grid, valid, active) = (record.u64(0), record.u32(28), record.u32(32));
+        let Some(first) = lanes_in(valid).next() else { return Ok(None) };
+        let rank = self.grid(slot.device, grid)?.block_dim.flatten(lane_state(&state, first).dim3(8)) / WARP_SIZE;
+        let code = lanes_in(valid).map(|lane| lane_state(&state, lane).u32(20)).find(|&code| code != 0);
+        let warp = Warp {
+            id: WarpId { device: slot.device, grid, block: record.dim3(16), rank },
+            slot,
+            valid,
+            active,
+            trapped: trapped_warps >> slot.warp & 1 == 1,
+            pcs: (0..WARP_SIZE).map(|lane| lane_state(&state, lane).u64(0)).collect(),
+            exception: code.map(|code| Exception { code, pc: (record.u32(36) != 0).then_some(record.u64(8)) }),
+        };
+        Ok(Some(warp.compact()))
+    }
+
+    fn grid(&mut self, device: u32, id: u64) -> Result<Grid> {
+        if let Some(&grid) = self.grids.get(&(device, id)) {
+            return Ok(grid);
+        }
+        let info = self.api.grid_info(device, id)?;
+        let (info, apertures) = (Record(&info), self.apertures(device, id));
+        let grid = Grid { entry: info.u64(40), grid_dim: info.dim3(48), block_dim: info.dim3(60), apertures };
+        self.grids.insert((device, id), grid);
+        Ok(grid)
+    }
+
+    fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        self.api.registers(slot, lane, bank)
+    }
+
+    fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
+        self.api.return_addresses(slot, lane)
+    }
+
+    fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.api.read(space, address, length.try_into().map_err(|_| Error::unavailable("so much memory"))?)
+    }
+
+    fn write(&mut self, space: Space, address: u64, data: &[u8]) -> Result<()> {
+        self.api.write(space, address, data)
+    }
+
+    fn write_register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
+        self.api.write_register(slot, lane, bank, index, value)
+    }
+
+    fn halt(&mut self) -> Result<()> {
+        self.used_devices.iter().try_for_each(|&device| self.api.suspend(device))
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.grids.clear();
+        self.used_devices.iter().try_for_each(|&device| self.api.resume(device))
+    }
+
+    fn set_breakpoints(&mut self, breakpoints: &[(u32, u64)]) -> Result<()> {
+        let wanted: BTreeSet<_> = breakpoints.iter().copied().collect();
+        for &(device, address) in self.breakpoints.difference(&wanted) {
+            // This fails when the code has been unloaded, and the breakpoint with it.
+            let _ = self.api.unset_breakpoint(device, address);
+        }
+        self.breakpoints.retain(|place| wanted.contains(place));
+        for (device, address) in &wanted - &self.breakpoints {
+            self.api.set_breakpoint(device, address)?;
+            self.breakpoints.insert((device, address));
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, slot: Slot) -> Result<bool> {
+        Ok(self.api.step(slot)? & !(1 << slot.warp) != 0)
+    }
+
+    fn run_until(&mut self, slots: &[Slot], pc: u64) -> Result<bool> {
+        let Some(&Slot { device, sm, .. }) = slots.first() else { return Ok(true) };
+        let mask = slots.iter().fold(0, |mask, slot| mask | 1 << slot.warp);
+        self.guarded(slots, |api| api.run_until(device, sm, mask, pc))
+    }
+}

@@ -1,0 +1,64 @@
+//! The worker process: it hosts the driver's library, and answers the stub.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde_bytes::ByteBuf;
+
+use super::api::Api;
+use super::driver::Driver;
+use super::wire::{Request, receive, send};
+use crate::device::Device;
+
+/// Serves requests on standard input, which is a socket. Standard output is the pipe that announces events.
+pub fn serve_as_worker() -> io::Result<()> {
+    let channel = &*Box::leak(Box::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?)));
+    let doorbell = &*Box::leak(Box::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
+    fcntl(doorbell, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    nix::unistd::dup2_stdout(io::stderr())?;
+    std::thread::spawn(|| exit_on_hangup(channel));
+
+    let Request::Open(libcuda) = receive(channel)? else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let api = Api::open(&libcuda);
+    send(channel, &api.as_ref().map(|api| api.version))?;
+    let Ok(mut driver) = api.map(Driver::new) else { return Ok(()) };
+    while let Ok(request) = receive(channel) {
+        match request {
+            Request::Open(_) => Err(io::ErrorKind::InvalidInput.into()),
+            Request::Start => send(channel, &driver.api.start(doorbell)),
+            Request::PrepareDetach(flag) => send(channel, &driver.api.prepare_detach(flag)),
+            Request::Finish => send(channel, &driver.api.finish()),
+            Request::Hardware => send(channel, &driver.hardware()),
+            Request::Events => send(channel, &driver.events()),
+            Request::Acknowledge => send(channel, &driver.acknowledge()),
+            Request::Image(module, relocated) => send(channel, &driver.image(module, relocated).map(ByteBuf::from)),
+            Request::Residents => send(channel, &driver.residents()),
+            Request::Warp(slot) => send(channel, &driver.warp(slot)),
+            Request::Grid(device, grid) => send(channel, &driver.grid(device, grid)),
+            Request::Registers(slot, lane, bank) => send(channel, &driver.registers(slot, lane, bank)),
+            Request::ReturnAddresses(slot, lane) => send(channel, &driver.return_addresses(slot, lane)),
+            Request::Read(space, at, length) => send(channel, &driver.read(space, at, length).map(ByteBuf::from)),
+            Request::Write(space, at, data) => send(channel, &driver.write(space, at, &data)),
+            Request::WriteRegister(slot, lane, bank, index, value) => {
+                send(channel, &driver.write_register(slot, lane, bank, index, value))
+            }
+            Request::Halt => send(channel, &driver.halt()),
+            Request::Resume => send(channel, &driver.resume()),
+            Request::SetBreakpoints(breakpoints) => send(channel, &driver.set_breakpoints(&breakpoints)),
+            Request::Step(slot) => send(channel, &driver.step(slot)),
+            Request::RunUntil(slots, pc) => send(channel, &driver.run_until(&slots, pc)),
+        }?;
+    }
+    Ok(())
+}
+
+/// The stub ends a worker by closing the socket, which must work while the main thread hangs in the driver.
+fn exit_on_hangup(channel: &UnixStream) {
+    while poll(&mut [PollFd::new(channel.as_fd(), PollFlags::empty())], PollTimeout::NONE).is_err() {}
+    // The library's exit handlers could hang too.
+    let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+}

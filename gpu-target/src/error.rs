@@ -1,0 +1,60 @@
+//! What can go wrong. The messages are written for the person debugging.
+
+/// The result of anything that touches a GPU or its files.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, with its cause.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum Error {
+    /// A core dump cannot be used.
+    #[error("{0}")]
+    Dump(String),
+    /// A cubin cannot be used.
+    #[error("unreadable GPU code object: {0}")]
+    Cubin(String),
+    /// The driver or its debugger library cannot be used.
+    #[error("{0}")]
+    Setup(String),
+    /// The driver refused a call.
+    #[error("the NVIDIA driver refused {call}: {}", crate::device::live::explain(*code))]
+    Driver {
+        /// The function, as the driver's header names it.
+        call: String,
+        /// Its `CUDBGResult`.
+        code: u32,
+    },
+    /// The process that talks to the driver has died or hung.
+    #[error("contact with the NVIDIA driver was lost: {0}")]
+    Lost(String),
+    /// The source does not hold this, or it cannot be recovered.
+    #[error("{0} is unavailable")]
+    Unavailable(String),
+    /// The source is a record of the past.
+    #[error("a core dump cannot be run or changed")]
+    ReadOnly,
+    /// No live GPU thread fits the coordinates.
+    #[error("{0}")]
+    NoSuchThread(String),
+}
+
+impl Error {
+    pub(crate) fn unavailable(what: impl Into<String>) -> Self {
+        Self::Unavailable(what.into())
+    }
+
+    pub(crate) fn cubin(cause: impl ToString) -> Self {
+        Self::Cubin(cause.to_string())
+    }
+}
+
+impl From<gimli::Error> for Error {
+    fn from(error: gimli::Error) -> Self {
+        Self::cubin(error)
+    }
+}
+
+impl From<object::Error> for Error {
+    fn from(error: object::Error) -> Self {
+        Self::cubin(error)
+    }
+}

@@ -1,0 +1,201 @@
+//! Where variables are, retold as addresses in the windows.
+//!
+//! A value in registers gets a slot of its own, which the stub gathers and scatters. `DW_OP_piece` is never used:
+//! gdb miscompiles it in conditions, and lldb drops writes to it.
+
+use std::ops::Range;
+
+use gimli::constants::*;
+use gimli::write::{self, AttributeValue, Expression, LocationList, UnitEntryId};
+
+use super::types::class;
+use super::{Builder, host};
+use crate::cubin::debug_info::{Base, Location};
+use crate::cubin::{DataAddress, Holding, Storage};
+use crate::device::Bank;
+use crate::sass::INSTRUCTION_SIZE;
+use crate::window::{self, Address, LINE, frame};
+
+/// What one slot of a frame's window holds.
+#[derive(Debug, Clone)]
+pub(crate) struct RegisterVariable {
+    pub size: usize,
+    pub is_signed: bool,
+    pub is_pointer: bool,
+    /// Here the instructions are the PCs at which a place has the value.
+    pub holdings: Vec<Holding>,
+}
+
+impl RegisterVariable {
+    pub fn words(&self) -> Range<usize> {
+        0..self.size.div_ceil(4)
+    }
+
+    /// Every place that has a copy of the word.
+    pub fn places(&self, word: usize, pc: u64) -> impl Iterator<Item = Storage> {
+        let current = self.holdings.iter().filter(move |held| held.word == word && held.instructions.contains(&pc));
+        current.map(|held| held.storage)
+    }
+
+    /// The PCs at which all its words are somewhere.
+    fn available(&self) -> Vec<Range<u64>> {
+        let mut edges: Vec<u64> =
+            self.holdings.iter().flat_map(|held| [held.instructions.start, held.instructions.end]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let whole =
+            edges.windows(2).filter(|pair| self.words().all(|word| self.places(word, pair[0]).next().is_some()));
+        super::optimised::merge(whole.map(|pair| pair[0]..pair[1]))
+    }
+}
+
+/// The address that is stored at `pointer`, plus `offset`.
+fn through(mut pointer: Expression, offset: i64) -> Expression {
+    pointer.op_deref();
+    if offset != 0 {
+        pointer.op_consts(offset);
+        pointer.op(DW_OP_plus);
+    }
+    pointer
+}
+
+impl Builder<'_> {
+    /// Returns the address class of a variable that lives in memory.
+    pub(super) fn set_location(&mut self, index: usize, entry: UnitEntryId) -> Option<u64> {
+        let info = &self.cubin.debug_info;
+        let locations = &info.entries[index].locations;
+        let class_of = |location: &Location| match location.base {
+            Base::Frame => Some(class::LOCAL),
+            Base::Address(_) => location.address_class.or(info.number(index, DW_AT_address_class)),
+            _ => None,
+        };
+        if let [only @ Location { range: None, .. }] = locations.as_slice()
+            && let Some(expression) = self.fixed_expression(only, class_of(only))
+        {
+            self.set(entry, DW_AT_location, AttributeValue::Exprloc(expression));
+            return class_of(only);
+        }
+
+        let mut list = Vec::new();
+        for location in locations {
+            let (ranges, data) = match self.fixed_expression(location, class_of(location)) {
+                Some(expression) => (location.range.iter().cloned().collect(), expression),
+                None => self.register_expression(index, location).unwrap_or_default(),
+            };
+            let ranges =
+                ranges.into_iter().filter(|range: &Range<u64>| !range.is_empty() && range.end <= self.code().end);
+            list.extend(ranges.map(|Range { start, end }| write::Location::OffsetPair {
+                begin: start,
+                end,
+                data: data.clone(),
+            }));
+        }
+        if !list.is_empty() {
+            let list = self.dwarf.unit.locations.add(LocationList(list));
+            self.set(entry, DW_AT_location, AttributeValue::LocationListRef(list));
+        } else {
+            // With no location, gdb would look an external variable up among the host's symbols.
+            self.dwarf.unit.get_mut(entry).delete(DW_AT_external);
+        }
+        None
+    }
+
+    fn fixed_expression(&self, location: &Location, address_class: Option<u64>) -> Option<Expression> {
+        let mut expression = Expression::new();
+        let in_window =
+            |base, address: u64| through(host::in_frame(base), location.offset.wrapping_add(address as i64));
+        Some(match (&location.base, address_class) {
+            (&Base::Constant(value), _) => {
+                expression.op_constu(value);
+                expression.op(DW_OP_stack_value);
+                expression
+            }
+            (Base::Frame, _) => in_window(frame::CFA, 0),
+            (&Base::Address(address), Some(class::SHARED)) => in_window(frame::SHARED_BASE, address),
+            (&Base::Address(address), Some(class::PARAMETER)) => {
+                in_window(frame::PARAMETER_BASE, address.checked_sub(self.cubin.parameter_base)?)
+            }
+            // The real address differs by device and by run, so the client fetches it each time.
+            (&Base::Address(address), _) => {
+                let DataAddress { symbol, offset } = DataAddress::decode(address)?;
+                let slot = Some(u64::from(symbol) * 8).filter(|&slot| slot < window::IMAGE_SIZE)?;
+                expression
+                    .op_addr(write::Address::Constant(Address::Variable { image: self.image, offset: slot }.encode()));
+                through(expression, location.offset.wrapping_add(offset.into()))
+            }
+            (Base::Register(_) | Base::Pointer(_), _) => return None,
+        })
+    }
+
+    fn register_expression(&mut self, index: usize, location: &Location) -> Option<(Vec<Range<u64>>, Expression)> {
+        let (function, variable) = self.register_variable(index, location)?;
+        let (ranges, slots) = (variable.available(), &mut self.variables[function]);
+        let offset = frame::VARIABLES + slots.len() as u64 * LINE;
+        if offset / LINE >= window::MAX_SLOTS as u64 {
+            return None;
+        }
+        slots.push(variable);
+        let slot = host::in_frame(offset);
+        Some((ranges, if matches!(location.base, Base::Pointer(_)) { through(slot, location.offset) } else { slot }))
+    }
+
+    /// Also returns the index of the function that the variable is in.
+    fn register_variable(&self, index: usize, location: &Location) -> Option<(usize, RegisterVariable)> {
+        let info = &self.cubin.debug_info;
+        let (name, size, is_signed, is_pointer) = match &location.base {
+            Base::Register(name) => {
+                let kind = info.underlying_type(index)?;
+                let encoding = info.number(kind, DW_AT_encoding).map(|encoding| DwAte(encoding as u8));
+                let size = if info.is_pointer(kind) { 8 } else { info.number(kind, DW_AT_byte_size)? };
+                let is_signed = encoding == Some(DW_ATE_signed) || encoding == Some(DW_ATE_signed_char);
+                (name, size, is_signed, info.is_pointer(kind))
+            }
+            Base::Pointer(name) if matches!(info.number(index, DW_AT_address_class), None | Some(class::GENERIC)) => {
+                (name, 8, false, true)
+            }
+            _ => return None,
+        };
+        let mut ancestors = std::iter::successors(Some(index), |&entry| info.entries[entry].parent);
+        let owner = ancestors.find(|&entry| info.entries[entry].tag == DW_TAG_subprogram)?;
+        let function = self.cubin.function_index(info.entries[owner].code.first()?.start)?;
+        let scope = location.range.as_ref().unwrap_or(&self.cubin.functions[function].range);
+        let holdings = self.cubin.functions[function].registers.get(name)?.iter().filter_map(|held| {
+            let instructions = self.first_valid_pc(held).max(scope.start)..held.instructions.end.min(scope.end);
+            (!instructions.is_empty()).then_some(Holding { instructions, ..*held })
+        });
+        let variable = RegisterVariable { size: size as usize, is_signed, is_pointer, holdings: holdings.collect() };
+        (1..=16).contains(&size).then_some((function, variable))
+    }
+
+    /// A range starts at the instruction that makes the value, so a warp stopped there does not have it yet.
+    /// The exception is a value that is already in place where a function or a branch's target begins.
+    fn first_valid_pc(&self, held: &Holding) -> u64 {
+        let start = held.instructions.start;
+        match (held.storage, self.cubin.instruction(start)) {
+            (Storage::Register { bank: Bank::General, index, .. }, Some(first)) if !first.may_change(index) => start,
+            _ => start.saturating_add(INSTRUCTION_SIZE),
+        }
+    }
+
+    /// Records where the function's prologue ends: at its first block, or else once its parameters are in place.
+    pub(super) fn find_body(&mut self, index: usize) -> Option<()> {
+        let info = &self.cubin.debug_info;
+        let function = self.cubin.function_index(info.entries[index].code.first()?.start)?;
+        let range = &self.cubin.functions[function].range;
+        let children =
+            |tag| info.entries[index].children.iter().copied().filter(move |&child| info.entries[child].tag == tag);
+        let first_block =
+            children(DW_TAG_lexical_block).filter_map(|block| Some(info.entries[block].code.first()?.start));
+        let second_line = self.cubin.lines.within(range).get(1).map(|span| span.range.start);
+        // In a function of one line, the second row is the epilogue.
+        let has_lines =
+            self.cubin.lines.within(range).windows(2).any(|pair| pair[0].position.line != pair[1].position.line);
+        let parameters_ready = children(DW_TAG_formal_parameter).filter_map(|parameter| {
+            let (_, variable) = self.register_variable(parameter, info.entries[parameter].locations.first()?)?;
+            Some(variable.available().first()?.start)
+        });
+        let body = first_block.chain(second_line.filter(|_| has_lines)).min().or(parameters_ready.max());
+        self.bodies[function] = body.filter(|body| range.contains(body))?;
+        Some(())
+    }
+}

@@ -1,0 +1,161 @@
+//! The command line. The stub's own part is gdbserver's.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
+
+use crate::transport::Endpoint;
+
+const USAGE: &str = "warpstub [OPTIONS] COMM PROGRAM [ARGS...]
+       warpstub [OPTIONS] --multi COMM
+       warpstub [OPTIONS] --attach COMM PID
+       warpstub [OPTIONS] --core FILE COMM
+       warpstub gdb|lldb (PROGRAM [ARGS...] | --pid PID | --core FILE) [-- CLIENT_ARGS...]";
+
+/// Debug host threads and NVIDIA GPU warps from stock gdb or lldb.
+#[derive(Debug, Parser)]
+#[command(name = "warpstub", version, override_usage = USAGE, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+#[command(disable_help_subcommand = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub serve: Serve,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Start gdb, connected to a stub of its own and with the helper loaded
+    Gdb(Client),
+    /// The same for lldb
+    Lldb(Client),
+    /// Print the gdb helper, which adds `cuda` and `info cuda`
+    Gdbinit,
+    /// Print the same helper as a Python module for lldb
+    Lldbinit,
+    /// Check that this machine can debug, and say how to mend what is wrong
+    Doctor,
+    #[command(name = crate::gpu::driver::WORKER_COMMAND, hide = true)]
+    DriverWorker,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum GpuMode {
+    /// Debug the GPU where there is an NVIDIA driver
+    #[default]
+    Auto,
+    /// Insist on a driver, and arm it as soon as CUDA starts
+    Eager,
+    /// Debug host code only
+    Off,
+}
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// Where to listen: :PORT (loopback only), HOST:PORT, unix:PATH, or - for standard input and output
+    #[arg(value_name = "COMM")]
+    pub endpoint: Option<Endpoint>,
+    /// The program and its arguments, or with --attach a process id
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, conflicts_with = "core")]
+    pub command: Vec<OsString>,
+    /// Start with no program; the client runs or attaches to them
+    #[arg(long)]
+    pub multi: bool,
+    /// Attach to a running process
+    #[arg(long, conflicts_with = "core")]
+    pub attach: bool,
+    /// Serve an NVIDIA GPU core dump
+    #[arg(long, value_name = "FILE")]
+    pub core: Option<PathBuf>,
+    /// Exit when the first client leaves
+    #[arg(long)]
+    pub once: bool,
+    /// Whether to debug the GPU
+    #[arg(long, value_enum, default_value_t, value_name = "MODE")]
+    pub gpu: GpuMode,
+    /// Let in other machines only from this network (repeatable)
+    #[arg(long, value_name = "CIDR", value_parser = parse_network)]
+    pub allow: Vec<IpNet>,
+    /// Start programs through this command, which must end by executing them; end it with --
+    #[arg(long, value_name = "WORD", num_args = 1.., allow_hyphen_values = true, value_terminator = "--")]
+    pub wrapper: Vec<OsString>,
+    /// Start programs through a shell (the default)
+    #[arg(long, overrides_with = "no_startup_with_shell")]
+    pub startup_with_shell: bool,
+    /// Start programs directly
+    #[arg(long)]
+    pub no_startup_with_shell: bool,
+    /// Turn address space randomisation off in programs (the default)
+    #[arg(long, overrides_with = "no_disable_randomization")]
+    pub disable_randomization: bool,
+    /// Leave it on
+    #[arg(long)]
+    pub no_disable_randomization: bool,
+    /// Print only problems
+    #[arg(long)]
+    pub quiet: bool,
+    /// Leave the terminal's job control, so that the client alone gets Ctrl-C and the program can still read
+    #[arg(long, hide = true)]
+    pub own_session: bool,
+    /// Log what the stub does
+    #[arg(long)]
+    pub debug: bool,
+    /// Log every packet
+    #[arg(long)]
+    pub remote_debug: bool,
+    /// Append those logs to this file, not to standard error
+    #[arg(long, value_name = "FILE")]
+    pub debug_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Client {
+    /// The program and its arguments; after --, arguments for the client
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["pid", "core"])]
+    pub words: Vec<OsString>,
+    /// Attach to a running process
+    #[arg(long, conflicts_with = "core")]
+    pub pid: Option<i32>,
+    /// Open an NVIDIA GPU core dump
+    #[arg(long, value_name = "FILE")]
+    pub core: Option<PathBuf>,
+    /// Run the stub on this machine, through ssh. It must have warpstub on its PATH
+    #[arg(long, value_name = "SSH_HOST")]
+    pub host: Option<String>,
+    /// The debugger to start, in place of the one on the PATH
+    #[arg(long, value_name = "PATH")]
+    pub client: Option<PathBuf>,
+    /// Whether to debug the GPU
+    #[arg(long, value_enum, default_value_t, value_name = "MODE")]
+    pub gpu: GpuMode,
+}
+
+fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    let single = || text.parse::<std::net::IpAddr>().map(IpNet::from);
+    text.parse().or_else(|_| single()).map_err(|_| "expected a network such as 10.1.0.0/16, or one address")
+}
+
+impl Serve {
+    pub fn pid(&self) -> Result<Option<i32>> {
+        let pid = || match self.command.as_slice() {
+            [word] => word.to_str()?.parse().ok().filter(|&pid| pid > 0),
+            _ => None,
+        };
+        self.attach.then(|| pid().context("--attach needs one process id, after COMM")).transpose()
+    }
+}
+
+impl Client {
+    /// The program with its arguments, and the client's arguments.
+    pub fn split_words(&self) -> (&[OsString], &[OsString]) {
+        match self.words.iter().position(|word| word == "--") {
+            // clap has taken the separator, since nothing was before it.
+            _ if self.pid.is_some() || self.core.is_some() => (&[], &self.words),
+            Some(separator) => (&self.words[..separator], &self.words[separator + 1..]),
+            None => (&self.words, &[]),
+        }
+    }
+}

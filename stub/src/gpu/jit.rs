@@ -1,0 +1,77 @@
+//! The debuggers' interface for just-in-time compilers, played by the stub with nothing of it in the process.
+//!
+//! The client finds two symbols in the replacement vDSO. It reads a list of object files from one, and plants a
+//! breakpoint on the other, where a thread seems to stop whenever the list grows.
+
+use gpu_target::Gpu;
+
+use super::Vdso;
+use crate::host::arch;
+
+const BASE: u64 = 0xffff_9000_0000_0000;
+/// `__jit_debug_register_code`.
+pub const ANCHOR: u64 = BASE;
+pub const ANCHOR_SIZE: u64 = 0x100;
+/// `__jit_debug_descriptor`.
+pub const DESCRIPTOR: u64 = BASE + 0x1000;
+/// The helper reads this to tell the stub which thread the user has selected, and to learn of a focus switch.
+pub const HELPER_PROBE: u64 = BASE + 0x2000;
+pub const VDSO: u64 = BASE + 0x10000;
+/// Each object has a range of this size: its list entry, and then its bytes.
+const OBJECT_STRIDE: u64 = 1 << 28;
+const OBJECT_OFFSET: u64 = 0x1000;
+
+const VERSION: u64 = 1;
+const REGISTER: u64 = 1;
+
+pub fn owns(address: u64) -> bool {
+    address >> 44 == BASE >> 44
+}
+
+fn entry_address(index: usize) -> u64 {
+    BASE + (index as u64 + 1) * OBJECT_STRIDE
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Jit {
+    /// How many of the shadows are on the list.
+    published: usize,
+    /// The client has its breakpoint on the anchor.
+    pub is_watched: bool,
+}
+
+impl Jit {
+    /// For a client that has yet to read the list.
+    pub fn publish_all(&mut self, gpu: &Gpu) {
+        self.published = gpu.shadows().len();
+    }
+
+    /// Whether the client would take in a new shadow if a thread stopped at the anchor.
+    pub fn has_news(&self, gpu: &Gpu) -> bool {
+        self.is_watched && self.published < gpu.shadows().len()
+    }
+
+    pub fn publish_next(&mut self) {
+        self.published += 1;
+    }
+
+    /// Up to `length` bytes at an address that this module [`owns`].
+    pub fn read(&self, address: u64, length: usize, gpu: &Gpu, vdso: Option<&Vdso>) -> Option<Vec<u8>> {
+        let entry = |index: Option<usize>| index.filter(|&index| index < self.published).map_or(0, entry_address);
+        let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+        let part = |start: u64, bytes: &[u8]| {
+            let rest = bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())?;
+            Some(rest[..length.min(rest.len())].to_vec())
+        };
+        if address < entry_address(0) {
+            let descriptor = words(&[REGISTER << 32 | VERSION, entry(self.published.checked_sub(1)), entry(Some(0))]);
+            return part(ANCHOR, &[arch::NO_OPERATION; ANCHOR_SIZE as usize])
+                .or_else(|| part(DESCRIPTOR, &descriptor))
+                .or_else(|| part(VDSO, vdso?.image()));
+        }
+        let index = ((address - entry_address(0)) / OBJECT_STRIDE) as usize;
+        let (start, object) = (entry_address(index), gpu.shadows().nth(index)?);
+        let links = [entry(Some(index + 1)), entry(index.checked_sub(1)), start + OBJECT_OFFSET, object.len() as u64];
+        part(start, &words(&links)).or_else(|| part(start + OBJECT_OFFSET, object))
+    }
+}

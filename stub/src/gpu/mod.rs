@@ -1,0 +1,131 @@
+//! What joins a host process to its GPU side: the driver's handshake, and the way shadows reach the client.
+
+pub mod driver;
+mod handshake;
+pub mod jit;
+mod launch_stubs;
+pub mod registers;
+mod vdso;
+
+use std::collections::HashMap;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use gpu_target::cubin::fatbin;
+use gpu_target::device::dump::Dump;
+use gpu_target::device::live::LiveDriver;
+use gpu_target::{Gpu, Handle};
+use handshake::Hooks;
+use jit::Jit;
+use launch_stubs::LaunchStubs;
+use object::{Object, ObjectSection};
+use protocol_ext::request::Point;
+use protocol_ext::thread_id::ThreadId;
+pub use vdso::Vdso;
+
+use crate::host::{Tracer, libraries};
+
+/// Warps get thread ids from here up. Linux's end at 2^22.
+const FIRST_WARP_TID: i32 = 1_000_000_000;
+const FATBIN_SECTION: &str = ".nv_fatbin";
+
+pub fn warp_thread(pid: i32, warp: Handle) -> ThreadId {
+    ThreadId { pid, tid: FIRST_WARP_TID + warp.0 as i32 }
+}
+
+pub fn warp_of(tid: i32) -> Option<Handle> {
+    u32::try_from(tid.checked_sub(FIRST_WARP_TID)?)
+        .ok()
+        .filter(|handle| (1..Handle::LIMIT).contains(handle))
+        .map(Handle)
+}
+
+/// Whether the file was compiled with GPU code in it.
+pub fn embeds_gpu_code(path: &Path) -> bool {
+    libraries::inspect(path, |elf| elf.section_by_name(FATBIN_SECTION).map(drop)).is_some()
+}
+
+/// The GPU side of one process.
+#[derive(Default)]
+pub struct GpuSide {
+    pub gpu: Gpu,
+    pub jit: Jit,
+    pub vdso: Option<Vdso>,
+    pub launch_stubs: LaunchStubs,
+    /// The client's breakpoints in GPU code, for their conditions.
+    pub points: HashMap<u64, Point>,
+    /// What the GPU was doing at an attach, until the client has been told.
+    pub first_stop: Option<gpu_target::Stop>,
+    /// Lines for the user, sent when the protocol next allows it.
+    messages: Vec<String>,
+    driver: Option<LiveDriver>,
+    hooks: Hooks,
+}
+
+impl GpuSide {
+    /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
+    pub fn for_process(tracer: &mut Tracer, pid: i32) -> Self {
+        let vdso = tracer.process(pid).ok().and_then(|process| Vdso::describing(pid, &process.memory));
+        let mut side = Self { vdso, ..Self::default() };
+        // With the program's own debug cubins known from the start, a line in a kernel is never taken for the
+        // nearest line of host code.
+        libraries::inspect(format!("/proc/{pid}/exe").as_ref(), |elf| {
+            for cubin in fatbin::debug_cubins(elf.section_by_name(FATBIN_SECTION)?.data().ok()?) {
+                let _ = side.gpu.expect_module(cubin).inspect_err(|error| tracing::debug!(%error, "an embedded cubin"));
+            }
+            Some(())
+        });
+        side.watch_for_driver(tracer, pid);
+        side.jit.publish_all(&side.gpu);
+        side
+    }
+
+    /// For a core dump. Also returns the stop to show.
+    pub fn for_dump(path: &Path) -> anyhow::Result<(Self, gpu_target::Stop)> {
+        let mut side = Self { vdso: Some(Vdso::bare()?), ..Self::default() };
+        side.gpu.connect(Dump::open(path)?);
+        side.gpu.take_events()?;
+        let stop = side.gpu.interrupt()?.filter(|stop| stop.warp().is_some());
+        let Some(stop) = stop else {
+            let fault = side.gpu.explain_fault().and_then(|text| Some(format!(" ({})", text.lines().next()?)));
+            anyhow::bail!(
+                "{}: no warp was running when the dump was taken, so there is nothing to show{}",
+                path.display(),
+                fault.unwrap_or_default()
+            );
+        };
+        side.jit.publish_all(&side.gpu);
+        Ok((side, stop))
+    }
+
+    /// A forked child has its parent's code and breakpoints, and none of its GPU state.
+    pub fn for_child(&self) -> Self {
+        let (gpu, jit, vdso, points) =
+            (self.gpu.disconnected(), self.jit.clone(), self.vdso.clone(), self.points.clone());
+        Self { gpu, jit, vdso, points, hooks: self.hooks.clone(), ..Self::default() }
+    }
+
+    pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        self.driver.as_ref().map(LiveDriver::doorbell)
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.driver.is_some()
+    }
+
+    pub fn say(&mut self, message: impl std::fmt::Display) {
+        self.messages.push(format!("warpstub: {message:#}\n"));
+    }
+
+    pub fn take_messages(&mut self) -> String {
+        self.gpu.take_complaints().into_iter().for_each(|complaint| self.say(complaint));
+        std::mem::take(&mut self.messages).concat()
+    }
+
+    /// Drops all that a client asked for or was told, so that the next one starts afresh.
+    pub fn forget_client(&mut self) {
+        self.points.drain().for_each(|(address, _)| self.gpu.remove_breakpoint(address));
+        self.jit = Jit::default();
+        self.jit.publish_all(&self.gpu);
+    }
+}

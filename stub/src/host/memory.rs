@@ -1,0 +1,146 @@
+//! A process's memory, with the breakpoints in it kept out of sight.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::unix::fs::FileExt;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use protocol_ext::request::Point;
+
+use super::arch::BREAKPOINT;
+
+/// A breakpoint instruction, which the client and the stub may both want.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Site {
+    original: u8,
+    pub client: Option<Point>,
+    pub is_hook: bool,
+}
+
+#[derive(Debug)]
+pub struct Memory {
+    file: File,
+    sites: BTreeMap<u64, Site>,
+}
+
+impl Memory {
+    /// The file stays with one address space, so an exec needs a new one.
+    pub(super) fn open(pid: i32) -> io::Result<Self> {
+        Ok(Self {
+            file: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
+            sites: BTreeMap::new(),
+        })
+    }
+
+    /// A forked child has copies of its parent's breakpoints.
+    pub(super) fn of_child(&self, child: i32) -> io::Result<Self> {
+        Ok(Self { sites: self.sites.clone(), ..Self::open(child)? })
+    }
+
+    /// Up to `length` bytes, and at least one, whatever the pages' permissions.
+    pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        self.read_with(address, length, |buffer| self.file.read_at(buffer, address))
+    }
+
+    /// The same, but only from pages that the program itself could read. The other way shows reserved pages as zeros.
+    pub fn read_permitted(&self, tid: i32, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let remote = [RemoteIoVec { base: address as usize, len: length }];
+        self.read_with(address, length, |buffer| {
+            Ok(process_vm_readv(Pid::from_raw(tid), &mut [IoSliceMut::new(buffer)], &remote)?)
+        })
+    }
+
+    fn read_with(
+        &self,
+        address: u64,
+        length: usize,
+        read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
+    ) -> io::Result<Vec<u8>> {
+        let mut data = vec![0; length];
+        match read(&mut data)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => data.truncate(count),
+        }
+        for (at, site) in self.sites.range(address..address.saturating_add(data.len() as u64)) {
+            let byte = &mut data[(at - address) as usize];
+            // A library may have been unloaded from under a breakpoint.
+            if *byte == BREAKPOINT {
+                *byte = site.original;
+            }
+        }
+        Ok(data)
+    }
+
+    pub fn read_array<const SIZE: usize>(&self, address: u64) -> io::Result<[u8; SIZE]> {
+        self.read(address, SIZE)?.try_into().map_err(|_| io::ErrorKind::UnexpectedEof.into())
+    }
+
+    pub fn read_u32(&self, address: u64) -> io::Result<u32> {
+        self.read_array(address).map(u32::from_ne_bytes)
+    }
+
+    pub fn read_u64(&self, address: u64) -> io::Result<u64> {
+        self.read_array(address).map(u64::from_ne_bytes)
+    }
+
+    pub fn write(&mut self, address: u64, data: &[u8]) -> io::Result<()> {
+        let mut data = data.to_vec();
+        for (at, site) in self.sites.range_mut(address..address.saturating_add(data.len() as u64)) {
+            site.original = std::mem::replace(&mut data[(at - address) as usize], BREAKPOINT);
+        }
+        self.file.write_all_at(&data, address)
+    }
+
+    pub(super) fn site(&self, address: u64) -> Option<&Site> {
+        self.sites.get(&address)
+    }
+
+    pub(super) fn raw_byte(&self, address: u64) -> io::Result<u8> {
+        let mut byte = [0];
+        self.file.read_exact_at(&mut byte, address).map(|()| byte[0])
+    }
+
+    /// Changes who wants a breakpoint at `address`, and the instruction there to match.
+    pub(super) fn update_site(&mut self, address: u64, change: impl FnOnce(&mut Site)) -> io::Result<()> {
+        let mut site = self.sites.get(&address).cloned().unwrap_or_default();
+        change(&mut site);
+        if site.client.is_none() && !site.is_hook {
+            self.lift(address);
+            self.sites.remove(&address);
+            return Ok(());
+        }
+        [site.original] = self.read_array(address)?;
+        self.file.write_all_at(&[BREAKPOINT], address)?;
+        self.sites.insert(address, site);
+        Ok(())
+    }
+
+    pub(super) fn update_all_sites(&mut self, change: impl Fn(&mut Site)) {
+        for address in self.sites.keys().copied().collect::<Vec<_>>() {
+            // This fails only where the code is gone.
+            let _ = self.update_site(address, &change);
+        }
+    }
+
+    /// Puts the original instruction back until [`Memory::replant`]. Failure means that the code is gone.
+    pub(super) fn lift(&self, address: u64) {
+        if let Some(site) =
+            self.sites.get(&address).filter(|_| self.raw_byte(address).is_ok_and(|byte| byte == BREAKPOINT))
+        {
+            let _ = self.file.write_all_at(&[site.original], address);
+        }
+    }
+
+    pub(super) fn replant(&self, address: u64) {
+        if self.sites.contains_key(&address) {
+            let _ = self.file.write_all_at(&[BREAKPOINT], address);
+        }
+    }
+
+    /// Forgets the stub's own breakpoints without touching memory, which a vfork child shares with its parent.
+    pub(super) fn forget_hooks(&mut self) {
+        self.sites.retain(|_, site| site.client.is_some());
+    }
+}

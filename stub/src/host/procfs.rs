@@ -1,0 +1,96 @@
+//! What `/proc` says of a process.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+#[derive(Debug, Clone)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    /// Such as `r-xp`.
+    pub permissions: String,
+    pub offset: u64,
+    pub name: String,
+}
+
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
+    let parse = |line: &str| {
+        let mut fields = line.splitn(6, ' ');
+        let number = |digits| u64::from_str_radix(digits, 16).ok();
+        let (start, end) = fields.next()?.split_once('-')?;
+        let (permissions, offset) = (fields.next()?.into(), number(fields.next()?)?);
+        Some(Mapping {
+            range: number(start)?..number(end)?,
+            permissions,
+            offset,
+            name: fields.nth(2).unwrap_or("").trim_start().into(),
+        })
+    };
+    Ok(read_text(format!("/proc/{pid}/maps"))?.lines().filter_map(parse).collect())
+}
+
+pub fn auxiliary_vector(pid: i32) -> io::Result<Vec<(u64, u64)>> {
+    let bytes = fs::read(format!("/proc/{pid}/auxv"))?;
+    let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+    Ok(words.as_chunks().0.iter().map(|&[key, value]| (key, value)).collect())
+}
+
+pub fn auxiliary_value(pid: i32, key: u64) -> Option<u64> {
+    auxiliary_vector(pid).ok()?.into_iter().find(|entry| entry.0 == key).map(|entry| entry.1)
+}
+
+pub fn environment(pid: i32) -> io::Result<Vec<(OsString, OsString)>> {
+    Ok(fs::read(format!("/proc/{pid}/environ"))?.split(|&byte| byte == 0).filter_map(split_assignment).collect())
+}
+
+/// `NAME=VALUE`.
+pub fn split_assignment(text: &[u8]) -> Option<(OsString, OsString)> {
+    let equals = text.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+    Some((OsStr::from_bytes(&text[..equals]).into(), OsStr::from_bytes(&text[equals + 1..]).into()))
+}
+
+/// The numbered entries of a folder, in order: processes in `/proc`, or threads in a `task` folder.
+pub fn numbered_entries(folder: impl AsRef<Path>) -> io::Result<Vec<i32>> {
+    let mut numbers: Vec<i32> =
+        fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+pub fn executable(pid: i32) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe"))
+}
+
+/// The way to a file that the process calls `path`, also when it is in a container.
+pub fn path_in(pid: i32, path: &str) -> PathBuf {
+    format!("/proc/{pid}/root{path}").into()
+}
+
+pub fn thread_name(tid: i32) -> Option<String> {
+    Some(read_text(format!("/proc/{tid}/task/{tid}/comm")).ok()?.trim_end_matches('\n').into())
+}
+
+/// A line of `status`, such as `TracerPid`.
+pub fn status(tid: i32, key: &str) -> Option<String> {
+    let text = read_text(format!("/proc/{tid}/status")).ok()?;
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
+}
+
+/// Fields of `stat`, numbered as in proc(5).
+#[derive(Debug, Clone, Copy)]
+pub enum Stat {
+    StartTime = 22,
+    Processor = 39,
+}
+
+pub fn stat(tid: i32, field: Stat) -> Option<u64> {
+    // The second field is the name, which may hold anything.
+    let text = read_text(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    text.rsplit_once(") ")?.1.split(' ').nth(field as usize - 3)?.parse().ok()
+}

@@ -1,0 +1,66 @@
+//! Starting gdb.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{GDB_HELPER, Workspace, client_command, over_ssh, quote};
+use crate::cli::Client;
+use crate::debugger::check_driver;
+use crate::host::find_program;
+
+pub fn run_gdb(options: &Client) -> Result<ExitCode> {
+    let (command, client_arguments) = options.split_words();
+    let mut workspace = Workspace::new()?;
+    let mut commands = vec![format!("source {}", workspace.write("warpstub.gdb", GDB_HELPER)?.display())];
+    let mut program = command.first().map(Into::into);
+
+    let endpoint = if let Some(host) = &options.host {
+        // ssh may ask for a password.
+        commands.push("set remotetimeout 120".into());
+        format!("| {}", quote(&over_ssh(host, options, false)?)?)
+    } else {
+        program = command.first().map(|name| find_program(name)).transpose()?;
+        if program.is_some() {
+            check_driver(options.gpu, program.as_deref())?;
+        }
+        if !workspace.start_stub(options, false)? {
+            return Ok(ExitCode::FAILURE);
+        }
+        if options.core.is_none() {
+            // The files are here, so none needs to be sent.
+            commands.push("set sysroot".into());
+        }
+        workspace.socket().display().to_string()
+    };
+    if options.core.is_some() {
+        commands
+            .push(format!("file {}", quote(&[workspace.write("gpu-core-dump", crate::session::dump_program()?)?])?));
+        commands.push("set exec-file-mismatch off".into());
+    }
+    commands.push(format!("target extended-remote {endpoint}"));
+    match &program {
+        Some(path) => {
+            let file =
+                if options.host.is_some() { format!("target:{}", path.display()).into() } else { OsString::from(path) };
+            commands.push(format!("file {}", quote(&[file])?));
+            commands.push(format!("set remote exec-file {}", path.display()));
+            commands.push(format!("set args {}", quote_for_gdb(&command[1..])));
+        }
+        None if options.core.is_some() => commands.push("monitor cuda status".into()),
+        None => {}
+    }
+
+    let mut client = client_command(options, "gdb".as_ref());
+    // A script ends at its first error, and gdb then goes on to the user's own arguments.
+    client.arg("-q").arg("-x").arg(workspace.write("start.gdb", commands.join("\n") + "\n")?).args(client_arguments);
+    workspace.run_client(client, "gdb")
+}
+
+/// gdb splits arguments itself, and unlike a shell honours a backslash inside single quotes.
+fn quote_for_gdb(words: &[OsString]) -> String {
+    let quoted =
+        words.iter().map(|word| format!("\"{}\"", word.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"")));
+    quoted.collect::<Vec<_>>().join(" ")
+}

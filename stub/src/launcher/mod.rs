@@ -1,0 +1,121 @@
+//! `warpstub gdb` and `warpstub lldb`: the user's own client, connected to a stub of its own.
+
+mod gdb;
+mod lldb;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+pub use gdb::run_gdb;
+pub use lldb::{find_lldb, run_lldb};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::Pid;
+
+use crate::cli::Client;
+
+pub const GDB_HELPER: &str = include_str!("../../helpers/warpstub.gdb");
+pub const LLDB_HELPER: &str = include_str!("../../helpers/warpstub_lldb.py");
+
+/// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
+fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
+    let mode = options.gpu.to_possible_value().map(|value| format!("--gpu={}", value.get_name()));
+    let common = ["--once", "--quiet"].map(String::from).into_iter().chain(mode).map(OsString::from);
+    let target = match (&options.core, options.pid) {
+        (Some(path), _) => vec!["--core".into(), path.into(), endpoint],
+        (_, Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],
+        _ if runs_program => [&[endpoint], options.split_words().0].concat(),
+        _ => vec!["--multi".into(), endpoint],
+    };
+    common.chain(target).collect()
+}
+
+/// Words for a shell, or for a client that splits them as one does.
+fn quote(words: &[impl AsRef<OsStr>]) -> Result<String> {
+    let words: Option<Vec<&str>> = words.iter().map(|word| word.as_ref().to_str()).collect();
+    Ok(shlex::try_join(words.context("an argument is not valid UTF-8")?)?)
+}
+
+/// The command that runs a stub on another machine, on ssh's own streams. No port is opened there.
+fn over_ssh(host: &str, options: &Client, runs_program: bool) -> Result<[String; 5]> {
+    let remote = quote(&[vec!["warpstub".into()], stub_arguments(options, "-".into(), runs_program)].concat())?;
+    Ok(["ssh".into(), "-T".into(), "--".into(), host.into(), remote])
+}
+
+/// A private folder for the socket and the helper, and the stub if it runs here. Both go when the client ends.
+struct Workspace {
+    folder: tempfile::TempDir,
+    stub: Option<Child>,
+}
+
+impl Workspace {
+    fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("warpstub-")
+            .tempdir()
+            .context("cannot make a temporary folder; check TMPDIR")?;
+        Ok(Self { folder, stub: None })
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    fn socket(&self) -> PathBuf {
+        self.folder.path().join("socket")
+    }
+
+    /// Returns false if the stub gave up, in which case it has said why.
+    fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<bool> {
+        let endpoint = OsStr::from_bytes(&[b"unix:", self.socket().as_os_str().as_bytes()].concat()).to_owned();
+        let mut command = Command::new(std::env::current_exe()?);
+        let (socket, stub) = (
+            self.socket(),
+            command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?,
+        );
+        let stub = self.stub.insert(stub);
+        while !socket.exists() {
+            if stub.try_wait()?.is_some() {
+                self.stub = None;
+                return Ok(false);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(true)
+    }
+
+    fn run_client(&self, mut client: Command, package: &str) -> Result<ExitCode> {
+        let mut child = match client.spawn() {
+            Ok(child) => child,
+            Err(error) => bail!(
+                "cannot start {}: {error}; install {package}, or name it with --client",
+                client.get_program().display()
+            ),
+        };
+        // Ctrl-C is for the client.
+        SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT]).thread_block()?;
+        let status = child.wait()?;
+        Ok(ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if let Some(stub) = &mut self.stub {
+            // One that no client reached would wait for ever. It detaches before it ends.
+            let _ = kill(Pid::from_raw(stub.id() as i32), Signal::SIGTERM);
+            let _ = stub.wait();
+        }
+    }
+}
+
+fn client_command(options: &Client, default: &Path) -> Command {
+    Command::new(options.client.as_deref().unwrap_or(default))
+}

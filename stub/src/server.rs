@@ -1,0 +1,76 @@
+//! The stub's life: set up what is debugged, then serve one client after another.
+
+use std::os::fd::BorrowedFd;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::cli::Serve;
+use crate::debugger::{Debugger, check_driver};
+use crate::host::{Launch, find_program};
+use crate::log;
+use crate::session::{Ending, Session};
+use crate::transport::{Endpoint, Listener};
+
+/// Waits until any of `doorbells` is readable or closed, and says which are.
+pub fn wait_for(doorbells: &[BorrowedFd]) -> Vec<bool> {
+    let mut polled: Vec<PollFd> = doorbells.iter().map(|&doorbell| PollFd::new(doorbell, PollFlags::POLLIN)).collect();
+    while poll(&mut polled, PollTimeout::NONE) == Err(Errno::EINTR) {}
+    polled.iter().map(|polled| polled.any().unwrap_or(true)).collect()
+}
+
+pub fn serve(options: Serve) -> Result<()> {
+    let endpoint = options.endpoint.as_ref().context("say where to listen, such as :2345")?;
+    let pid = options.pid()?;
+    let command = if pid.is_some() { Vec::new() } else { options.command.clone() };
+    let program = command.first().map(|name| find_program(name)).transpose()?;
+    if options.own_session {
+        nix::unistd::setsid()?;
+    }
+    // A port in use is refused before any program is touched. A socket file appears only once a client can be served.
+    let bind = || Listener::bind(endpoint, &options.allow);
+    let listener = (!matches!(endpoint, Endpoint::Unix(_))).then(bind).transpose()?;
+    if options.core.is_none() {
+        check_driver(options.gpu, program.as_deref())?;
+    }
+
+    let launch = Launch {
+        command,
+        wrapper: options.wrapper.clone(),
+        uses_shell: !options.no_startup_with_shell,
+        randomizes_addresses: options.no_disable_randomization,
+        avoids_stdio: *endpoint == Endpoint::Stdio,
+        ..Launch::default()
+    };
+    let mut debugger = Debugger::new(launch, options.gpu)?;
+    match (&options.core, pid, program) {
+        (Some(path), ..) => debugger.open_dump(path)?,
+        (_, Some(pid), _) => debugger.attach(pid)?,
+        (.., Some(_)) => drop(debugger.start_program()?),
+        _ => anyhow::ensure!(options.multi, "name a program to run, or use --multi, --attach or --core"),
+    }
+    let listener = listener.map_or_else(bind, Ok)?;
+
+    loop {
+        listener.announce();
+        let connection = loop {
+            if let Some(connection) = listener.accept()? {
+                break connection;
+            }
+            let doorbells = [vec![debugger.stop_doorbell(), debugger.tracer.doorbell()], listener.doorbells()].concat();
+            if wait_for(&doorbells)[0] {
+                return Ok(());
+            }
+            debugger.tracer.collect();
+            debugger.follow_milestones();
+        };
+        debugger.welcome_client();
+        let Ending::ClientLeft { expects_more } = Session::new(&mut debugger, connection).run() else { return Ok(()) };
+        debugger.forget_client();
+        if options.once || *endpoint == Endpoint::Stdio || !(options.multi || expects_more) {
+            return Ok(());
+        }
+        log::status("Remote side has terminated connection.  warpstub will reopen the connection.");
+    }
+}

@@ -1,0 +1,63 @@
+//! Sorts the client's breakpoints: host, GPU, the JIT anchor, and launch stubs.
+
+use anyhow::{Context, Result, bail};
+use protocol_ext::request::{Point, PointKind};
+
+use super::{Reply, Session, ok, unsupported};
+use crate::gpu::{jit, warp_of};
+
+impl Session<'_> {
+    pub(super) fn insert(&mut self, point: Point) -> Result<Reply> {
+        let (pid, address) = (self.pid()?, point.address);
+        let is_breakpoint = [PointKind::Software, PointKind::Hardware].contains(&point.kind);
+        if point.kind == PointKind::Read {
+            // The processor has none. Told so, gdb uses an access watchpoint and compares values.
+            return unsupported();
+        } else if !is_breakpoint && self.is_gpu_memory(pid, address) {
+            bail!("GPU memory has no hardware watchpoints");
+        } else if jit::owns(address) || gpu_target::is_code_address(address) {
+            let side = self.debugger.sides.get_mut(&pid).context("there is no code at that address")?;
+            if address == jit::ANCHOR {
+                side.jit.is_watched = true;
+            } else {
+                side.gpu.insert_breakpoint(address, !point.conditions.is_empty());
+                side.points.insert(address, point);
+            }
+        } else if self.debugger.is_dump() || (is_breakpoint && self.mutes(pid, address)) {
+            self.muted.insert((pid, address));
+        } else {
+            self.muted.remove(&(pid, address));
+            self.debugger.tracer.insert(pid, point)?;
+        }
+        ok()
+    }
+
+    pub(super) fn remove(&mut self, point: &Point) -> Result<Reply> {
+        let (pid, address) = (self.pid()?, point.address);
+        match self.debugger.sides.get_mut(&pid) {
+            _ if point.kind == PointKind::Read => return unsupported(),
+            Some(side) if address == jit::ANCHOR => side.jit.is_watched = false,
+            Some(side) if side.points.contains_key(&address) => {
+                side.points.remove(&address);
+                side.gpu.remove_breakpoint(address);
+            }
+            _ if self.muted.remove(&(pid, address)) => {}
+            _ => self.debugger.tracer.remove(pid, point)?,
+        }
+        ok()
+    }
+
+    /// Whether a breakpoint is in a launch stub, and so meant for the kernel.
+    fn mutes(&mut self, pid: i32, address: u64) -> bool {
+        let tracer = &mut self.debugger.tracer;
+        let Some(side) = self.debugger.sides.get_mut(&pid) else { return false };
+        let Some(stub) = side.launch_stubs.find(tracer.live_tid(pid), address) else { return false };
+        side.gpu.expect_kernel(&stub.kernel);
+        // A host `step` into a launch, or a `finish` back into one, has the client plant its own breakpoint there.
+        let Some(thread) = self.selected.filter(|thread| warp_of(thread.tid).is_none()) else { return true };
+        let (Ok(registers), Ok(process)) = (tracer.registers(thread.tid), tracer.process(pid)) else { return true };
+        let callers = [registers.stack_pointer(), registers.frame_pointer().wrapping_add(8)]
+            .map(|at| process.memory.read_u64(at).ok());
+        !(stub.range.contains(&registers.pc()) || callers.contains(&Some(address)))
+    }
+}

@@ -1,0 +1,114 @@
+//! The files that a client can read and write: the machine's own, and a few that the stub makes up.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use gpu_target::shadow::elf;
+use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use protocol_ext::files::FileSystem;
+
+use crate::debugger::{DUMP_PID, Debugger};
+use crate::host::in_mount_namespace_of;
+
+/// A client needs some program before it will look for others, and a dump has none.
+pub const DUMP_PROGRAM: &str = "/warpstub/gpu-core-dump";
+/// The stub needs descriptors of its own too.
+const MAX_OPEN_FILES: usize = 16 * 1024;
+
+pub fn dump_program() -> io::Result<Vec<u8>> {
+    let sections = vec![elf::Section::code(".text", 0x1000, 1)];
+    elf::File { sections, symbols: Vec::new(), mapped_at: None }.write().map_err(io::Error::other)
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Files {
+    open: HashMap<u32, File>,
+    viewer: Option<i32>,
+}
+
+pub(super) struct View<'a> {
+    files: &'a mut Files,
+    debugger: &'a Debugger,
+}
+
+impl Files {
+    pub fn with<'a>(&'a mut self, debugger: &'a Debugger) -> View<'a> {
+        View { files: self, debugger }
+    }
+}
+
+impl View<'_> {
+    fn invented(&self, path: &Path) -> Option<io::Result<Vec<u8>>> {
+        if self.debugger.is_dump() && path == Path::new(DUMP_PROGRAM) {
+            return Some(dump_program());
+        }
+        // gdb looks the vDSO up in this one file. The process's other views of its mappings stay true.
+        let (&pid, side) =
+            self.debugger.sides.iter().find(|(pid, _)| path == Path::new(&format!("/proc/{pid}/task/{pid}/maps")))?;
+        let real = if pid == DUMP_PID { Ok(Vec::new()) } else { std::fs::read(path) };
+        let line = side.vdso.as_ref()?.mapping_line();
+        Some(real.map(|real| [real, line.into()].concat()))
+    }
+
+    fn in_view<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        match self.files.viewer {
+            Some(pid) => in_mount_namespace_of(pid, work),
+            None => work(),
+        }
+    }
+
+    fn file(&self, descriptor: u32) -> io::Result<&File> {
+        Ok(self.files.open.get(&descriptor).ok_or(Errno::EBADF)?)
+    }
+}
+
+impl FileSystem for View<'_> {
+    fn view_as(&mut self, pid: Option<i32>) {
+        self.files.viewer = pid;
+    }
+
+    fn open(&mut self, path: &Path, options: &mut OpenOptions) -> io::Result<u32> {
+        if self.files.open.len() == MAX_OPEN_FILES {
+            return Err(Errno::EMFILE.into());
+        }
+        let file = match self.invented(path).transpose()? {
+            Some(contents) => {
+                let mut file = File::from(memfd_create("warpstub", MFdFlags::MFD_CLOEXEC)?);
+                file.write_all(&contents).map(|()| file)?
+            }
+            // Opening a FIFO would otherwise hang the stub.
+            None => self.in_view(|| options.custom_flags(nix::libc::O_NONBLOCK).open(path))?,
+        };
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file) as u32;
+        self.files.open.insert(descriptor, file);
+        Ok(descriptor)
+    }
+
+    fn close(&mut self, descriptor: u32) -> io::Result<()> {
+        Ok(self.files.open.remove(&descriptor).map(drop).ok_or(Errno::EBADF)?)
+    }
+
+    fn pread(&mut self, descriptor: u32, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file(descriptor)?.read_at(buffer, offset)
+    }
+
+    fn pwrite(&mut self, descriptor: u32, offset: u64, data: &[u8]) -> io::Result<usize> {
+        self.file(descriptor)?.write_at(data, offset)
+    }
+
+    fn fstat(&mut self, descriptor: u32) -> io::Result<Metadata> {
+        self.file(descriptor)?.metadata()
+    }
+
+    fn unlink(&mut self, path: &Path) -> io::Result<()> {
+        self.in_view(|| std::fs::remove_file(path))
+    }
+
+    fn readlink(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+        self.in_view(|| std::fs::read_link(path)).map(|target| target.into_os_string().into_encoded_bytes())
+    }
+}

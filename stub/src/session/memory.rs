@@ -1,0 +1,68 @@
+//! Memory requests: one address space for the host, the GPU and the stub's own inventions.
+
+use anyhow::{Context, Result};
+use protocol_ext::frame::{self, MAX_PACKET};
+use protocol_ext::reply::hex;
+
+use super::{Reply, Session, ok, text};
+use crate::gpu::jit;
+
+impl Session<'_> {
+    pub(super) fn read_memory(&mut self, address: u64, length: usize, binary: bool) -> Result<Reply> {
+        // lldb probes for the binary form with an empty read.
+        if length == 0 && binary && self.dialect.lldb {
+            return ok();
+        }
+        let data = if length == 0 { Vec::new() } else { self.read(address, length.min(MAX_PACKET / 2))? };
+        if !binary {
+            return text(hex(data));
+        }
+        let mut payload = if self.dialect.lldb { Vec::new() } else { b"b".to_vec() };
+        frame::escape(&data, &mut payload);
+        text(payload)
+    }
+
+    fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
+        if address == jit::HELPER_PROBE {
+            return Ok(u32::from(self.meet_helper()).to_le_bytes().into_iter().take(length).collect());
+        }
+        let pid = self.pid()?;
+        let view = self.selected.and_then(|thread| self.viewpoint(thread));
+        let (tid, tracer) = (self.debugger.tracer.live_tid(pid), &mut self.debugger.tracer);
+        match (self.debugger.sides.get_mut(&pid), tracer.process(pid)) {
+            (Some(side), _) if jit::owns(address) => {
+                side.jit.read(address, length, &side.gpu, side.vdso.as_ref()).context("nothing is there")
+            }
+            (Some(side), Err(_)) => Ok(side.gpu.read(address, length, view)?),
+            (Some(side), _) if gpu_target::is_synthetic_address(address) => Ok(side.gpu.read(address, length, view)?),
+            // The host sees GPU memory as reserved pages, which an unchecked read would show as zeros.
+            (Some(side), Ok(process)) if side.is_armed() => process
+                .memory
+                .read_permitted(tid, address, length)
+                .or_else(|_| Ok(side.gpu.read(address, length, view)?)),
+            (_, process) => Ok(process?.memory.read(address, length)?),
+        }
+    }
+
+    pub(super) fn is_gpu_memory(&mut self, pid: i32, address: u64) -> bool {
+        let tid = self.debugger.tracer.live_tid(pid);
+        let Some(side) = self.debugger.sides.get(&pid) else { return false };
+        let Ok(process) = self.debugger.tracer.process(pid) else { return true };
+        gpu_target::is_synthetic_address(address)
+            || (side.is_armed() && process.memory.read_permitted(tid, address, 1).is_err())
+    }
+
+    pub(super) fn write_memory(&mut self, address: u64, data: &[u8]) -> Result<Reply> {
+        let pid = self.pid()?;
+        if data.is_empty() {
+            return ok();
+        }
+        if self.is_gpu_memory(pid, address) {
+            let view = self.selected.and_then(|thread| self.viewpoint(thread));
+            self.debugger.sides.get_mut(&pid).context("the process has no GPU")?.gpu.write(address, data, view)?;
+        } else {
+            self.debugger.tracer.process(pid)?.memory.write(address, data)?;
+        }
+        ok()
+    }
+}

@@ -1,0 +1,315 @@
+//! One client's session: its requests, answered from the host and the GPU.
+
+mod breakpoints;
+mod files;
+mod gpu_control;
+mod lldb;
+mod memory;
+mod monitor;
+mod objects;
+mod processes;
+mod registers;
+mod run_control;
+mod stops;
+mod threads;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use anyhow::{Context, Result};
+use files::Files;
+pub use files::dump_program;
+use gpu_control::GpuMotion;
+use protocol_ext::files::FileService;
+use protocol_ext::frame::MAX_PACKET;
+use protocol_ext::reply::{self, Dialect};
+use protocol_ext::request::Request;
+use protocol_ext::thread_id::{ThreadId, Threads};
+use stops::Report;
+
+use crate::debugger::Debugger;
+use crate::gpu::registers::GpuRegisters;
+use crate::host::signals;
+use crate::server::wait_for;
+use crate::transport::{Connection, Input};
+
+pub enum Ending {
+    /// `expects_more` if there is a reason to wait for another client.
+    ClientLeft { expects_more: bool },
+    /// By a signal, or by `monitor exit`.
+    Shutdown,
+}
+
+/// A reply's payload. `None` when it comes later, as a stop, or never.
+type Reply = Option<Vec<u8>>;
+
+fn text(payload: impl Into<Vec<u8>>) -> Result<Reply> {
+    Ok(Some(payload.into()))
+}
+
+fn ok() -> Result<Reply> {
+    text("OK")
+}
+
+fn unsupported() -> Result<Reply> {
+    text("")
+}
+
+pub struct Session<'a> {
+    debugger: &'a mut Debugger,
+    connection: Connection,
+    dialect: Dialect,
+    gpu_registers: GpuRegisters,
+    is_extended: bool,
+    is_non_stop: bool,
+    /// The client has let go of its last process, or asked the stub to exit.
+    is_finished: bool,
+    must_exit: bool,
+
+    selected: Option<ThreadId>,
+    selected_for_resume: Threads,
+    /// What is left of a thread list that is being sent in parts.
+    unlisted_threads: Vec<ThreadId>,
+    /// For each process, the threads that the client has heard of, with the numbers that gdb gives them.
+    known_threads: HashMap<i32, HashMap<i32, usize>>,
+
+    /// All-stop: the client waits for a stop reply. Non-stop: something is resumed.
+    is_running: bool,
+    /// Non-stop: some thread has been resumed since the last stop was reported.
+    owes_stop: bool,
+    last_stop: Option<Report>,
+    /// Non-stop: stops that the client has yet to take. It has been sent the first.
+    unacknowledged: VecDeque<Report>,
+    gpu_motions: HashMap<i32, GpuMotion>,
+    /// A host thread that seems to be at the JIT anchor, with the PC that it shows.
+    at_anchor: Option<(ThreadId, u64)>,
+    /// Breakpoints in launch stubs that were accepted and never inserted.
+    muted: HashSet<(i32, u64)>,
+    /// Text for the user, sent when the protocol next allows it.
+    console: String,
+    settings: monitor::Settings,
+
+    /// The `qXfer` object that is being read in parts.
+    object: (String, Vec<u8>),
+    files: Files,
+    file_service: FileService,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(debugger: &'a mut Debugger, connection: Connection) -> Self {
+        let mut session = Self {
+            debugger,
+            connection,
+            dialect: Dialect::default(),
+            gpu_registers: GpuRegisters::default(),
+            is_extended: false,
+            is_non_stop: false,
+            is_finished: false,
+            must_exit: false,
+            selected: None,
+            selected_for_resume: Threads::default(),
+            unlisted_threads: Vec::new(),
+            known_threads: HashMap::new(),
+            is_running: false,
+            owes_stop: false,
+            last_stop: None,
+            unacknowledged: VecDeque::new(),
+            gpu_motions: HashMap::new(),
+            at_anchor: None,
+            muted: HashSet::new(),
+            console: String::new(),
+            settings: monitor::Settings::default(),
+            object: Default::default(),
+            files: Files::default(),
+            file_service: FileService::default(),
+        };
+        if let Some(&pid) = session.debugger.pids().first() {
+            session.take_up(pid);
+        }
+        session
+    }
+
+    pub fn run(mut self) -> Ending {
+        while !self.connection.is_closed() && !self.must_exit {
+            match self.connection.next_input() {
+                Some(Input::Packet(packet)) => self.answer(&packet),
+                Some(Input::Unusable(reason)) => self.connection.send(&self.dialect.error(reason, false)),
+                Some(Input::Interrupt) => self.interrupt(),
+                None => self.wait(),
+            }
+            self.advance();
+        }
+        let has_more = !self.is_finished && self.debugger.has_target();
+        if self.must_exit {
+            Ending::Shutdown
+        } else {
+            Ending::ClientLeft { expects_more: self.is_extended || has_more }
+        }
+    }
+
+    /// Sleeps until the client, a process, a GPU or a signal has something to say.
+    fn wait(&mut self) {
+        let gpus = self.debugger.sides.iter().filter_map(|(&pid, side)| Some((pid, side.doorbell()?)));
+        let (pids, gpu_doorbells): (Vec<i32>, Vec<_>) = gpus.unzip();
+        let own = vec![self.debugger.stop_doorbell(), self.connection.doorbell(), self.debugger.tracer.doorbell()];
+        let [stop, client, tracer, ref gpus @ ..] = wait_for(&[own, gpu_doorbells].concat())[..] else { return };
+        self.must_exit |= stop;
+        if client {
+            self.connection.receive();
+        }
+        if tracer {
+            self.debugger.tracer.collect();
+            self.debugger.follow_milestones();
+        }
+        for (pid, _) in pids.into_iter().zip(gpus).filter(|(_, has_rung)| **has_rung) {
+            self.take_gpu_events(pid);
+        }
+    }
+
+    fn answer(&mut self, packet: &[u8]) {
+        let request = Request::parse(packet);
+        // gdb takes a longer error for data in the replies to other requests.
+        let shows_text = matches!(
+            request,
+            Ok(Request::Run(_) | Request::Attach(_) | Request::WriteRegister { .. } | Request::Insert(_))
+        );
+        let reply = request.map_err(Into::into).and_then(|request| self.dispatch(request)).unwrap_or_else(|error| {
+            tracing::debug!("refused: {error:#}");
+            Some(self.dialect.error(&format!("{error:#}"), shows_text))
+        });
+        reply.inspect(|payload| self.connection.send(payload));
+    }
+
+    fn dispatch(&mut self, request: Request) -> Result<Reply> {
+        match request {
+            Request::Supported(features) => self.negotiate(&features),
+            Request::StopAcknowledging => {
+                self.connection.stop_acknowledging();
+                ok()
+            }
+            Request::ExtendedMode => self.set(|session| session.is_extended = true),
+            Request::NonStop(is_on) => self.set(|session| session.is_non_stop = is_on),
+            Request::ThreadEvents(is_on) => self.set(|session| session.debugger.tracer.interests.threads = is_on),
+
+            Request::Launch(setting) => self.set(|session| session.debugger.launch.apply(setting)),
+            Request::Run(words) => self.start_program(words),
+            Request::Restart => self.restart(),
+            Request::Attach(pid) => self.attach(pid),
+            Request::WasAttached(pid) => self.was_attached(pid),
+            Request::Detach(pid) => self.detach(pid),
+            Request::KillProcess(pid) => self.kill(pid),
+            Request::KillAll => self.kill_all(),
+
+            Request::StopReason => self.repeat_stops(),
+            Request::NextStop => self.next_unacknowledged_stop(),
+            Request::Interrupt => {
+                self.connection.send(b"OK");
+                self.interrupt();
+                Ok(None)
+            }
+            Request::SupportedMotions => text("vCont;c;C;t;s;S;r"),
+            Request::Resume(actions) => self.resume(&actions),
+            Request::ResumeSelected { motion, signal } => self.resume_selected(motion, signal),
+            Request::PassSignals(numbers) => {
+                self.debugger.tracer.interests.passed_signals = self.host_signals(numbers);
+                ok()
+            }
+            Request::ProgramSignals(numbers) => {
+                self.debugger.tracer.interests.program_signals = Some(self.host_signals(numbers));
+                ok()
+            }
+            Request::CatchSyscalls(numbers) => self.catch_syscalls(numbers),
+            Request::Insert(point) => self.insert(point),
+            Request::Remove(point) => self.remove(&point),
+
+            Request::Select(threads) => self.select(threads),
+            Request::SelectForResume(threads) => self.set(|session| session.selected_for_resume = threads),
+            Request::IsAlive(thread) => self.is_alive(thread),
+            Request::CurrentThread => self.current_thread(),
+            Request::ListThreads { restart } => self.list_threads(restart),
+            Request::DescribeThread(thread) => self.describe_thread(thread),
+            Request::ThreadLocalAddress { thread, offset, link_map } => {
+                self.thread_local_address(thread, offset, link_map)
+            }
+
+            Request::ReadRegisters { thread } => self.read_registers(thread),
+            Request::WriteRegisters { thread, values } => self.write_registers(thread, 0, &values),
+            Request::ReadRegister { thread, number } => self.read_register(thread, number),
+            Request::WriteRegister { thread, number, value } => self.write_registers(thread, number, &value),
+            Request::ReadMemory { address, length, binary } => self.read_memory(address, length, binary),
+            Request::WriteMemory { address, data } => self.write_memory(address, &data),
+            Request::ReadObject { object, annex, offset, length } => self.read_object(object, annex, offset, length),
+            Request::WriteObject { object, offset, data } => self.write_object(object, offset, &data),
+            Request::File(packet) => text(self.file_service.answer(packet, &mut self.files.with(self.debugger))?),
+            Request::Monitor(line) => self.monitor(&line),
+            Request::SymbolOffer => ok(),
+
+            Request::EnableThreadSuffix => ok(),
+            Request::EnableThreadsInStops => self.set(|session| session.dialect.threads_in_stops = true),
+            Request::EnableErrorStrings => self.set(|session| session.dialect.error_strings = true),
+            Request::HostInfo => self.host_info(),
+            Request::ProcessInfo => self.process_info(),
+            Request::ThreadStopReason(thread) => self.thread_stop_reason(thread),
+            Request::MemoryRegion(address) => self.memory_region(address),
+            Request::WatchpointSupport => text(format!("num:{};", crate::host::arch::WATCHPOINT_COUNT)),
+            Request::Unknown => unsupported(),
+        }
+    }
+
+    fn set(&mut self, change: impl FnOnce(&mut Self)) -> Result<Reply> {
+        change(self);
+        ok()
+    }
+
+    fn negotiate(&mut self, offered: &[&str]) -> Result<Reply> {
+        self.dialect.negotiate(offered);
+        let Dialect { lldb, fork_events, vfork_events, software_break_reason, .. } = self.dialect;
+        let interests = &mut self.debugger.tracer.interests;
+        (interests.forks, interests.vforks) = (fork_events, vfork_events);
+        interests.embedded_breakpoints = software_break_reason && !lldb;
+        if self.debugger.has_gpu {
+            self.gpu_registers = GpuRegisters::new(!lldb);
+        }
+
+        let common = "QStartNoAckMode multiprocess fork-events vfork-events swbreak hwbreak QPassSignals vContSupported \
+            qXfer:features:read qXfer:auxv:read qXfer:siginfo:read";
+        // Offered the library list, lldb never loads libc when it starts at the dynamic linker's entry.
+        let own = if lldb {
+            "native-signals"
+        } else {
+            "exec-events no-resumed QNonStop QThreadEvents QProgramSignals QCatchSyscalls ConditionalBreakpoints \
+            BreakpointCommands QStartupWithShell QDisableRandomization QEnvironmentHexEncoded QEnvironmentReset \
+            QEnvironmentUnset QSetWorkingDir binary-upload qXfer:libraries-svr4:read qXfer:threads:read \
+            qXfer:exec-file:read qXfer:osdata:read qXfer:siginfo:write"
+        };
+        let features: String =
+            [common, own].iter().flat_map(|list| list.split_whitespace()).map(|name| format!(";{name}+")).collect();
+        text(format!("PacketSize={MAX_PACKET:x}{features}"))
+    }
+
+    /// lldb numbers signals as Linux does.
+    fn host_signal(&self, number: u8) -> Option<i32> {
+        if self.dialect.lldb { Some(number.into()) } else { signals::from_gdb(number) }
+    }
+
+    fn host_signals(&self, numbers: Vec<u8>) -> HashSet<i32> {
+        numbers.into_iter().filter_map(|number| self.host_signal(number)).collect()
+    }
+
+    fn client_signal(&self, signal: i32) -> u8 {
+        if self.dialect.lldb { signal as u8 } else { signals::to_gdb(signal) }
+    }
+
+    /// The process that requests without one are about.
+    fn pid(&self) -> Result<i32> {
+        let pids = self.debugger.pids();
+        let selected = self.selected.map(|thread| thread.pid).filter(|pid| pids.contains(pid));
+        selected.or(pids.first().copied()).context("no program is being debugged")
+    }
+
+    /// Sends the text that is waiting. The client accepts it only before a stop reply, or during a monitor command.
+    fn flush_console(&mut self) {
+        let messages: String = self.debugger.sides.values_mut().map(|side| side.take_messages()).collect();
+        reply::console(&(messages + &std::mem::take(&mut self.console)))
+            .for_each(|packet| self.connection.send(&packet));
+    }
+}

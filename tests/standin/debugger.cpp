@@ -1,0 +1,279 @@
+// The debugger's side: the table of functions, moving warps through the trace as the real driver was seen to.
+// With CUDA_STANDIN_CRASH set, it aborts at the first step.
+#include <elf.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "link.h"
+#include "trace.h"
+
+using u32 = uint32_t;
+using u64 = uint64_t;
+enum Result : u32 { OK, INVALID = 8, INVALID_WARP = 0xd, SUSPENDED = 0xf, RUNNING = 0x10, NO_EVENT = 0x16 };
+constexpr u32 SM = 124, ALL_LANES = ~0u;
+constexpr u64 MODULE = 0x1234;
+
+namespace {
+struct Warp {
+  size_t at = 0;
+  int barriers_passed = 0;
+  bool is_trapped = false, was_reported = false;
+};
+
+std::mutex lock;
+Trace *trace;
+Memory global, shared;
+Warp warps[WARPS];
+std::set<u64> breakpoints, barriers;
+std::string image, relocated;
+std::vector<std::array<u64, 2>> functions;
+std::deque<std::string> events;
+bool is_launched, is_suspended, program_waits;
+int program = -1;
+void (*callback)(void *);
+void *callback_data;
+
+template <typename... Fields> std::string pack(Fields... fields) {
+  return (std::string((const char *)&fields, sizeof fields) + ...);
+}
+
+Result give(void *into, const std::string &bytes) {
+  memcpy(into, bytes.data(), bytes.size());
+  return OK;
+}
+
+void announce(std::string event) {
+  events.push_back(event);
+  callback(callback_data);
+}
+
+void answer_program() { send(program, "", 1, MSG_NOSIGNAL); }
+bool is_live(u32 w) { return is_launched && w < WARPS && warps[w].at < trace->warps[w].size(); }
+State &state(u32 w) { return trace->warps[w][warps[w].at]; }
+bool is_at_barrier(u32 w) { return barriers.count(state(w).pc); }
+
+u64 mask_of(bool (*has)(u32)) {
+  u64 mask = 0;
+  for (u32 w = 0; w < WARPS; w++) mask |= u64(is_live(w) && has(w)) << w;
+  return mask;
+}
+
+// Returns false if the warp has exited, or waits for others at a barrier.
+bool advance(u32 w) {
+  if (!is_live(w)) return false;
+  if (is_at_barrier(w)) {
+    for (u32 other = 0; other < WARPS; other++)
+      if (is_live(other) && warps[other].barriers_passed + is_at_barrier(other) <= warps[w].barriers_passed) return false;
+    warps[w].barriers_passed++;
+  }
+  warps[w].at++, warps[w].was_reported = false;
+  if (is_live(w)) {
+    for (auto [address, byte] : state(w).global) global[address] = byte;
+    for (auto [address, byte] : state(w).shared) shared[address] = byte;
+  } else if (!mask_of(is_live)) {
+    answer_program();
+  }
+  return true;
+}
+
+void run(u64 mask, u64 target) {
+  for (Warp &warp : warps) warp.is_trapped = false;
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (u32 w = 0; w < WARPS; w++) {
+      if (!(mask >> w & 1) || !is_live(w) || warps[w].is_trapped) continue;
+      if (!warps[w].was_reported && (breakpoints.count(state(w).pc) || state(w).pc == target))
+        warps[w].is_trapped = warps[w].was_reported = moved = true;
+      else
+        moved |= advance(w);
+    }
+  }
+}
+
+void run_freely() {
+  run(~0ull, 0);
+  is_suspended = mask_of([](u32 w) { return warps[w].is_trapped; });
+  if (is_suspended) announce(pack(u32(0xe), u64(1), u64(0)));
+}
+
+void relocate() {
+  relocated = image;
+  auto *header = (Elf64_Ehdr *)relocated.data();
+  auto *sections = (Elf64_Shdr *)(relocated.data() + header->e_shoff);
+  for (auto *table = sections; table < sections + header->e_shnum; table++) {
+    for (u64 at = 0; table->sh_type == SHT_SYMTAB && at < table->sh_size; at += sizeof(Elf64_Sym)) {
+      auto *symbol = (Elf64_Sym *)(relocated.data() + table->sh_offset + at);
+      auto loaded = trace->symbols.find(relocated.data() + sections[table->sh_link].sh_offset + symbol->st_name);
+      if (loaded == trace->symbols.end()) continue;
+      if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) {
+        symbol->st_value = loaded->second;
+        continue;
+      }
+      functions.push_back({symbol->st_shndx, loaded->second});
+      for (u64 offset = 0; offset < symbol->st_size; offset += 16)
+        if ((*(uint16_t *)(image.data() + sections[symbol->st_shndx].sh_offset + offset) & 0x1ff) == 0x11d)
+          barriers.insert(loaded->second + offset);
+    }
+  }
+}
+
+void serve_program(int listener) {
+  program = accept(listener, nullptr, nullptr);
+  for (Message message; read(program, &message, 1) == 1;) {
+    std::lock_guard guard(lock);
+    if (message == LOAD_MODULE) {
+      u64 size;
+      recv(program, &size, sizeof size, MSG_WAITALL);
+      image.resize(size);
+      recv(program, image.data(), size, MSG_WAITALL);
+      relocate();
+      announce(pack(u32(1), u32(0), u64(1), MODULE, size, MODULE));
+    }
+    if (message == LOAD_FUNCTIONS) announce(pack(u32(0xd), u32(0), u32(functions.size()), u64(1), MODULE));
+    program_waits = message != LAUNCH;
+    is_launched = message == LAUNCH;
+    if (is_launched && !is_suspended) run_freely();
+  }
+}
+
+Result initialize() {
+  trace = new Trace;
+  global = trace->start.global, shared = trace->start.shared;
+  sockaddr_un address = link_address();
+  int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+  if (bind(listener, (sockaddr *)&address, sizeof address) || listen(listener, 1)) return INVALID;
+  std::thread(serve_program, listener).detach();
+  return OK;
+}
+
+Result next_event(u32 queue, char *event) {
+  if (queue != 0 || events.empty()) return NO_EVENT;
+  give(event, events.front());
+  events.pop_front();
+  return OK;
+}
+
+Result step(u32, u32, u32 w, u32, u32, u32, u64 *moved) {
+  if (getenv("CUDA_STANDIN_CRASH")) abort();
+  if (!is_live(w)) return INVALID_WARP;
+  // At a barrier the driver takes the whole block past it, and ignores breakpoints on the way.
+  *moved = is_at_barrier(w) ? mask_of(is_live) : 1 << w;
+  for (u32 other = 0; *moved != 1u << w && other < WARPS; other++)
+    while (is_live(other) && warps[other].barriers_passed == warps[w].barriers_passed && !is_at_barrier(other)) advance(other);
+  int passed = warps[w].barriers_passed;
+  for (u32 other = 0; other < WARPS; other++) {
+    warps[other].is_trapped = false;
+    if (*moved >> other & 1 && warps[other].barriers_passed == passed) advance(other);
+  }
+  return OK;
+}
+
+Result run_until(u32, u32, u64 mask, u64 target) {
+  for (u32 w = 0; w < WARPS; w++) warps[w].was_reported |= mask >> w & 1;
+  run(mask, target);
+  return OK;
+}
+
+Result warp_state(u32, u32, u32 w, char *into) {
+  if (!is_live(w)) return INVALID_WARP;
+  std::string bytes = pack(u64(1), u64(0), u32(0), u32(0), u32(0), ALL_LANES, ALL_LANES, u32(0));
+  for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc, w * LANES + lane, u32(0), u32(0), u32(0));
+  return give(into, bytes);
+}
+
+Result device_info_sizes(u32, u32 *sizes) {
+  // The buffer, then 33 sizes each for devices, SMs, warps and lanes. The one attribute is the mask of active SMs.
+  sizes[0] = 8192, sizes[1] = 8, sizes[3] = 32, sizes[34] = 20, sizes[67] = 44, sizes[100] = 8;
+  return OK;
+}
+
+Result device_info(u32, u32, char *into, u32, u32 *used) {
+  if (!is_suspended) return RUNNING;
+  u64 valid = mask_of(is_live), trapped = mask_of([](u32 w) { return warps[w].is_trapped; });
+  std::string bytes = pack(u32(0), u32(2), u64(0), u64(valid != 0) << (SM - 64), u64(0), u64(0));
+  if (valid) bytes += pack(valid, trapped, u32(0));
+  for (u32 w = 0; w < WARPS; w++) {
+    if (!is_live(w)) continue;
+    bytes += pack(u64(1), u32(0), u32(0), u32(0), w * LANES, u32(0), u32(0), ALL_LANES, ALL_LANES, u32(0));
+    for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc);
+  }
+  *used = bytes.size();
+  return give(into, bytes);
+}
+
+Result fetch(const Memory &memory, u64 address, char *into, u32 size) { return memory.read(address, into, size) ? OK : INVALID; }
+
+Result store(Memory &memory, u64 address, const char *bytes, u32 size) {
+  if (!memory.count(address)) return INVALID;
+  memory.write(address, std::string(bytes, size));
+  return OK;
+}
+
+u32 *registers(u32 w, u32 lane) { return (u32 *)state(w).registers.data() + lane * REGISTERS; }
+
+void *table[148];
+
+// Puts a function into its slot, under the lock.
+template <int Slot, typename... Arguments> void provide(Result (*function)(Arguments...)) {
+  static auto provided = function;
+  table[Slot] = (void *)+[](Arguments... arguments) {
+    std::lock_guard guard(lock);
+    return provided(arguments...);
+  };
+}
+}  // namespace
+
+extern "C" Result cudbgGetAPIVersion(u32 *major, u32 *minor, u32 *revision) {
+  *major = 13, *minor = 0, *revision = 163;
+  return OK;
+}
+
+extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
+  for (void *&slot : table) slot = (void *)+[] { return u32(0x2e); };
+  provide<0>(initialize);
+  provide<1>(+[] { return OK; });
+  provide<2>(+[](u32) { return std::exchange(is_suspended, true) ? SUSPENDED : OK; });
+  provide<3>(+[](u32) { return std::exchange(is_suspended, false) && is_launched ? run_freely(), OK : OK; });
+  provide<10>(+[](u32, u32, u64 *mask) { return *mask = mask_of([](u32 w) { return warps[w].is_trapped; }), OK; });
+  provide<11>(+[](u32, u32, u64 *mask) { return *mask = mask_of(is_live), OK; });
+  provide<17>(+[](u32, u32, u32, u64 at, char *into, u32 size) { return fetch(global, trace->bank + at, into, size); });
+  provide<18>(+[](u32, u32, u32, u64 at, char *into, u32 size) { return fetch(shared, at, into, size); });
+  provide<26>(+[](u32, u32, u32, u64 at, const char *bytes, u32 size) { return store(shared, at, bytes, size); });
+  provide<28>(+[](u32, u32, u32 w, u32 lane, u32 index, u32 value) { return registers(w, lane)[index] = value, OK; });
+  provide<34>(+[](u32, char *text, u32) { return give(text, "sm_90"); });
+  provide<35>(+[](u32 *count) { return *count = 1, OK; });
+  provide<36>(+[](u32, u32 *count) { return *count = 132, OK; });
+  provide<37>(+[](u32, u32 *count) { return *count = 64, OK; });
+  provide<44>(+[](void (*function)(void *), void *data) { return callback = function, callback_data = data, OK; });
+  provide<60>(+[](u32, u64 address) { return breakpoints.insert(address), OK; });
+  provide<61>(+[](u32, u64 address) { return breakpoints.erase(address), OK; });
+  provide<79>(+[] { return events.empty() && std::exchange(program_waits, false) ? answer_program(), OK : OK; });
+  provide<89>(+[](u32) { return OK; });
+  provide<94>(next_event);
+  provide<95>(+[](u32, u64, u32 is_relocated, char *into, u64) { return give(into, is_relocated ? relocated : image); });
+  provide<96>(run_until);
+  provide<98>(+[](u32, u32, u32 w, u32 lane, u32, u32 count, u32 *into) { return memcpy(into, registers(w, lane), 4 * count), OK; });
+  provide<99>(+[](u32, u32, u32, u32, u64 at, char *into, u32 size) { return fetch(global, at, into, size); });
+  provide<100>(+[](u32, u32, u32, u32, u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
+  provide<101>(+[](u64 at, char *into, u32 size) { return fetch(global, at, into, size); });
+  provide<102>(+[](u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
+  provide<111>(+[](u32, char *text, u32) { return give(text, "Stand-in"); });
+  provide<126>(+[](u32, u64, char *into, u32 first, u32 count) { return memcpy(into, &functions[first], 16 * count), OK; });
+  provide<129>(device_info_sizes);
+  provide<130>(device_info);
+  provide<131>(+[](u32, u64, u32, u64 *address, u32 *) { return *address = trace->bank, OK; });
+  provide<132>(step);
+  provide<133>(+[](u32, u32, u32 w, u32, u64 *callers, u32, u32 *depth, u32 *) { return *depth = (*callers = state(w).caller) != 0, OK; });
+  provide<137>(+[](u32, u64, char *into) { return give(into, trace->grid); });
+  provide<141>(+[](u32, u32, u32, u32 *resources) { return resources[1] = REGISTERS, OK; });
+  provide<143>(warp_state);
+  *api = table;
+  return OK;
+}

@@ -1,0 +1,95 @@
+// The program's side. The program is built by nvcc with `-cudart none -no-compress`, and linked against this.
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "link.h"
+#include "trace.h"
+
+static const char *cubin;
+static uint64_t cubin_size;
+static int debugger = -1;
+static bool is_launched;
+
+static const Trace &trace() {
+  static Trace loaded;
+  return loaded;
+}
+
+static void await_answer() {
+  char answer;
+  if (debugger >= 0 && read(debugger, &answer, 1) != 1) debugger = -1;
+}
+
+static void tell(const void *data, size_t size) {
+  if (debugger >= 0) send(debugger, data, size, MSG_NOSIGNAL);
+}
+
+static void tell(Message message) { tell(&message, 1); }
+
+extern "C" {
+uint32_t cudbgIpcFlag, cudbgApiClientPid, cudbgApiClientRevision, cudbgSessionId, cudbgDebuggerCapabilities,
+    cudbgDebuggerInitialized, cudbgAttachHandlerAvailable, cudbgResumeForAttachDetach;
+
+void cudbgApiDetach() {}
+
+int cuInit(unsigned) {
+  pthread_t thread;
+  pthread_create(&thread, nullptr, [](void *) -> void * { for (;;) pause(); }, nullptr);
+  pthread_setname_np(thread, "cuda-EvtHandlr");
+  if (!cudbgIpcFlag) return 0;
+  sockaddr_un address = link_address();
+  debugger = socket(AF_UNIX, SOCK_STREAM, 0);
+  return connect(debugger, (sockaddr *)&address, sizeof address);
+}
+
+void **__cudaRegisterFatBinary(const char *const *wrapper) {
+  // The first member of the first container, past both headers.
+  const char *member = wrapper[1] + 16;
+  if (*(const uint64_t *)(member + 8) > cubin_size)
+    cubin = member + *(const uint32_t *)(member + 4), cubin_size = *(const uint64_t *)(member + 8);
+  return (void **)&cubin;
+}
+
+void __cudaRegisterFatBinaryEnd() {}
+void __cudaUnregisterFatBinary() {}
+void __cudaRegisterFunction() {}
+void __cudaRegisterVar() {}
+int __cudaInitModule() { return 0; }
+int __cudaPushCallConfiguration() { return 0; }
+int __cudaPopCallConfiguration() { return 0; }
+int __cudaGetKernel() { return 0; }
+const char *cudaGetErrorString(int) { return "the stand-in has no errors"; }
+
+// Like the real one, it leaves reserved pages where the device's memory is.
+int cudaMalloc(void **pointer, size_t size) {
+  cuInit(0);
+  *pointer = (void *)trace().allocation();
+  mmap(*pointer, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  return 0;
+}
+
+int __cudaLaunchKernel() {
+  tell(LOAD_MODULE), tell(&cubin_size, sizeof cubin_size), tell(cubin, cubin_size), await_answer();
+  tell(LOAD_FUNCTIONS), await_answer();
+  tell(LAUNCH);
+  is_launched = true;
+  return 0;
+}
+
+int cudaDeviceSynchronize() {
+  await_answer();
+  return 0;
+}
+
+int cudaMemcpy(void *to, const void *from, size_t size, int) {
+  if (!is_launched) return 0;
+  Memory result = trace().start.global;
+  for (auto &states : trace().warps)
+    for (auto &state : states)
+      for (auto [address, byte] : state.global) result[address] = byte;
+  return !result.read((uint64_t)from, to, size);
+}
+}
