@@ -20,4 +20,4 @@ pub use gpu::{
     Client, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Selection, Stop, Table, Verdict,
     Viewpoint,
 };
-pub use window::{is_code_address, is_same_in_every_lane, is_synthetic_address};
+pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address};

@@ -27,6 +27,14 @@ const STACKS: u64 = 0xa << 60;
 const CODE: u64 = 0xffffa << 44;
 const VARIABLES: u64 = 0xffffb << 44;
 
+/// The ranges that hold them all, each with whether it is code.
+pub const SYNTHETIC_RANGES: [(std::ops::Range<u64>, bool); 4] = [
+    (FRAMES..STACKS + (1 << 60), false),
+    ((Memory::Local as u64) << 48..(Memory::Parameter as u64 + 1) << 48, false),
+    (CODE..VARIABLES, true),
+    (VARIABLES..VARIABLES + (1 << 44), false),
+];
+
 /// Debug information adds this to the frame pointer. A host thread's then leads to no window, and a GPU variable
 /// read there is an error and not garbage.
 pub(crate) const FRAME_POINTER_BIAS: u64 = 1 << 63;

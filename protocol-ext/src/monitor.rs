@@ -85,7 +85,7 @@ pub enum Command {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("unknown command `{0}`; `monitor help` lists the commands")]
+    #[error("Unknown monitor command. `monitor help` lists them; `{0}` is not among them")]
     UnknownCommand(String),
     #[error("`{found}` is not one of: {expected}")]
     UnknownWord { found: String, expected: String },
@@ -107,7 +107,7 @@ impl Command {
             all => (false, all),
         };
         Ok(match words {
-            [] | ["help", ..] | ["cuda", "help"] => Self::Help,
+            ["help", ..] | ["cuda", "help"] => Self::Help,
             ["exit"] => Self::Exit,
             ["solo"] if by_helper => Self::SoloHint,
             ["set", "debug", value] => Self::Debug(switch(value)?),

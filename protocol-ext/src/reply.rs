@@ -18,10 +18,13 @@ pub struct Dialect {
     pub vfork_events: bool,
     pub exec_events: bool,
     pub nothing_resumed_reply: bool,
-    /// gdb built without XML assumes a fixed register layout.
-    pub reads_register_descriptions: bool,
+    /// gdb built without XML never asks for the description, and assumes a fixed register layout.
+    pub has_read_description: bool,
     pub threads_in_stops: bool,
     pub error_strings: bool,
+    /// These two imitate an old stub.
+    pub omits_stop_thread: bool,
+    pub omits_stop_details: bool,
 }
 
 impl Dialect {
@@ -31,7 +34,6 @@ impl Dialect {
         let architectures = features.iter().find_map(|feature| feature.strip_prefix("xmlRegisters="));
         // No client names itself, but gdb lists only i386 here.
         self.lldb = architectures.is_some_and(|list| list.contains("mips"));
-        self.reads_register_descriptions = architectures.is_some();
         self.multiprocess = has("multiprocess+");
         self.software_break_reason = has("swbreak+");
         self.hardware_break_reason = has("hwbreak+");
@@ -119,6 +121,7 @@ impl Stop {
     pub fn encode(&self, dialect: Dialect) -> Vec<u8> {
         let process = |pid: &i32| if dialect.multiprocess { format!(";process:{pid:x}") } else { String::new() };
         match self {
+            Self::Thread(stop) if dialect.omits_stop_details => format!("S{:02x}", stop.signal),
             Self::Thread(stop) => stop.encode(dialect),
             Self::ThreadExited { thread, status } => format!("w{status:02x};{}", thread.encode(dialect.multiprocess)),
             Self::Exited { pid, status } => format!("W{status:02x}{}", process(pid)),
@@ -135,7 +138,9 @@ impl ThreadStop {
         for (number, value) in &self.registers {
             let _ = write!(text, "{number:02x}:{};", const_hex::encode(value.to_le_bytes()));
         }
-        let _ = write!(text, "thread:{};", self.thread.encode(dialect.multiprocess));
+        if !dialect.omits_stop_thread {
+            let _ = write!(text, "thread:{};", self.thread.encode(dialect.multiprocess));
+        }
         if let Some(name) = &self.name {
             let _ = write!(text, "hexname:{};", const_hex::encode(name));
         }

@@ -53,6 +53,23 @@ pub enum GpuMode {
     Off,
 }
 
+/// Parts of the protocol that can be turned off, under gdbserver's names, to see how a client copes with an old stub.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Packet {
+    #[value(name = "vCont")]
+    Resume,
+    #[value(name = "qC")]
+    CurrentThread,
+    #[value(name = "qfThreadInfo")]
+    ThreadList,
+    #[value(name = "Tthread")]
+    ThreadInStops,
+    #[value(name = "threads")]
+    AllOfThose,
+    #[value(name = "T")]
+    DetailedStops,
+}
+
 #[derive(Debug, Args)]
 pub struct Serve {
     /// Where to listen: :PORT (loopback only), HOST:PORT, unix:PATH, or - for standard input and output
@@ -94,6 +111,9 @@ pub struct Serve {
     /// Leave it on
     #[arg(long)]
     pub no_disable_randomization: bool,
+    /// Act as if these packets were not supported
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "PACKETS")]
+    pub disable_packet: Vec<Packet>,
     /// Print only problems
     #[arg(long)]
     pub quiet: bool,

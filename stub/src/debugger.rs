@@ -17,8 +17,10 @@ use crate::host::procfs::{self, Stat};
 use crate::host::{self, Launch, Milestone, Tracer, signals};
 use crate::log;
 
-/// The process that a core dump appears as. No real one has this id.
-pub const DUMP_PID: i32 = 999_999_999;
+/// A core dump appears as the stub's own process. lldb needs some program, and looks for one by process id.
+pub fn dump_pid() -> i32 {
+    std::process::id() as i32
+}
 
 pub struct Debugger {
     pub tracer: Tracer,
@@ -27,6 +29,7 @@ pub struct Debugger {
     /// Whether processes get a GPU side. Without one they look exactly as gdbserver shows them.
     pub has_gpu: bool,
     gpu_mode: GpuMode,
+    relays_jits: bool,
     /// Processes that were let go when a client left, with their start times, for the next client to have again.
     parked: Vec<(i32, u64)>,
     /// The program that has been given the terminal.
@@ -52,6 +55,7 @@ impl Debugger {
             launch,
             has_gpu: gpu_mode == GpuMode::Eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             gpu_mode,
+            relays_jits: false,
             parked: Vec::new(),
             foreground: None,
             stop_signals: signals::divert(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT])?,
@@ -64,11 +68,11 @@ impl Debugger {
     }
 
     pub fn pids(&self) -> Vec<i32> {
-        if self.is_dump() { vec![DUMP_PID] } else { self.tracer.pids() }
+        if self.is_dump() { vec![dump_pid()] } else { self.tracer.pids() }
     }
 
     pub fn is_dump(&self) -> bool {
-        self.sides.contains_key(&DUMP_PID)
+        self.sides.contains_key(&dump_pid())
     }
 
     /// Whether a client that connected now would find anything to debug.
@@ -89,7 +93,7 @@ impl Debugger {
         let (mut side, stop) = GpuSide::for_dump(path)?;
         side.gpu.explain_fault().inspect(|text| log::status(text.trim_end()));
         side.first_stop = Some(stop);
-        self.sides.insert(DUMP_PID, side);
+        self.sides.insert(dump_pid(), side);
         self.has_gpu = true;
         Ok(())
     }
@@ -126,7 +130,14 @@ impl Debugger {
     fn add_side(&mut self, pid: i32) {
         if self.has_gpu {
             self.sides.insert(pid, GpuSide::for_process(&mut self.tracer, pid));
+            self.relay_jits(self.relays_jits);
         }
+    }
+
+    /// Says whether the client needs the programs' own just-in-time code passed on to it.
+    pub fn relay_jits(&mut self, is_needed: bool) {
+        self.relays_jits = is_needed;
+        self.sides.iter_mut().filter(|_| is_needed).for_each(|(&pid, side)| side.relay_own_jits(&mut self.tracer, pid));
     }
 
     fn drop_side(&mut self, pid: i32) {
@@ -164,7 +175,7 @@ impl Debugger {
     }
 
     pub fn detach(&mut self, pid: i32) -> Result<()> {
-        if pid == DUMP_PID {
+        if pid == dump_pid() {
             return Ok(());
         }
         if let Some(side) = self.sides.get_mut(&pid).filter(|side| side.is_armed()) {
@@ -187,14 +198,14 @@ impl Debugger {
     }
 
     pub fn kill(&mut self, pid: i32) -> Result<()> {
-        if pid != DUMP_PID {
+        if pid != dump_pid() {
             self.tracer.kill(pid).with_context(|| format!("cannot kill process {pid}"))?;
             self.follow_milestones();
         }
         Ok(())
     }
 
-    fn attached_pids(&mut self) -> Vec<i32> {
+    pub fn attached_pids(&mut self) -> Vec<i32> {
         let pids = self.tracer.pids().into_iter();
         pids.filter(|&pid| self.tracer.process(pid).is_ok_and(|process| process.was_attached)).collect()
     }

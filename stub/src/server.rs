@@ -52,6 +52,7 @@ pub fn serve(options: Serve) -> Result<()> {
     }
     let listener = listener.map_or_else(bind, Ok)?;
 
+    let mut earlier_stop = None;
     loop {
         listener.announce();
         let connection = loop {
@@ -66,8 +67,13 @@ pub fn serve(options: Serve) -> Result<()> {
             debugger.follow_milestones();
         };
         debugger.welcome_client();
-        let Ending::ClientLeft { expects_more } = Session::new(&mut debugger, connection).run() else { return Ok(()) };
+        let Ending::ClientLeft { expects_more, last_stop } =
+            Session::new(&mut debugger, connection, &options.disable_packet).run(earlier_stop.take())
+        else {
+            return Ok(());
+        };
         debugger.forget_client();
+        earlier_stop = last_stop;
         if options.once || *endpoint == Endpoint::Stdio || !(options.multi || expects_more) {
             return Ok(());
         }

@@ -137,6 +137,14 @@ impl Builder<'_> {
         self.set(entry, DW_AT_name, text(&name));
     }
 
+    /// The name has no parameters, so that it differs from that of the function's stand-in on the host. gdb would take
+    /// one for the other when it moves a breakpoint, and keep it disabled if its condition is invalid on the host.
+    pub(super) fn set_linkage_name(&mut self, entry: UnitEntryId, mangled: &str) {
+        if mangled.starts_with("_Z") && !names::is_internal(mangled) {
+            self.set(entry, DW_AT_linkage_name, text(&names::demangle(mangled)));
+        }
+    }
+
     fn is_scoped_enumeration(&self, index: usize) -> bool {
         let info = &self.cubin.debug_info;
         let path = |entry| info.text(entry, DW_AT_name).map(names::split);
@@ -146,10 +154,7 @@ impl Builder<'_> {
 
     fn finish_function(&mut self, index: usize, entry: UnitEntryId) {
         let info = &self.cubin.debug_info;
-        if let Some(name) = info.linkage_name(index).filter(|name| name.starts_with("_Z") && !names::is_internal(name))
-        {
-            self.set(entry, DW_AT_linkage_name, text(name));
-        }
+        info.linkage_name(index).inspect(|name| self.set_linkage_name(entry, name));
         // A scalar result is served in the host's result registers. For others `finish` must say that it cannot tell.
         let is_scalar = |result: usize| {
             info.is_pointer(result) || [DW_TAG_base_type, DW_TAG_enumeration_type].contains(&info.entries[result].tag)

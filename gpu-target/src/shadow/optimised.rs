@@ -65,9 +65,7 @@ impl Builder<'_> {
     fn add_function(&mut self, mangled: &str) -> UnitEntryId {
         let name = text(&names::split(mangled).1);
         let function = self.add(self.root(), DW_TAG_subprogram, [(DW_AT_name, name), (DW_AT_external, FlagPresent)]);
-        if mangled.starts_with("_Z") && !names::is_internal(mangled) {
-            self.set(function, DW_AT_linkage_name, text(mangled));
-        }
+        self.set_linkage_name(function, mangled);
         function
     }
 }

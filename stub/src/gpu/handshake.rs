@@ -51,7 +51,10 @@ struct Libcuda {
 /// The stub's own breakpoints, which wait for the driver to be loaded and then to be started.
 #[derive(Debug, Default, Clone)]
 pub(super) struct Hooks {
-    loader: Option<u64>,
+    /// Where the dynamic linker announces changes.
+    pub loader: Option<u64>,
+    /// CUDA has started, whether or not the driver could be armed.
+    pub has_started: bool,
     libcuda: Option<Libcuda>,
 }
 
@@ -123,20 +126,19 @@ impl GpuSide {
         self.look_for_libcuda(tracer, pid);
         let Some(mut program) = self.program(tracer, pid) else { return };
         if program.get(CAN_ATTACH).is_ok_and(|flag| flag != 0) {
-            self.remove_hooks(&mut program);
+            self.stop_waiting(&mut program);
             let attached = self.attach(&mut program);
             self.give_up_on_error(attached, tracer, pid);
         }
     }
 
-    /// A thread has stopped at one of the hooks.
-    pub fn on_hook(&mut self, tracer: &mut Tracer, pid: i32, address: u64) {
+    pub(super) fn on_driver_hook(&mut self, tracer: &mut Tracer, pid: i32, address: u64) {
         if Some(address) == self.hooks.loader {
             return self.look_for_libcuda(tracer, pid);
         }
         let Some(mut program) = self.program(tracer, pid) else { return };
-        if !self.is_armed() && program.address(INIT).is_ok_and(|init| init == address) {
-            self.remove_hooks(&mut program);
+        if program.address(INIT).is_ok_and(|init| init == address) {
+            self.stop_waiting(&mut program);
             let armed = self.arm(&mut program);
             self.give_up_on_error(armed, tracer, pid);
         }
@@ -159,10 +161,9 @@ impl GpuSide {
         self.hooks.libcuda = found;
     }
 
-    fn remove_hooks(&mut self, program: &mut Program) {
-        for address in self.hooks.loader.take().into_iter().chain(program.address(INIT).ok()) {
-            let _ = program.tracer.set_hook(program.pid, address, false);
-        }
+    fn stop_waiting(&mut self, program: &mut Program) {
+        self.hooks.has_started = true;
+        let _ = program.address(INIT).map(|init| program.tracer.set_hook(program.pid, init, false));
     }
 
     fn connect(&mut self, driver: LiveDriver) {

@@ -3,12 +3,15 @@
 //! The client finds two symbols in the replacement vDSO. It reads a list of object files from one, and plants a
 //! breakpoint on the other, where a thread seems to stop whenever the list grows.
 
+use std::collections::VecDeque;
+
 use gpu_target::Gpu;
 
 use super::Vdso;
 use crate::host::arch;
 
 const BASE: u64 = 0xffff_9000_0000_0000;
+pub const END: u64 = BASE + (1 << 44);
 /// `__jit_debug_register_code`.
 pub const ANCHOR: u64 = BASE;
 pub const ANCHOR_SIZE: u64 = 0x100;
@@ -22,10 +25,10 @@ const OBJECT_STRIDE: u64 = 1 << 28;
 const OBJECT_OFFSET: u64 = 0x1000;
 
 const VERSION: u64 = 1;
-const REGISTER: u64 = 1;
+pub const REGISTER: u32 = 1;
 
 pub fn owns(address: u64) -> bool {
-    address >> 44 == BASE >> 44
+    (BASE..END).contains(&address)
 }
 
 fn entry_address(index: usize) -> u64 {
@@ -38,6 +41,9 @@ pub struct Jit {
     published: usize,
     /// The client has its breakpoint on the anchor.
     pub is_watched: bool,
+    /// Changes to the program's own list, for a client that follows only ours: the action, and the entry's address.
+    to_relay: VecDeque<(u32, u64)>,
+    being_relayed: Option<(u32, u64)>,
 }
 
 impl Jit {
@@ -48,11 +54,16 @@ impl Jit {
 
     /// Whether the client would take in a new shadow if a thread stopped at the anchor.
     pub fn has_news(&self, gpu: &Gpu) -> bool {
-        self.is_watched && self.published < gpu.shadows().len()
+        self.is_watched && (self.published < gpu.shadows().len() || !self.to_relay.is_empty())
     }
 
     pub fn publish_next(&mut self) {
-        self.published += 1;
+        self.being_relayed = self.to_relay.pop_front();
+        self.published += usize::from(self.being_relayed.is_none());
+    }
+
+    pub fn relay(&mut self, action: u32, entry: u64) {
+        self.to_relay.push_back((action, entry));
     }
 
     /// Up to `length` bytes at an address that this module [`owns`].
@@ -64,7 +75,8 @@ impl Jit {
             Some(rest[..length.min(rest.len())].to_vec())
         };
         if address < entry_address(0) {
-            let descriptor = words(&[REGISTER << 32 | VERSION, entry(self.published.checked_sub(1)), entry(Some(0))]);
+            let (action, changed) = self.being_relayed.unwrap_or((REGISTER, entry(self.published.checked_sub(1))));
+            let descriptor = words(&[u64::from(action) << 32 | VERSION, changed, entry(Some(0))]);
             return part(ANCHOR, &[arch::NO_OPERATION; ANCHOR_SIZE as usize])
                 .or_else(|| part(DESCRIPTOR, &descriptor))
                 .or_else(|| part(VDSO, vdso?.image()));

@@ -4,6 +4,7 @@ pub mod driver;
 mod handshake;
 pub mod jit;
 mod launch_stubs;
+mod own_jits;
 pub mod registers;
 mod vdso;
 
@@ -19,6 +20,7 @@ use handshake::Hooks;
 use jit::Jit;
 use launch_stubs::LaunchStubs;
 use object::{Object, ObjectSection};
+use own_jits::OwnJits;
 use protocol_ext::request::Point;
 use protocol_ext::thread_id::ThreadId;
 pub use vdso::Vdso;
@@ -51,6 +53,8 @@ pub struct GpuSide {
     pub gpu: Gpu,
     pub jit: Jit,
     pub vdso: Option<Vdso>,
+    /// gdb does not look for a vDSO after an exec, so there it gets the same file as a library.
+    pub vdso_is_library: bool,
     pub launch_stubs: LaunchStubs,
     /// The client's breakpoints in GPU code, for their conditions.
     pub points: HashMap<u64, Point>,
@@ -60,6 +64,8 @@ pub struct GpuSide {
     messages: Vec<String>,
     driver: Option<LiveDriver>,
     hooks: Hooks,
+    /// Present when the client needs them relayed.
+    own_jits: Option<OwnJits>,
 }
 
 impl GpuSide {
@@ -102,7 +108,42 @@ impl GpuSide {
     pub fn for_child(&self) -> Self {
         let (gpu, jit, vdso, points) =
             (self.gpu.disconnected(), self.jit.clone(), self.vdso.clone(), self.points.clone());
-        Self { gpu, jit, vdso, points, hooks: self.hooks.clone(), ..Self::default() }
+        Self {
+            gpu,
+            jit,
+            vdso,
+            vdso_is_library: self.vdso_is_library,
+            points,
+            hooks: self.hooks.clone(),
+            own_jits: self.own_jits.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The replacement vDSO, if it stands in for the real one.
+    pub fn vdso_in_place(&self) -> Option<&Vdso> {
+        self.vdso.as_ref().filter(|_| !self.vdso_is_library)
+    }
+
+    /// gdb reads the list of shadows only at its start. Of those that a library brings, it hears one at a time.
+    pub fn offer_vdso_as_library(&mut self) {
+        (self.vdso_is_library, self.jit) = (true, Jit::default());
+    }
+
+    pub fn relay_own_jits(&mut self, tracer: &mut Tracer, pid: i32) {
+        self.own_jits.get_or_insert_default().search(tracer, pid, &mut self.jit);
+    }
+
+    /// A thread has stopped at one of the stub's own breakpoints.
+    pub fn on_hook(&mut self, tracer: &mut Tracer, pid: i32, address: u64) {
+        match &mut self.own_jits {
+            Some(own_jits) if Some(address) == self.hooks.loader => own_jits.search(tracer, pid, &mut self.jit),
+            Some(own_jits) => own_jits.on_hook(tracer, pid, address, &mut self.jit).unwrap_or(()),
+            None => {}
+        }
+        if !self.hooks.has_started {
+            self.on_driver_hook(tracer, pid, address);
+        }
     }
 
     pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
@@ -125,7 +166,7 @@ impl GpuSide {
     /// Drops all that a client asked for or was told, so that the next one starts afresh.
     pub fn forget_client(&mut self) {
         self.points.drain().for_each(|(address, _)| self.gpu.remove_breakpoint(address));
-        self.jit = Jit::default();
+        (self.jit, self.own_jits, self.vdso_is_library) = Default::default();
         self.jit.publish_all(&self.gpu);
     }
 }

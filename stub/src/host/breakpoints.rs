@@ -25,7 +25,9 @@ impl Tracer {
     pub fn remove(&mut self, pid: i32, point: &Point) -> io::Result<()> {
         let process = self.process(pid)?;
         if point.kind == PointKind::Software {
-            return process.memory.update_site(point.address, |site| site.client = None);
+            process.memory.update_site(point.address, |site| site.client = None)?;
+            // The client is told when the code has been unmapped.
+            return process.memory.raw_byte(point.address).map(drop);
         }
         process.debug_registers.remove(point);
         Ok(())
@@ -86,6 +88,13 @@ impl Tracer {
         })
     }
 
+    pub(super) fn is_at_client_breakpoint(&mut self, id: ThreadId) -> bool {
+        let pc = self.registers(id.tid).map(|registers| registers.pc());
+        pc.is_ok_and(|pc| {
+            self.process(id.pid).is_ok_and(|process| process.memory.site(pc).is_some_and(|site| site.client.is_some()))
+        })
+    }
+
     fn explain_breakpoint_instruction(&mut self, id: ThreadId) -> io::Result<Option<EventKind>> {
         let mut registers = self.registers(id.tid)?;
         let address = registers.pc().wrapping_sub(arch::BREAKPOINT_SIZE);
@@ -106,7 +115,10 @@ impl Tracer {
             self.milestones.push(Milestone::Hook { thread: id, address });
         }
         let memory = &self.process(id.pid)?.memory;
-        if site.client.is_some_and(|point| point.stops(&mut Stopped { tid: id.tid, registers, memory })) {
+        // Stepping over the program's own breakpoint instruction would only hit it again.
+        if site.original == arch::BREAKPOINT
+            || site.client.is_some_and(|point| point.stops(&mut Stopped { tid: id.tid, registers, memory }))
+        {
             return Ok(Some(EventKind::Breakpoint(address)));
         }
         self.threads.get_mut(&id.tid).ok_or_else(gone)?.stuck_at = Some(address);

@@ -103,6 +103,13 @@ impl Tracer {
             Status::Signal(SIGTRAP) if !thread.signals_in_flight.contains(&SIGTRAP) => {
                 self.explain_trap(id, was_stepping)?
             }
+            // gdb's calls into the program return to a breakpoint on the stack, which faults before it can trap.
+            Status::Signal(signal @ (SIGSEGV | SIGILL)) => {
+                match self.is_at_client_breakpoint(id) && self.threads[&tid].signals_in_flight.is_empty() {
+                    true => Some(EventKind::Signal(signal)),
+                    false => self.explain_signal(tid, signal),
+                }
+            }
             Status::Signal(signal) => self.explain_signal(tid, signal),
             Status::Syscall => self.explain_syscall(id)?,
             Status::Event(PTRACE_EVENT_CLONE, _) => return self.adopt_thread(id),

@@ -75,9 +75,19 @@ impl Tracer {
         }
     }
 
+    /// Whether the process has ended without the client's hearing of it. If so, it never will.
+    fn discard_end(&mut self, pid: i32) -> bool {
+        let count = self.events.len();
+        self.events.retain(|event| event.thread.pid != pid || self.processes.contains_key(&pid));
+        self.events.len() < count
+    }
+
     /// Lets the process run on as if it had never been debugged.
     pub fn detach(&mut self, pid: i32) -> io::Result<()> {
         self.pause(Some(pid));
+        if self.discard_end(pid) {
+            return Ok(());
+        }
         self.process(pid)?.memory.update_all_sites(|site| (site.client, site.is_hook) = (None, false));
         for tid in self.tids_of(pid) {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
@@ -102,6 +112,9 @@ impl Tracer {
 
     /// Returns once the process is gone. Its end is not queued as an event.
     pub fn kill(&mut self, pid: i32) -> io::Result<()> {
+        if self.discard_end(pid) {
+            return Ok(());
+        }
         self.process(pid)?;
         let unreported =
             self.events.iter().filter(|event| event.thread.pid == pid).filter_map(|event| match event.kind {

@@ -14,7 +14,7 @@ use super::arch::BREAKPOINT;
 /// A breakpoint instruction, which the client and the stub may both want.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Site {
-    original: u8,
+    pub original: u8,
     pub client: Option<Point>,
     pub is_hook: bool,
 }

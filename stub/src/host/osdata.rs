@@ -1,69 +1,172 @@
 //! The tables of gdb's `info os`. IDEs use the list of processes to choose one to attach to.
 
-use nix::unistd::{Uid, User};
+use std::collections::BTreeSet;
+
+use nix::unistd::{Group, User};
 use protocol_ext::reply::xml_text;
 
 use super::procfs::{self, Stat};
 
+type Row = Vec<String>;
+
+struct Table {
+    name: &'static str,
+    subject: &'static str,
+    /// Separated by commas. Users' scripts know these names from gdb's manual.
+    columns: &'static str,
+    rows: fn() -> Vec<Row>,
+}
+
+const TABLES: [Table; 8] = [
+    Table { name: "files", subject: "file descriptors", columns: "pid,command,file descriptor,name", rows: files },
+    Table {
+        name: "msg",
+        subject: "message queues",
+        columns: "key,msqid,permissions,num used bytes,num messages,last msgsnd() command,last msgrcv() command,\
+            user,group,creator user,creator group,last msgsnd() time,last msgrcv() time,last msgctl() time",
+        rows: || ipc_objects("msg"),
+    },
+    Table { name: "processes", subject: "processes", columns: "pid,user,command,cores", rows: processes },
+    Table {
+        name: "procgroups",
+        subject: "process groups",
+        columns: "pgid,leader command,pid,command line",
+        rows: groups,
+    },
+    Table {
+        name: "semaphores",
+        subject: "semaphores",
+        columns: "key,semid,permissions,num semaphores,user,group,creator user,creator group,\
+            last semop() time,last semctl() time",
+        rows: || ipc_objects("sem"),
+    },
+    Table {
+        name: "shm",
+        subject: "shared-memory regions",
+        columns: "key,shmid,permissions,size,creator command,last op. command,num attached,\
+            user,group,creator user,creator group,last shmat() time,last shmdt() time,last shmctl() time",
+        rows: || ipc_objects("shm"),
+    },
+    Table {
+        name: "sockets",
+        subject: "internet-domain sockets",
+        columns: "local address,local port,remote address,remote port,state,user,family,protocol",
+        rows: sockets,
+    },
+    Table { name: "threads", subject: "threads", columns: "pid,command,tid,core", rows: threads },
+];
+
 /// `None` for an unknown table. The empty name is the list of tables.
 pub fn table(name: &str) -> Option<String> {
-    let pids = || procfs::numbered_entries("/proc").unwrap_or_default().into_iter();
-    let tids = |pid| procfs::numbered_entries(format!("/proc/{pid}/task")).unwrap_or_default();
-    let (columns, rows): (&[&str], Vec<Vec<String>>) = match name {
-        "" => {
-            let tables = [
-                ["processes", "Listing of all processes", "Processes"],
-                ["threads", "Listing of all threads", "Threads"],
-            ];
-            (&["Type", "Description", "Title"], tables.map(|row| row.map(String::from).into()).into())
-        }
-        "processes" => {
-            let row = |pid: i32| {
-                let mut cores: Vec<_> =
-                    tids(pid).into_iter().filter_map(|tid| procfs::stat(tid, Stat::Processor)).collect();
-                cores.sort_unstable();
-                cores.dedup();
-                let cores: Vec<_> = cores.iter().map(u64::to_string).collect();
-                Some(vec![pid.to_string(), owner(pid)?, command_line(pid)?, cores.join(",")])
-            };
-            (&["pid", "user", "command", "cores"], pids().filter_map(row).collect())
-        }
-        "threads" => {
-            let row = |pid: i32, tid: i32| {
-                Some(vec![
-                    pid.to_string(),
-                    procfs::thread_name(pid)?,
-                    tid.to_string(),
-                    procfs::stat(tid, Stat::Processor)?.to_string(),
-                ])
-            };
-            (
-                &["pid", "command", "tid", "core"],
-                pids().flat_map(|pid| tids(pid).into_iter().filter_map(move |tid| row(pid, tid))).collect(),
-            )
-        }
-        _ => return None,
+    let (name, columns, rows) = if name.is_empty() {
+        let row =
+            |table: &Table| vec![table.name.into(), format!("Listing of all {}", table.subject), table.subject.into()];
+        ("types", "Type,Description,Title", TABLES.iter().map(row).collect())
+    } else {
+        TABLES.iter().find(|table| table.name == name).map(|table| (name, table.columns, (table.rows)()))?
     };
-    let item = |row: &Vec<String>| {
+    let item = |row: &Row| {
         let cells = columns
-            .iter()
+            .split(',')
             .zip(row)
             .map(|(column, cell)| format!("<column name=\"{column}\">{}</column>", xml_text(cell)));
         format!("<item>{}</item>", cells.collect::<String>())
     };
-    Some(format!(
-        "<osdata type=\"{}\">{}</osdata>",
-        if name.is_empty() { "types" } else { name },
-        rows.iter().map(item).collect::<String>()
-    ))
+    Some(format!("<osdata type=\"{name}\">{}</osdata>", rows.iter().map(item).collect::<String>()))
 }
 
-fn owner(pid: i32) -> Option<String> {
-    let uid: u32 = procfs::status(pid, "Uid")?.split_whitespace().next()?.parse().ok()?;
-    Some(User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or(uid.to_string(), |user| user.name))
+fn pids() -> impl Iterator<Item = i32> {
+    procfs::numbered_entries("/proc").unwrap_or_default().into_iter()
+}
+
+/// The numbers in a folder of each process, with the process.
+fn entries(folder: &str) -> impl Iterator<Item = (i32, i32)> {
+    pids().flat_map(move |pid| {
+        procfs::numbered_entries(format!("/proc/{pid}/{folder}")).into_iter().flatten().map(move |entry| (pid, entry))
+    })
+}
+
+fn user(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or(uid.to_string(), |user| user.name)
 }
 
 fn command_line(pid: i32) -> Option<String> {
     let words = procfs::read_text(format!("/proc/{pid}/cmdline")).ok()?.replace('\0', " ");
     Some(if words.is_empty() { format!("[{}]", procfs::thread_name(pid)?) } else { words.trim_end().into() })
+}
+
+fn processes() -> Vec<Row> {
+    let row = |pid: i32| {
+        let tids = procfs::numbered_entries(format!("/proc/{pid}/task")).ok()?;
+        let cores: BTreeSet<u64> = tids.into_iter().filter_map(|tid| procfs::stat(tid, Stat::Processor)).collect();
+        let uid = procfs::status(pid, "Uid")?.split_whitespace().next()?.parse().ok()?;
+        Some(vec![
+            pid.to_string(),
+            user(uid),
+            command_line(pid)?,
+            cores.iter().map(u64::to_string).collect::<Vec<_>>().join(","),
+        ])
+    };
+    pids().filter_map(row).collect()
+}
+
+fn groups() -> Vec<Row> {
+    let members: BTreeSet<(i32, i32)> =
+        pids().filter_map(|pid| Some((procfs::stat(pid, Stat::Group)? as i32, pid))).collect();
+    let row = |(group, pid): (i32, i32)| {
+        Some(vec![group.to_string(), procfs::thread_name(group)?, pid.to_string(), command_line(pid)?])
+    };
+    members.into_iter().filter_map(row).collect()
+}
+
+fn threads() -> Vec<Row> {
+    let row = |(pid, tid): (i32, i32)| {
+        Some(vec![
+            pid.to_string(),
+            procfs::thread_name(pid)?,
+            tid.to_string(),
+            procfs::stat(tid, Stat::Processor)?.to_string(),
+        ])
+    };
+    entries("task").filter_map(row).collect()
+}
+
+fn files() -> Vec<Row> {
+    let row = |(pid, descriptor): (i32, i32)| {
+        let name = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+        Some(vec![pid.to_string(), procfs::thread_name(pid)?, descriptor.to_string(), name.display().to_string()])
+    };
+    entries("fd").filter_map(row).collect()
+}
+
+fn sockets() -> Vec<Row> {
+    const STATES: &str =
+        "UNKNOWN ESTABLISHED SYN_SENT SYN_RECV FIN_WAIT1 FIN_WAIT2 TIME_WAIT CLOSE CLOSE_WAIT LAST_ACK LISTEN CLOSING";
+    let all = [("tcp", "STREAM"), ("udp", "DGRAM")].into_iter();
+    let all = all.flat_map(|(protocol, kind)| procfs::sockets(protocol).into_iter().map(move |socket| (socket, kind)));
+    all.map(|(socket, kind)| {
+        let ends =
+            [socket.local, socket.remote].into_iter().flat_map(|end| [end.ip().to_string(), end.port().to_string()]);
+        let state = STATES.split(' ').nth(socket.state.into()).unwrap_or("UNKNOWN");
+        let family = if socket.local.is_ipv6() { "INET6" } else { "INET" };
+        ends.chain([state.into(), user(socket.uid), family.into(), kind.into()]).collect()
+    })
+    .collect()
+}
+
+/// The kernel's columns are in the order that gdb shows, and their names say which are ids and times.
+fn ipc_objects(kind: &str) -> Vec<Row> {
+    let text = procfs::read_text(format!("/proc/sysvipc/{kind}")).unwrap_or_default();
+    let cell = |(heading, value): (&str, &str)| match (heading, value.parse::<u32>()) {
+        ("uid" | "cuid", Ok(uid)) => user(uid),
+        ("gid" | "cgid", Ok(gid)) => {
+            Group::from_gid(gid.into()).ok().flatten().map_or(value.into(), |group| group.name)
+        }
+        (_, Ok(pid)) if heading.ends_with("pid") => procfs::thread_name(pid as i32).unwrap_or(value.into()),
+        (_, Ok(0)) if heading.ends_with("time") => String::new(),
+        (_, Ok(seconds)) if heading.ends_with("time") => format!("@{seconds}"),
+        _ => value.into(),
+    };
+    let headings = text.lines().next().unwrap_or_default().split_whitespace();
+    text.lines().skip(1).map(|line| headings.clone().zip(line.split_whitespace()).map(cell).collect()).collect()
 }

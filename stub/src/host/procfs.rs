@@ -1,6 +1,7 @@
 //! What `/proc` says of a process.
 
 use std::ffi::{OsStr, OsString};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -85,6 +86,7 @@ pub fn status(tid: i32, key: &str) -> Option<String> {
 /// Fields of `stat`, numbered as in proc(5).
 #[derive(Debug, Clone, Copy)]
 pub enum Stat {
+    Group = 5,
     StartTime = 22,
     Processor = 39,
 }
@@ -93,4 +95,42 @@ pub fn stat(tid: i32, field: Stat) -> Option<u64> {
     // The second field is the name, which may hold anything.
     let text = read_text(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     text.rsplit_once(") ")?.1.split(' ').nth(field as usize - 3)?.parse().ok()
+}
+
+/// One row of the kernel's tables of sockets.
+#[derive(Debug)]
+pub struct Socket {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// Linux's number for the TCP state.
+    pub state: u8,
+    pub uid: u32,
+    /// A closed socket has no file, and is listed as root's.
+    pub is_open: bool,
+}
+
+/// The sockets of `tcp` or `udp`, in both families.
+pub fn sockets(protocol: &str) -> Vec<Socket> {
+    let parse = |line: &str| {
+        let [_, local, remote, state, _, _, _, uid, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let (local, remote, state) =
+            (parse_address(local)?, parse_address(remote)?, u8::from_str_radix(state, 16).ok()?);
+        Some(Socket { local, remote, state, uid: uid.parse().ok()?, is_open: inode != "0" })
+    };
+    let tables = ["", "6"].map(|family| read_text(format!("/proc/net/{protocol}{family}")).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines()).filter_map(parse).collect()
+}
+
+/// The kernel prints an address as 32-bit words in the machine's byte order.
+fn parse_address(field: &str) -> Option<SocketAddr> {
+    let (address, port) = field.split_once(':')?;
+    let words = const_hex::decode(address).ok()?;
+    let bytes: Vec<u8> = words.as_chunks().0.iter().flat_map(|&word| u32::from_be_bytes(word).to_ne_bytes()).collect();
+    let address = <[u8; 4]>::try_from(bytes.as_slice())
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes.as_slice()).map(IpAddr::from));
+    Some(SocketAddr::new(address.ok()?, u16::from_str_radix(port, 16).ok()?))
 }

@@ -35,7 +35,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
         program = crate::host::procfs::executable(pid).ok();
     }
     if options.core.is_some() {
-        program = Some(workspace.write("gpu-core-dump", crate::session::dump_program()?)?);
+        program = Some(std::env::current_exe()?);
     }
     commands.extend(program.map(|path| quote(&[path])).transpose()?.map(|path| format!("target create {path}")));
     commands.push(format!(

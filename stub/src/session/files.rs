@@ -11,13 +11,17 @@ use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use protocol_ext::files::FileSystem;
 
-use crate::debugger::{DUMP_PID, Debugger};
+use crate::debugger::{Debugger, dump_pid};
 use crate::host::in_mount_namespace_of;
 
 /// A client needs some program before it will look for others, and a dump has none.
 pub const DUMP_PROGRAM: &str = "/warpstub/gpu-core-dump";
 /// The stub needs descriptors of its own too.
 const MAX_OPEN_FILES: usize = 16 * 1024;
+
+pub(super) fn vdso_library(pid: i32) -> String {
+    format!("/warpstub/{pid}/gpu-support.so")
+}
 
 pub fn dump_program() -> io::Result<Vec<u8>> {
     let sections = vec![elf::Section::code(".text", 0x1000, 1)];
@@ -46,11 +50,14 @@ impl View<'_> {
         if self.debugger.is_dump() && path == Path::new(DUMP_PROGRAM) {
             return Some(dump_program());
         }
+        if let Some((_, side)) = self.debugger.sides.iter().find(|(pid, _)| path == Path::new(&vdso_library(**pid))) {
+            return Some(Ok(side.vdso.as_ref()?.image().into()));
+        }
         // gdb looks the vDSO up in this one file. The process's other views of its mappings stay true.
         let (&pid, side) =
             self.debugger.sides.iter().find(|(pid, _)| path == Path::new(&format!("/proc/{pid}/task/{pid}/maps")))?;
-        let real = if pid == DUMP_PID { Ok(Vec::new()) } else { std::fs::read(path) };
-        let line = side.vdso.as_ref()?.mapping_line();
+        let real = if pid == dump_pid() { Ok(Vec::new()) } else { std::fs::read(path) };
+        let line = side.vdso_in_place()?.mapping_line();
         Some(real.map(|real| [real, line.into()].concat()))
     }
 

@@ -223,7 +223,10 @@ impl Session<'_> {
             Stop::Stepped(_) => (SIGTRAP, Reason::Step),
             Stop::Breakpoint(_) => (SIGTRAP, Reason::SoftwareBreakpoint),
             Stop::Interrupted(_) if self.debugger.tracer.process(pid).is_err() => (0, Reason::Signal),
-            Stop::Interrupted(_) => (SIGINT, Reason::Signal),
+            Stop::Interrupted(_) => {
+                self.connection.forget_interrupts();
+                (SIGINT, Reason::Signal)
+            }
             Stop::Fault { kind, name, .. } => {
                 self.console.extend(gpu.explain_fault());
                 (signal_for(kind), Reason::Exception(format!("CUDA Exception: {name}")))

@@ -8,9 +8,6 @@ use super::{Reply, Session, text};
 use crate::gpu::jit;
 use crate::host::{arch, procfs};
 
-/// Everything above this is the stub's invention.
-const SYNTHETIC: Range<u64> = 1 << 63..u64::MAX;
-
 fn machine() -> String {
     format!("triple:{};ostype:linux;endian:little;ptrsize:8;", const_hex::encode(arch::TRIPLE))
 }
@@ -26,17 +23,21 @@ impl Session<'_> {
 
     pub(super) fn memory_region(&mut self, address: u64) -> Result<Reply> {
         let pid = self.pid()?;
-        let mappings = procfs::mappings(self.debugger.tracer.live_tid(pid)).unwrap_or_default();
+        let mappings =
+            if self.debugger.is_dump() { Vec::new() } else { procfs::mappings(self.debugger.tracer.live_tid(pid))? };
         let mut regions: Vec<_> = mappings
             .into_iter()
             .map(|found| (found.range, found.permissions.replace(['-', 'p', 's'], ""), found.name))
             .collect();
         if let Some(vdso) = self.debugger.sides.get(&pid).and_then(|side| side.vdso.as_ref()) {
-            regions.retain(|(range, ..)| range.start < SYNTHETIC.start);
-            regions.push((SYNTHETIC.start..jit::ANCHOR, "rw".into(), String::new()));
+            regions.extend(
+                gpu_target::SYNTHETIC_RANGES
+                    .map(|(range, is_code)| (range, if is_code { "rx" } else { "rw" }.into(), String::new())),
+            );
             regions.push((jit::ANCHOR..vdso.range().start, "rx".into(), String::new()));
             regions.push((vdso.range(), "r".into(), "[vdso]".into()));
-            regions.push((vdso.range().end..SYNTHETIC.end, "rx".into(), String::new()));
+            regions.push((vdso.range().end..jit::END, "r".into(), String::new()));
+            regions.sort_by_key(|(range, ..)| range.start);
         }
         text(match regions.into_iter().find(|(range, ..)| address < range.end) {
             Some((Range { start, end }, permissions, name)) if start <= address => {

@@ -6,6 +6,9 @@ use protocol_ext::reply::hex;
 
 use super::{Reply, Session, ok, text};
 use crate::gpu::jit;
+use crate::host::arch;
+
+const LLDB_CACHE_LINE: usize = 512;
 
 impl Session<'_> {
     pub(super) fn read_memory(&mut self, address: u64, length: usize, binary: bool) -> Result<Reply> {
@@ -13,7 +16,14 @@ impl Session<'_> {
         if length == 0 && binary && self.dialect.lldb {
             return ok();
         }
-        let data = if length == 0 { Vec::new() } else { self.read(address, length.min(MAX_PACKET / 2))? };
+        let mut data = if length == 0 { Vec::new() } else { self.read(address, length.min(MAX_PACKET / 2))? };
+        // lldb fills whole lines of its cache, and fails every read in one that it could not fill.
+        if self.dialect.lldb
+            && length == LLDB_CACHE_LINE
+            && (jit::owns(address) || gpu_target::is_synthetic_address(address))
+        {
+            data.resize(length, 0);
+        }
         if !binary {
             return text(hex(data));
         }
@@ -25,6 +35,10 @@ impl Session<'_> {
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
         if address == jit::HELPER_PROBE {
             return Ok(u32::from(self.meet_helper()).to_le_bytes().into_iter().take(length).collect());
+        }
+        // With no code to look at, lldb unwinds from a function's first instruction as it would on the host.
+        if self.dialect.lldb && gpu_target::is_code_address(address) {
+            return Ok(vec![arch::INVALID_INSTRUCTION; length]);
         }
         let pid = self.pid()?;
         let view = self.selected.and_then(|thread| self.viewpoint(thread));

@@ -21,11 +21,12 @@ pub use files::dump_program;
 use gpu_control::GpuMotion;
 use protocol_ext::files::FileService;
 use protocol_ext::frame::MAX_PACKET;
-use protocol_ext::reply::{self, Dialect};
+use protocol_ext::reply::{self, Dialect, Reason};
 use protocol_ext::request::Request;
 use protocol_ext::thread_id::{ThreadId, Threads};
-use stops::Report;
+pub use stops::Report;
 
+use crate::cli::Packet;
 use crate::debugger::Debugger;
 use crate::gpu::registers::GpuRegisters;
 use crate::host::signals;
@@ -34,7 +35,7 @@ use crate::transport::{Connection, Input};
 
 pub enum Ending {
     /// `expects_more` if there is a reason to wait for another client.
-    ClientLeft { expects_more: bool },
+    ClientLeft { expects_more: bool, last_stop: Option<Report> },
     /// By a signal, or by `monitor exit`.
     Shutdown,
 }
@@ -58,6 +59,7 @@ pub struct Session<'a> {
     debugger: &'a mut Debugger,
     connection: Connection,
     dialect: Dialect,
+    disabled: &'a [Packet],
     gpu_registers: GpuRegisters,
     is_extended: bool,
     is_non_stop: bool,
@@ -65,6 +67,8 @@ pub struct Session<'a> {
     is_finished: bool,
     must_exit: bool,
 
+    /// The process that was last started or attached to, which is where Ctrl-C stops.
+    newest_pid: Option<i32>,
     selected: Option<ThreadId>,
     selected_for_resume: Threads,
     /// What is left of a thread list that is being sent in parts.
@@ -76,6 +80,8 @@ pub struct Session<'a> {
     is_running: bool,
     /// Non-stop: some thread has been resumed since the last stop was reported.
     owes_stop: bool,
+    /// Ctrl-C came while nothing ran.
+    owes_interrupt: bool,
     last_stop: Option<Report>,
     /// Non-stop: stops that the client has yet to take. It has been sent the first.
     unacknowledged: VecDeque<Report>,
@@ -95,22 +101,25 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(debugger: &'a mut Debugger, connection: Connection) -> Self {
+    pub fn new(debugger: &'a mut Debugger, connection: Connection, disabled: &'a [Packet]) -> Self {
         let mut session = Self {
             debugger,
             connection,
             dialect: Dialect::default(),
+            disabled,
             gpu_registers: GpuRegisters::default(),
             is_extended: false,
             is_non_stop: false,
             is_finished: false,
             must_exit: false,
+            newest_pid: None,
             selected: None,
             selected_for_resume: Threads::default(),
             unlisted_threads: Vec::new(),
             known_threads: HashMap::new(),
             is_running: false,
             owes_stop: false,
+            owes_interrupt: false,
             last_stop: None,
             unacknowledged: VecDeque::new(),
             gpu_motions: HashMap::new(),
@@ -128,7 +137,15 @@ impl<'a> Session<'a> {
         session
     }
 
-    pub fn run(mut self) -> Ending {
+    /// `earlier_stop` is the last one that the previous client saw.
+    pub fn run(mut self, earlier_stop: Option<Report>) -> Ending {
+        if let Some(Report::Thread { thread, signal, reason }) = earlier_stop
+            && self.find_thread(thread.into()).is_ok()
+        {
+            // Its breakpoints are gone, and a fork or an exec must not be followed twice.
+            let reason = if matches!(reason, Reason::Exception(_)) { reason } else { Reason::Signal };
+            self.remember(&Report::Thread { thread, signal, reason });
+        }
         while !self.connection.is_closed() && !self.must_exit {
             match self.connection.next_input() {
                 Some(Input::Packet(packet)) => self.answer(&packet),
@@ -142,7 +159,10 @@ impl<'a> Session<'a> {
         if self.must_exit {
             Ending::Shutdown
         } else {
-            Ending::ClientLeft { expects_more: self.is_extended || has_more }
+            Ending::ClientLeft {
+                expects_more: self.is_extended || has_more,
+                last_stop: self.last_stop.filter(|_| !self.is_running),
+            }
         }
     }
 
@@ -181,6 +201,10 @@ impl<'a> Session<'a> {
 
     fn dispatch(&mut self, request: Request) -> Result<Reply> {
         match request {
+            Request::SupportedMotions | Request::Resume(_) if self.is_disabled(Packet::Resume) => unsupported(),
+            Request::CurrentThread if self.is_disabled(Packet::CurrentThread) => unsupported(),
+            Request::ListThreads { .. } if self.is_disabled(Packet::ThreadList) => unsupported(),
+
             Request::Supported(features) => self.negotiate(&features),
             Request::StopAcknowledging => {
                 self.connection.stop_acknowledging();
@@ -260,8 +284,16 @@ impl<'a> Session<'a> {
         ok()
     }
 
+    fn is_disabled(&self, packet: Packet) -> bool {
+        self.disabled.contains(&packet)
+            || (packet != Packet::DetailedStops && self.disabled.contains(&Packet::AllOfThose))
+    }
+
     fn negotiate(&mut self, offered: &[&str]) -> Result<Reply> {
         self.dialect.negotiate(offered);
+        self.dialect.omits_stop_thread = self.is_disabled(Packet::ThreadInStops);
+        self.dialect.omits_stop_details = self.is_disabled(Packet::DetailedStops);
+        self.debugger.relay_jits(self.dialect.lldb);
         let Dialect { lldb, fork_events, vfork_events, software_break_reason, .. } = self.dialect;
         let interests = &mut self.debugger.tracer.interests;
         (interests.forks, interests.vforks) = (fork_events, vfork_events);
@@ -306,10 +338,18 @@ impl<'a> Session<'a> {
         selected.or(pids.first().copied()).context("no program is being debugged")
     }
 
-    /// Sends the text that is waiting. The client accepts it only before a stop reply, or during a monitor command.
-    fn flush_console(&mut self) {
+    fn take_console(&mut self) -> String {
         let messages: String = self.debugger.sides.values_mut().map(|side| side.take_messages()).collect();
-        reply::console(&(messages + &std::mem::take(&mut self.console)))
-            .for_each(|packet| self.connection.send(&packet));
+        messages + &std::mem::take(&mut self.console)
+    }
+
+    /// Sends the text that is waiting to a client that waits for a stop. In non-stop mode none does.
+    fn flush_console(&mut self) {
+        let text = self.take_console();
+        if self.is_non_stop { crate::log::program_output(text.as_bytes()) } else { self.print(&text) }
+    }
+
+    fn print(&mut self, text: &str) {
+        reply::console(text).for_each(|packet| self.connection.send(&packet));
     }
 }

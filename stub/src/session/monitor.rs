@@ -4,6 +4,10 @@ use anyhow::{Context, Result};
 use gpu_target::{Dim3, Gpu, Location, Selection, Table, Viewpoint};
 use protocol_ext::monitor::{self, Axis, Command, Coordinate};
 
+use protocol_ext::reply::Reason;
+use protocol_ext::thread_id::ThreadId;
+
+use super::stops::Report;
 use super::{Reply, Session, ok};
 use crate::gpu::{warp_of, warp_thread};
 use crate::log;
@@ -26,6 +30,8 @@ pub(super) struct Settings {
     lists_every_row: bool,
     /// The helper has moved the focus, and has yet to select its thread.
     is_switching: bool,
+    /// Where lldb's next resume is to stop at once.
+    next_focus: Option<(ThreadId, Viewpoint)>,
 }
 
 fn selection(coordinates: &[Coordinate]) -> Selection {
@@ -65,8 +71,8 @@ impl Session<'_> {
         self.settings.is_switching = false;
         // gdb shows an error reply only as "Protocol error with Rcmd", so a mistake is told as text.
         let output = Command::parse(line).map_err(Into::into).and_then(|command| self.execute(command));
-        self.console += &output.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
-        self.flush_console();
+        let text = self.take_console() + &output.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
+        self.print(&text);
         ok()
     }
 
@@ -132,6 +138,7 @@ impl Session<'_> {
 
     fn switch_focus(&mut self, view: Viewpoint) -> Result<String> {
         self.settings.is_switching = true;
+        self.prepare_focus_stop(view)?;
         let gpu = self.gpu()?;
         gpu.set_focus(view)?;
         Ok(gpu.announce_focus(true).unwrap_or_default())
@@ -141,6 +148,10 @@ impl Session<'_> {
     /// the user finishes the switch with commands that do.
     fn give_directions(&mut self, view: Viewpoint) -> Result<String> {
         let thread = warp_thread(self.pid()?, view.warp);
+        if self.prepare_focus_stop(view)? {
+            let at = self.gpu()?.location(view)?;
+            return Ok(format!("To get to CUDA {at}, type `continue`. Nothing will run.\n"));
+        }
         let gpu = self.gpu()?;
         let (at, needs_lane) = (gpu.location(view)?, gpu.viewpoint(view.warp)? != view);
         gpu.focus_on_warp(view.warp);
@@ -157,6 +168,22 @@ impl Session<'_> {
             thread.tid,
             steps.join(", then ")
         ))
+    }
+
+    /// lldb notices a new thread only at a stop, so it is given one. Returns whether the client is lldb.
+    fn prepare_focus_stop(&mut self, view: Viewpoint) -> Result<bool> {
+        self.settings.next_focus = self.dialect.lldb.then_some((warp_thread(self.pid()?, view.warp), view));
+        Ok(self.dialect.lldb)
+    }
+
+    /// The stop that stands in for lldb's next resume. Unlike gdb, lldb takes one for a thread that it did not resume.
+    pub(super) fn take_focus_stop(&mut self) -> Option<Report> {
+        let (thread, view) = self.settings.next_focus.take()?;
+        let gpu = self.gpu().ok()?;
+        gpu.set_focus(view).ok()?;
+        let line = gpu.announce_focus(false);
+        self.console.extend(line);
+        Some(Report::trap(thread, Reason::Exception("CUDA focus".into())))
     }
 
     /// The helper reads its probe before a command, so that the focus follows the user's `thread N`, and again after

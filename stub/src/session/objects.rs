@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
-use nix::libc::{AT_BASE, AT_NULL, AT_SYSINFO_EHDR};
+use nix::libc::{AT_BASE, AT_ENTRY, AT_NULL, AT_SYSINFO_EHDR};
 use protocol_ext::reply::{object_part, xml_text};
 use protocol_ext::thread_id::Threads;
 
-use super::files::DUMP_PROGRAM;
+use super::files::{DUMP_PROGRAM, vdso_library};
 use super::{Reply, Session, text, unsupported};
+use crate::gpu::{GpuSide, jit};
 use crate::host::{self, arch, libraries, osdata, procfs};
 
 impl Session<'_> {
@@ -24,7 +25,10 @@ impl Session<'_> {
 
     fn make_object(&mut self, object: &str, annex: &str) -> Result<Option<Vec<u8>>> {
         Ok(Some(match (object, annex) {
+            // Until there is a process, the user may choose any architecture.
+            ("features", _) if self.debugger.pids().is_empty() => anyhow::bail!("no program is being debugged"),
             ("features", "target.xml") => {
+                self.dialect.has_read_description = true;
                 arch::layout().describe(&self.gpu_registers.describe(self.dialect.lldb)).into()
             }
             ("features", _) => anyhow::bail!("there is no such description"),
@@ -59,13 +63,14 @@ impl Session<'_> {
     fn auxiliary_vector(&mut self) -> Result<Vec<u8>> {
         let pid = self.pid()?;
         // Told of no dynamic linker, gdb would load the program's at the warp's PC.
-        let of_dump = vec![(AT_BASE, 1 << 44), (AT_NULL, 0)];
+        // lldb looks for a vDSO only once it has placed a program by its entry point.
+        let of_dump = vec![(if self.dialect.lldb { AT_ENTRY } else { AT_BASE }, 1 << 44), (AT_NULL, 0)];
         let mut entries = if self.debugger.is_dump() {
             of_dump
         } else {
             procfs::auxiliary_vector(self.debugger.tracer.live_tid(pid))?
         };
-        if let Some(vdso) = self.debugger.sides.get(&pid).and_then(|side| side.vdso.as_ref()) {
+        if let Some(vdso) = self.debugger.sides.get(&pid).and_then(GpuSide::vdso_in_place) {
             entries.retain(|entry| entry.0 != AT_SYSINFO_EHDR);
             entries.insert(0, (AT_SYSINFO_EHDR, vdso.range().start));
         }
@@ -81,8 +86,16 @@ impl Session<'_> {
         };
         let main = found.first().map(|program| format!(" main-lm=\"{:#x}\"", program.link_map)).unwrap_or_default();
         // The client recognises the vDSO's entry by its address, and has been given another.
-        let hides_vdso = self.debugger.sides.contains_key(&pid);
+        let side = self.debugger.sides.get(&pid);
+        let hides_vdso = side.and_then(GpuSide::vdso_in_place).is_some();
         found.retain(|library| !(library.name.is_empty() || (hides_vdso && library.name.starts_with("linux-vdso.so"))));
+        if let Some(namespace) =
+            found.first().map(|first| first.namespace).filter(|_| side.is_some_and(|side| side.vdso_is_library))
+        {
+            // With this prefix gdb fetches the file from the stub, whatever its sysroot.
+            let name = format!("target:{}", vdso_library(pid));
+            found.push(libraries::Library { name, link_map: jit::VDSO, bias: 0, dynamic_section: 0, namespace });
+        }
         let mut xml = format!("<library-list-svr4 version=\"1.0\"{main}>");
         for libraries::Library { name, link_map, bias, dynamic_section, namespace } in found {
             let name = xml_text(&name);

@@ -31,7 +31,7 @@ impl Session<'_> {
         // No text can go with this stop, and later it would be out of place. `cuda status` gives it.
         self.console.clear();
         self.known_threads.remove(&pid);
-        self.is_finished = false;
+        (self.is_finished, self.newest_pid) = (false, Some(pid));
         self.remember(&report);
         report
     }

@@ -53,7 +53,7 @@ impl Session<'_> {
 
     pub(super) fn read_registers(&mut self, wanted: Option<Threads>) -> Result<Reply> {
         let thread = self.find_thread(wanted.unwrap_or_default())?;
-        let (sizes, is_lldb) = (arch::layout().sizes(self.dialect.reads_register_descriptions), self.dialect.lldb);
+        let (sizes, is_lldb) = (arch::layout().sizes(self.dialect.has_read_description), self.dialect.lldb);
         let Some((registers, gpu, view)) = self.lane_of(thread)? else {
             return text(hex(arch::layout().read_many(
                 thread.tid,

@@ -15,11 +15,16 @@ use crate::host::EventKind;
 
 impl Session<'_> {
     pub(super) fn resume(&mut self, actions: &[Action]) -> Result<Reply> {
-        self.pid()?;
+        let has_target = !self.debugger.pids().is_empty() || self.debugger.tracer.has_news();
+        ensure!(has_target || self.is_non_stop, "no program is being debugged");
         ensure!(
             self.is_non_stop || actions.iter().all(|action| action.motion != Motion::Stop),
             "only non-stop mode can stop one thread"
         );
+        if let Some(report) = self.take_focus_stop() {
+            self.report(report);
+            return Ok(None);
+        }
         if self.is_non_stop {
             self.connection.send(b"OK");
         }
@@ -39,6 +44,9 @@ impl Session<'_> {
         self.resume_gpus(actions);
         if actions.iter().any(|action| action.motion != Motion::Stop) {
             (self.is_running, self.owes_stop) = (true, true);
+        }
+        if self.owes_interrupt {
+            self.interrupt();
         }
         Ok(None)
     }
@@ -79,7 +87,10 @@ impl Session<'_> {
 
     /// Reports what there is to report, and sets going whatever should run.
     pub(super) fn advance(&mut self) {
+        // In non-stop mode the client hears at once of a stopped process that is killed.
+        self.is_running |= self.is_non_stop && self.debugger.tracer.has_news();
         while self.is_running {
+            self.flush_console();
             if let Some(report) = self.next_report() {
                 self.report(report);
                 continue;
@@ -133,6 +144,8 @@ impl Session<'_> {
 
     /// Ctrl-C. No signal is sent, so it works on a program that blocks SIGINT, and does nothing to one that handles it.
     pub(super) fn interrupt(&mut self) {
+        // It can cross a stop that gdb resumes from by itself, as it does after each step of a software watchpoint.
+        self.owes_interrupt = !self.is_running && !self.dialect.lldb && !self.is_non_stop;
         if !self.is_running || self.interrupt_gpus() {
             return;
         }
@@ -144,7 +157,10 @@ impl Session<'_> {
         self.debugger.tracer.pause_threads(&resumed(self).iter().map(|thread| thread.tid).collect::<Vec<_>>());
         // An event that is waiting may be one that the client resumes from by itself, so this one is always added.
         let (threads, signal) = (resumed(self), if self.dialect.lldb { SIGSTOP } else { SIGINT });
-        if let Some(&thread) = threads.iter().min_by_key(|thread| self.debugger.tracer.has_event(thread.tid)) {
+        if let Some(&thread) = threads
+            .iter()
+            .min_by_key(|thread| (Some(thread.pid) != self.newest_pid, self.debugger.tracer.has_event(thread.tid)))
+        {
             self.debugger.tracer.raise_after_others(thread, EventKind::Signal(signal));
         }
     }

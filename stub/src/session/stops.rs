@@ -3,6 +3,7 @@
 use anyhow::Result;
 use nix::libc::SIGTRAP;
 use protocol_ext::reply::{Reason, Stop, ThreadStop};
+use protocol_ext::request::Motion;
 use protocol_ext::thread_id::{ThreadId, Threads};
 
 use super::{Reply, Session, ok, text};
@@ -12,7 +13,7 @@ use crate::log;
 
 /// A stop, with Linux's signal numbers. Registers are added when it is sent.
 #[derive(Debug, Clone)]
-pub(super) enum Report {
+pub enum Report {
     Thread { thread: ThreadId, signal: i32, reason: Reason },
     ThreadExited { thread: ThreadId, status: u8 },
     Exited { pid: i32, status: u8 },
@@ -59,6 +60,9 @@ impl Session<'_> {
             EventKind::Exec => {
                 self.muted.retain(|&(owner, _)| owner != pid);
                 self.gpu_motions.remove(&pid);
+                if let Some(side) = self.debugger.sides.get_mut(&pid).filter(|_| !self.dialect.lldb) {
+                    side.offer_vdso_as_library();
+                }
                 let path = procfs::executable(pid).unwrap_or_default().into_os_string().into_encoded_bytes();
                 if self.dialect.exec_events || self.dialect.lldb { Reason::Exec(path) } else { Reason::Signal }
             }
@@ -79,20 +83,17 @@ impl Session<'_> {
         if let Report::Exited { pid, .. } | Report::Killed { pid, .. } = report {
             self.forget_process(pid);
         }
+        self.flush_console();
         if !self.is_non_stop {
             self.debugger.tracer.stop_all();
             self.debugger.follow_milestones();
             self.gpu_motions.values_mut().for_each(|motion| motion.stop());
             self.is_running = false;
-            self.flush_console();
             self.remember(&report);
             let payload = self.encode(&report);
             return self.connection.send(&payload);
         }
         self.owes_stop = self.debugger.tracer.expects_events() || matches!(report, Report::ThreadExited { .. });
-        // Non-stop mode has no place for text.
-        let messages: String = self.debugger.sides.values_mut().map(|side| side.take_messages()).collect();
-        log::program_output((messages + &std::mem::take(&mut self.console)).as_bytes());
         if self.unacknowledged.is_empty() {
             let payload = self.encode(&report);
             self.connection.notify_stop(&payload);
@@ -138,6 +139,7 @@ impl Session<'_> {
     pub(super) fn repeat_stops(&mut self) -> Result<Reply> {
         let threads = self.debugger.threads();
         if self.is_non_stop {
+            self.release_attached_threads();
             let stopped = threads.into_iter().filter(|&thread| !self.is_resumed(thread));
             self.unacknowledged = stopped.map(|thread| self.stop_of(thread)).collect();
             return self.first_unacknowledged_stop();
@@ -153,6 +155,17 @@ impl Session<'_> {
                 text(self.encode(&report))
             }
             None => text("W00"),
+        }
+    }
+
+    /// An attach in non-stop mode stops the first thread alone. gdb 13 can crash when it is told of more.
+    fn release_attached_threads(&mut self) {
+        let attached = self.debugger.attached_pids();
+        for thread in self.debugger.tracer.threads() {
+            if attached.contains(&thread.pid) && thread.tid != thread.pid {
+                self.debugger.tracer.set_motion(thread.tid, Some(Motion::Continue), None);
+                self.is_running = true;
+            }
         }
     }
 

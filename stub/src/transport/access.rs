@@ -1,6 +1,6 @@
 //! Who is let in. A debug connection can run any command as the stub's user, and cluster nodes are shared.
 
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, bail, ensure};
@@ -31,28 +31,12 @@ pub(super) fn admit_tcp(stream: &TcpStream, peer: SocketAddr, allowed: &[IpNet])
 
 /// The user whose socket this is, if it is on this machine and still open.
 fn owner_of(local: SocketAddr, remote: SocketAddr) -> Option<u32> {
-    const ESTABLISHED: &str = "01";
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| procfs::read_text(path).unwrap_or_default());
-    let is = |field, wanted: SocketAddr| parse_address(field) == Some((wanted.ip().to_canonical(), wanted.port()));
-    tables.iter().flat_map(|table| table.lines()).find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..]
-    {
-        // A closed socket has no inode, and is listed as root's.
-        [_, from, to, ESTABLISHED, _, _, _, uid, _, inode, ..] if inode != "0" && is(from, local) && is(to, remote) => {
-            uid.parse().ok()
-        }
-        _ => None,
-    })
-}
-
-/// The kernel prints an address as 32-bit words in the machine's byte order.
-fn parse_address(field: &str) -> Option<(IpAddr, u16)> {
-    let (address, port) = field.split_once(':')?;
-    let words = const_hex::decode(address).ok()?;
-    let bytes: Vec<u8> = words.as_chunks().0.iter().flat_map(|&word| u32::from_be_bytes(word).to_ne_bytes()).collect();
-    let address = <[u8; 4]>::try_from(bytes.as_slice())
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(bytes.as_slice()).map(IpAddr::from));
-    Some((address.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+    const ESTABLISHED: u8 = 1;
+    let same = |one: SocketAddr, other: SocketAddr| {
+        (one.ip().to_canonical(), one.port()) == (other.ip().to_canonical(), other.port())
+    };
+    let mut open = procfs::sockets("tcp").into_iter().filter(|socket| socket.state == ESTABLISHED && socket.is_open);
+    open.find(|socket| same(socket.local, local) && same(socket.remote, remote)).map(|socket| socket.uid)
 }
 
 /// Sends each reply at once, and notices within about a minute that a client's machine has gone.

@@ -110,6 +110,11 @@ impl Connection {
         self.is_closed || self.frames.iter().any(is_stop_request)
     }
 
+    /// A long operation has ended for the Ctrl-C that is still in the queue.
+    pub fn forget_interrupts(&mut self) {
+        self.frames.retain(|frame| *frame != Frame::Interrupt);
+    }
+
     pub fn send(&mut self, payload: &[u8]) {
         tracing::debug!(target: PACKETS, "-> {}", excerpt(payload));
         let packet = frame::packet(payload);

@@ -157,7 +157,7 @@ fn bind_tcp(host: &str, mut port: u16, ipv6: Option<bool>) -> anyhow::Result<Vec
         "" | "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
         _ => (host, port)
             .to_socket_addrs()
-            .with_context(|| format!("cannot listen on {host}; check the name"))?
+            .with_context(|| format!("check the host in {host}:{port}: cannot resolve name"))?
             .map(|found| found.ip())
             .collect(),
     };

@@ -18,6 +18,8 @@ pub const BREAKPOINT: u8 = 0xcc;
 pub const BREAKPOINT_SIZE: u64 = 1;
 /// A one-byte instruction that does nothing.
 pub const NO_OPERATION: u8 = 0x90;
+/// A byte that starts no instruction.
+pub const INVALID_INSTRUCTION: u8 = 0x06;
 pub const WATCHPOINT_COUNT: usize = 4;
 /// Where a thread's control block points to its table of thread-local blocks.
 pub const THREAD_LOCAL_TABLE: u64 = 8;
