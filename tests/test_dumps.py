@@ -3,7 +3,7 @@
 import gzip
 import re
 
-from .harness import WARPSTUB, Case, Gdb, dump, gpu_program, line_of
+from .harness import ROOT, WARPSTUB, Case, Gdb, dump, gpu_program, line_of
 
 
 class Stencil(Case):
@@ -84,10 +84,20 @@ class Language(Case):
         self.assertIn("survey<double, 3><<<(2,1,2),(4,3,4)>>>", self.client("info cuda kernels"))
 
     def test_the_trap_is_placed_in_its_caller(self):
-        self.assertIn(f"Warp Trap in descend at language.cu:{line_of('language.cu', '__trap')}", self.client("cuda status"))
+        self.assertIn(
+            f"Warp Trap in descend at language.cu:{line_of('language.cu', '__trap')}", self.client("cuda status")
+        )
 
     def test_frames(self):
-        names = ["__trap", *["descend"] * 4, "operator()", "apply<", "relay", "physics::Particle::weigh", "survey<double, 3>"]
+        names = [
+            "__trap",
+            *["descend"] * 4,
+            "operator()",
+            "apply",
+            "relay",
+            "physics::Particle::weigh",
+            "survey<double, 3>",
+        ]
         frames = self.client("backtrace").splitlines()
         self.assertEqual(len(frames), len(names))
         for frame, name in zip(frames, names, strict=True):
@@ -112,7 +122,9 @@ class Language(Case):
     def test_a_method_sees_its_members_and_its_namespace(self):
         self.client("frame 8")
         expected = {"mass": "2", "this->id": "77", "gravity": "9.75", "weight": str(2 * 9.75 * 3)}
-        self.assertValues(self.client, expected | {"physics::limits::ceiling": str(1 << 40), "sizeof(physics::Particle)": "24"})
+        self.assertValues(
+            self.client, expected | {"physics::limits::ceiling": str(1 << 40), "sizeof(physics::Particle)": "24"}
+        )
 
     def test_every_kind_of_value_in_an_outer_frame(self):
         self.client("frame 9")
@@ -144,7 +156,9 @@ class Language(Case):
     def test_divergent_lanes_have_their_own_stacks(self):
         self.client("cuda thread (2,2,1)")
         self.assertEqual(self.client.functions(), ["survey<double, 3>"])
-        self.assertValues(self.client, {"flat": str(self.FLAT + 1), "odd": "false", "into_local[2]": str(self.FLAT + 1)})
+        self.assertValues(
+            self.client, {"flat": str(self.FLAT + 1), "odd": "false", "into_local[2]": str(self.FLAT + 1)}
+        )
         self.client("cuda thread (1,0,0)")
         self.assertEqual(re.findall(r"depth=(\d), .*culprit=(\w+)", self.client("backtrace"))[-1], ("3", "false"))
         states = [row["State"] for row in self.rows(self.client("info cuda lanes"))]
@@ -153,3 +167,14 @@ class Language(Case):
     def test_asking_for_the_focus_keeps_the_selected_frame(self):
         self.assertEqual(self.client("frame 3", "cuda lane"), f"lane {self.FLAT}\n")
         self.assertEqual(self.client.value("depth"), "2")
+
+
+class Demo(Case):
+    def test_it_opens_gdb_inside_the_kernel_and_passes_arguments_on(self):
+        self.environment = {"WARPSTUB": str(WARPSTUB)}
+        demo = self.start(
+            ROOT / "scripts/demo", "-nx", "-batch", "-ex", "cuda thread 170", "-ex", "print threadIdx.x", cwd="/"
+        )
+        self.assertEqual(demo.finish(), 0)
+        self.assertRegex(demo.transcript, r"^(Live|Not live)")
+        self.assertRegex(demo.transcript, r"bitreverse.cu:\d+\n\d+\t +\w.*\n\$1 = 170\n")

@@ -84,7 +84,9 @@ class Faults(Case):
         self.assertIn("terminated with signal SIGABRT", gdb("continue"))
 
     def test_a_fault_during_a_step(self):
-        gdb = self.debug(gpu_program("flow"), f"break flow.cu:{at('out[at] = 1')}", "run wild", "cuda thread 37", "delete")
+        gdb = self.debug(
+            gpu_program("flow"), f"break flow.cu:{at('out[at] = 1')}", "run wild", "cuda thread 37", "delete"
+        )
         self.assertIn("Warp Illegal Address", gdb("next 2"))
 
     def test_a_detach_does_not_hide_a_fault(self):
@@ -96,7 +98,13 @@ class Faults(Case):
         self.assertIn(f"Warp Trap in descend at language.cu:{line_of('language.cu', '__trap')}", gdb("run"))
         self.assertEqual(re.findall(r"depth=(\d)", gdb("backtrace")), ["0", "1", "2", "3"])
         gdb("frame 9")
-        expected = {"wide": str((7 << 32) + 21), "precise": "21.125", "*into_local": "4", "scratch[5]": "15", "counter": "41"}
+        expected = {
+            "wide": str((7 << 32) + 21),
+            "precise": "21.125",
+            "*into_local": "4",
+            "scratch[5]": "15",
+            "counter": "41",
+        }
         self.assertValues(gdb, expected | {"physics::limits::ceiling": str(1 << 40), "particle.id": "77"})
 
     def test_a_release_build(self):
@@ -138,8 +146,10 @@ class RunningPrograms(Case):
         program.expect("cudaSuccess: 200 200")
 
     def test_the_binding_matches_the_toolkits_header(self):
-        toolkit = Path(shutil.which("nvcc")).resolve().parents[1]
-        slots = re.findall(r"^    (\d+) (\w+)\(", (ROOT / "gpu-target/src/device/live/api.rs").read_text(), re.MULTILINE)
+        toolkit = Path(shutil.which("cuda-gdb") or shutil.which("nvcc")).resolve().parents[1]
+        slots = re.findall(
+            r"^    (\d+) (\w+)\(", (ROOT / "gpu-target/src/device/live/api.rs").read_text(), re.MULTILINE
+        )
         header = next(toolkit.rglob("cudadebugger.h")).read_text()
         names = re.findall(r"CUDBGResult \(\*(\w+)\)", header[header.index("struct CUDBGAPI_st {") :])
         self.assertGreater(len(slots), 40)

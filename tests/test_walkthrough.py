@@ -156,7 +156,13 @@ class Walkthrough:
 
     def test_08_writes_read_back(self):
         gdb = self.stopped_at(STORE)
-        gdb("cuda thread 1", "set var value = 77", "set var array[200] = 9", "set var data[5] = 6", "set var launches = 2")
+        gdb(
+            "cuda thread 1",
+            "set var value = 77",
+            "set var array[200] = 9",
+            "set var data[5] = 6",
+            "set var launches = 2",
+        )
         self.assertValues(gdb, {"value": "77", "array[200]": "9", "data[5]": "6", "launches": "2"})
         gdb("cuda thread 2")
         self.assertEqual(gdb.value("value"), str(REVERSED[2]))
@@ -186,6 +192,7 @@ class Walkthrough:
         gdb(f"break bitreverse.cu:{STORE} if value == {REVERSED[170]}")
         self.assertIn("thread (170,0,0)", gdb("continue"))
         self.assertIn("exited normally", gdb("continue"))
+        self.assertIn("thread (170,0,0)", gdb("run", "continue"))
 
     def test_a_detach_in_a_kernel_lets_the_program_finish(self):
         self.assertIn("detached", self.stopped_at(FIRST_CALL)("detach"))
@@ -199,6 +206,12 @@ class Walkthrough:
         self.assertEqual(gdb.functions(), ["bitreverse", "main"])
         gdb("finish")
         self.assertEqual(gdb.functions(), ["main"])
+
+    def test_a_program_that_a_script_executes(self):
+        script = self.folder() / "script"
+        script.write_text(f"#!/bin/sh\nexec {self.program}\n")
+        gdb = self.debug("/bin/sh", "set breakpoint pending on", f"break bitreverse.cu:{STORE}")
+        self.assertRegex(gdb(f"run {script}"), rf'"{re.escape(LAUNCH)}" hit Breakpoint 1\S*, bitreverse .*:{STORE}\n')
 
     def test_device_memory_from_a_host_frame(self):
         gdb = self.stopped_at(FIRST_LINE)
@@ -220,13 +233,8 @@ class OnStandIn(Walkthrough, Case):
 
 
 class OnStandInWithLateModule(Walkthrough, Case):
-    """The stub cannot read the cubin from the program's file, as with a library or a just-in-time compiler."""
-
     def setUp(self):
-        program, self.environment = standin()
-        self.program = self.folder() / program.name
-        self.program.write_bytes(program.read_bytes().replace(b"\x50\xed\x55\xba", bytes(4)))
-        self.program.chmod(0o755)
+        self.program, self.environment = standin(hides_cubin=True)
 
     def test_a_condition_stops_in_the_lane_where_it_holds(self):
         gdb = self.stopped_at(FIRST_LINE)
@@ -237,7 +245,7 @@ class OnStandInWithLateModule(Walkthrough, Case):
         gdb = self.stopped_at(at("<<<1, N>>>"))
         gdb("next")
         self.assertEqual(gdb.line(), at("cudaDeviceSynchronize"))
-        self.assertIn("swap_bits(unsigned int, unsigned int, int)", gdb("info functions swap_bits"))
+        self.assertIn("at address 0xffffa", gdb(f"info line bitreverse.cu:{STORE}"))
 
 
 @needs_gpu
@@ -247,7 +255,14 @@ class OnGpu(Walkthrough, Case):
 
     def test_08_writes_change_what_the_host_prints(self):
         gdb = self.stopped_at(STORE)
-        gdb("cuda thread 1", "set var value = 77", "delete", f"break {AFTER_REVERSAL}", "continue", "set var array[2] = 99")
+        gdb(
+            "cuda thread 1",
+            "set var value = 77",
+            "delete",
+            f"break {AFTER_REVERSAL}",
+            "continue",
+            "set var array[2] = 99",
+        )
         self.assertIn("exited normally", gdb("delete", "continue"))
         self.stub.expect("reversed: 0 77 99 192 ")
 
@@ -259,7 +274,9 @@ class OnGpu(Walkthrough, Case):
     def test_10_a_fault_stops_with_its_name_and_line(self):
         gdb = self.debug(gpu_program("flow"))
         stop = gdb("run wild")
-        self.assertIn(f"CUDA Exception: Warp Illegal Address in wild at flow.cu:{line_of('flow.cu', 'out[at] = 1')}", stop)
+        self.assertIn(
+            f"CUDA Exception: Warp Illegal Address in wild at flow.cu:{line_of('flow.cu', 'out[at] = 1')}", stop
+        )
         self.assertIn("received signal SIGSEGV", stop)
         self.assertEqual(gdb.functions(), ["wild"])
         self.assertIn("terminated with signal SIGSEGV", gdb("continue"))

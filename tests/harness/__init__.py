@@ -1,8 +1,21 @@
 """The one vocabulary of the tests: build a program, start a stub, drive a client."""
 
-from .build import DATA, PROGRAMS, ROOT, WARPSTUB, dump, gpu_program, has_gpu, host_program, line_of, standin
+from .build import (
+    DATA,
+    PROGRAMS,
+    ROOT,
+    WARPSTUB,
+    dump,
+    find_tool,
+    gpu_program,
+    has_gpu,
+    host_program,
+    jit_program,
+    line_of,
+    standin,
+)
 from .case import Case, needs_gpu
-from .clients import Gdb, Process, Stub, Wire
+from .clients import Gdb, Lldb, Process, Stub, Wire
 
 __all__ = [
     "DATA",
@@ -11,13 +24,16 @@ __all__ = [
     "WARPSTUB",
     "Case",
     "Gdb",
+    "Lldb",
     "Process",
     "Stub",
     "Wire",
     "dump",
+    "find_tool",
     "gpu_program",
     "has_gpu",
     "host_program",
+    "jit_program",
     "line_of",
     "needs_gpu",
     "standin",

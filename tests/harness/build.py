@@ -14,11 +14,21 @@ DATA = ROOT / "tests/data"
 STANDIN = ROOT / "tests/standin"
 WARPSTUB = Path(os.environ.get("WARPSTUB", ROOT / "target/debug/warpstub")).resolve()
 CACHE = Path(os.environ.get("WARPSTUB_TEST_CACHE", ROOT / "target/test-programs"))
+FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 
 @functools.cache
 def has_gpu():
-    return bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    return (
+        bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    )
+
+
+def find_tool(name):
+    """Debian adds a version to the names of LLVM's programs."""
+    found = next(filter(None, map(shutil.which, [name, *(f"{name}-{version}" for version in range(40, 15, -1))])), None)
+    assert found, f"{name} is not installed"
+    return found
 
 
 def _cached(name, inputs, recipe, make):
@@ -37,7 +47,9 @@ def compile_to(name, sources, command):
 
     def make(output):
         names = [source.name for source in sources if source.suffix != ".h"]
-        result = subprocess.run([command[0], *names, *command[1:], "-o", output], cwd=sources[0].parent, capture_output=True, text=True)
+        result = subprocess.run(
+            [command[0], *names, *command[1:], "-o", output], cwd=sources[0].parent, capture_output=True, text=True
+        )
         assert result.returncode == 0, result.stderr
 
     return _cached(name, sources, command, make)
@@ -47,9 +59,16 @@ def host_program(name, *flags):
     return compile_to(name, [PROGRAMS / f"host/{name}.c"], ["gcc", "-g", "-pthread", *flags])
 
 
-def gpu_program(name, flags=("-g", "-G")):
-    architecture = "-arch=native" if has_gpu() else "-arch=sm_90"
-    return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", architecture, *flags])
+def jit_program():
+    """A program with a just-in-time compiler of its own, and its argument."""
+    return host_program("own_jit"), host_program(
+        "jitted", "-nostdlib", "-static", "-Wl,-Ttext-segment=0x7000000,-ejitted"
+    )
+
+
+def gpu_program(name, flags=("-g", "-G"), architecture=None):
+    architecture = architecture or ("native" if has_gpu() else "sm_90")
+    return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", f"-arch={architecture}", *flags])
 
 
 def _unpacked(name):
@@ -61,7 +80,7 @@ def dump(name):
     return _unpacked(f"{name}.nvcudmp")
 
 
-def standin(*flags):
+def standin(hides_cubin=False):
     """bitreverse linked against the stand-in driver, and the environment that it and the stub need."""
     sources = [STANDIN / name for name in ("runtime.cpp", "debugger.cpp", "trace.h", "link.h")]
     shared = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
@@ -69,8 +88,15 @@ def standin(*flags):
     if not (engine := libcuda.with_name("libcudadebugger.so.1")).exists():
         engine.symlink_to(libcuda.name)
     linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{libcuda.parent}", "-l:libcuda.so.1"]
-    command = ["nvcc", "-g", "-G", "-arch=sm_90", "-no-compress", *linking, *flags]
+    command = ["nvcc", "-g", "-G", "-arch=sm_90", "-no-compress", *linking]
     program = compile_to("bitreverse", [PROGRAMS / "gpu/bitreverse.cu"], command)
+    if hides_cubin:
+        # The stub then learns of it only when it is loaded, as with a library or a just-in-time compiler.
+        def hide(output, original=program):
+            output.write_bytes(original.read_bytes().replace(FATBIN_MAGIC, bytes(4)))
+            output.chmod(0o755)
+
+        program = _cached("bitreverse", [program], "hide", hide)
     return program, {"LD_LIBRARY_PATH": str(libcuda.parent), "CUDA_STANDIN_TRACE": str(_unpacked("bitreverse.trace"))}
 
 

@@ -10,7 +10,7 @@ import unittest
 from pathlib import Path
 
 from .build import CACHE, WARPSTUB, has_gpu
-from .clients import Gdb, Process, Stub, Wire
+from .clients import Gdb, Lldb, Process, Stub, Wire
 
 needs_gpu = unittest.skipUnless(has_gpu(), "needs an NVIDIA GPU")
 LOGS = os.environ.get("WARPSTUB_TEST_LOGS")
@@ -27,6 +27,7 @@ def helper(name):
 class Case(unittest.TestCase):
     maxDiff = None
     GDB = os.environ.get("GDB", "gdb")
+    LLDB = os.environ.get("LLDB")
     environment = None
 
     def _own(self, process):
@@ -70,6 +71,17 @@ class Case(unittest.TestCase):
     def open_dump(self, path, with_helper=True):
         self.stub = self.warpstub("--core", path, ":0").listen()
         return self.gdb("set sysroot target:", f"target remote :{self.stub.port}", with_helper=with_helper)
+
+    def lldb(self, *arguments):
+        """`warpstub lldb` with these arguments."""
+        choice = ["--client", self.LLDB] if self.LLDB else []
+        return self.start(WARPSTUB, "lldb", *choice, *arguments, "--", *Lldb.OPTIONS, kind=Lldb).prepare()
+
+    def pretend_driver(self):
+        """Gives processes a GPU side, and so the replacement vDSO, as on a machine with a driver."""
+        folder = self.folder()
+        (folder / "libcuda.so.1").touch()
+        self.environment = {"LD_LIBRARY_PATH": str(folder)}
 
     def assertValues(self, gdb, expected):
         self.assertEqual({expression: gdb.value(expression) for expression in expected}, expected)

@@ -1,5 +1,6 @@
 """The processes that a test drives."""
 
+import json
 import os
 import re
 import select
@@ -41,7 +42,9 @@ class Process:
         """Waits for `pattern`, and returns its match in the output since the last one."""
         deadline = time.monotonic() + TIMEOUT
         while not (found := re.search(pattern, self._unread)):
-            assert self._read(deadline), f"{self.command[0]} ended before {pattern!r}, after:\n{self.transcript[-3000:]}"
+            assert self._read(deadline), (
+                f"{self.command[0]} ended before {pattern!r}, after:\n{self.transcript[-3000:]}"
+            )
         self._unread = self._unread[found.end() :]
         return found
 
@@ -79,7 +82,18 @@ class Gdb(Process):
     """Call it with commands, and get the last one's output."""
 
     PROMPT = "(gdb-ready) "
-    OPTIONS = ("-nx", "-q", "-iex", f"set prompt {PROMPT}", "-iex", "set confirm off", "-iex", "set width 0", "-iex", "set height 0")
+    OPTIONS = (
+        "-nx",
+        "-q",
+        "-iex",
+        f"set prompt {PROMPT}",
+        "-iex",
+        "set confirm off",
+        "-iex",
+        "set width 0",
+        "-iex",
+        "set height 0",
+    )
 
     def until_prompt(self):
         found = self.expect(re.escape(self.PROMPT))
@@ -113,6 +127,50 @@ class Gdb(Process):
     def interrupt(self):
         self.child.send_signal(signal.SIGINT)
         return self.until_prompt()
+
+
+class Lldb(Process):
+    """The same for lldb, which prints no prompt to wait for when its input is a pipe."""
+
+    OPTIONS = ("--no-lldbinit", "--no-use-colors")
+    # lldb also prints stops from another thread, so a command's own output is fetched apart from that.
+    RUNNER = """
+import json, os
+lldb.debugger.SetAsync(False)
+def run(command, debugger=lldb.debugger):
+    result = lldb.SBCommandReturnObject()
+    debugger.GetCommandInterpreter().HandleCommand(command, result)
+    os.write(1, f"<{'done'}>{json.dumps((result.GetOutput() or '') + (result.GetError() or ''))}\\n".encode())
+"""
+
+    def prepare(self):
+        settings = [
+            "auto-confirm true",
+            "stop-line-count-before 0",
+            "stop-line-count-after 0",
+            "stop-disassembly-display never",
+        ]
+        self.send(f"script exec({self.RUNNER!r})")
+        self(*(f"settings set {setting}" for setting in settings))
+        return self
+
+    def __call__(self, *commands):
+        for command in commands:
+            self.send(f"script run({command!r})")
+            output = json.loads(self.expect(r"<done>(.*)\n")[1])
+        return output
+
+    def value(self, expression):
+        output = self(f"expression -- {expression}")
+        found = re.fullmatch(r"\(.*?\) \$\d+ = (.*)\n", output, re.DOTALL)
+        assert found, f"expression {expression}: {output}"
+        return found[1]
+
+    def line(self):
+        return int(re.search(r" at \S+?:(\d+)", self("frame info"))[1])
+
+    def functions(self):
+        return re.findall(r"frame #\d+: .*?`:*([\w:]+)", self("bt"))
 
 
 class Wire:

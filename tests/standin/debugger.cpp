@@ -146,6 +146,9 @@ void serve_program(int listener) {
 Result initialize() {
   trace = new Trace;
   global = trace->start.global, shared = trace->start.shared;
+  // Real memory comes in whole pages.
+  for (auto [address, _] : trace->start.global)
+    for (u64 at = address & ~511; address % 4 == 0 && at <= (address | 511); at++) global.emplace(at, 0);
   sockaddr_un address = link_address();
   int listener = socket(AF_UNIX, SOCK_STREAM, 0);
   if (bind(listener, (sockaddr *)&address, sizeof address) || listen(listener, 1)) return INVALID;

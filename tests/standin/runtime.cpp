@@ -74,13 +74,13 @@ int cudaMalloc(void **pointer, size_t size) {
 int __cudaLaunchKernel() {
   tell(LOAD_MODULE), tell(&cubin_size, sizeof cubin_size), tell(cubin, cubin_size), await_answer();
   tell(LOAD_FUNCTIONS), await_answer();
-  tell(LAUNCH);
   is_launched = true;
   return 0;
 }
 
+// The kernel starts only now, so that a stop in it always finds the host waiting.
 int cudaDeviceSynchronize() {
-  await_answer();
+  tell(LAUNCH), await_answer();
   return 0;
 }
 

@@ -1,0 +1,158 @@
+"""Host debugging, with no CUDA installed. gdb's own suite (scripts/gdb-suite) covers the protocol in depth."""
+
+import shlex
+import signal
+import time
+
+from .harness import WARPSTUB, Case, Gdb, host_program, jit_program, line_of
+
+IN_LOOP = f"counter.c:{line_of('counter.c', 'in the loop')}"
+IN_WORKER = f"counter.c:{line_of('counter.c', 'in the worker')}"
+TOTAL = sum(turn * turn for turn in range(100))
+AWKWARD_ARGUMENTS = ["two words", "it's", 'say "so"', "", "$HOME *", "back\\slash"]
+
+
+class Basics(Case):
+    def test_a_program_named_on_the_command_line(self):
+        program = host_program("counter")
+        stub = self.warpstub(":0", program, *AWKWARD_ARGUMENTS).listen()
+        gdb = self.gdb(f"file {program}", f"target remote :{stub.port}", "break square", "continue")
+        self.assertEqual(gdb.functions(), ["square", "main"])
+        self.assertIn("exited with code 06", gdb("delete", "continue"))
+        self.assertEqual(stub.finish(), 0)
+        self.assertIn(
+            "".join(f"argument <{word}>\n" for word in AWKWARD_ARGUMENTS) + f"total {TOTAL}\n", stub.transcript
+        )
+
+    def test_conditions_watchpoints_calls_and_thread_locals(self):
+        gdb = self.debug(host_program("counter"), f"break {IN_LOOP} if turn == 90", "run")
+        self.assertValues(gdb, {"total": str(sum(turn * turn for turn in range(90))), "square(9)": "81", "own": "7"})
+        self.assertIn(f"New value = {sum(turn * turn for turn in range(91))}\n", gdb("watch total", "continue"))
+        gdb("delete", f"break {IN_WORKER}", "continue")
+        self.assertEqual(gdb.value("own"), "12")
+
+    def test_over_standard_streams_with_no_local_files(self):
+        gdb = self.gdb(
+            "set sysroot target:", f"target remote | {shlex.join([str(WARPSTUB), '-', str(host_program('counter'))])}"
+        )
+        gdb(f"break {IN_WORKER}", "continue")
+        self.assertEqual(gdb.functions()[0], "worker")
+
+    def test_a_gdb_that_reads_no_xml(self):
+        packets = ["target-features", "threads", "library-info-svr4"]
+        program = host_program("counter")
+        stub = self.warpstub(":0", program).listen()
+        gdb = self.gdb(
+            *(f"set remote {packet}-packet off" for packet in packets), f"file {program}", f"target remote :{stub.port}"
+        )
+        gdb(f"break {IN_WORKER}", "continue")
+        self.assertEqual((gdb.functions()[0], gdb.value("square(5)")), ("worker", "25"))
+
+    def test_one_command_keeps_arguments_intact(self):
+        gdb = self.start(
+            WARPSTUB,
+            "gdb",
+            "--client",
+            self.GDB,
+            host_program("counter"),
+            *AWKWARD_ARGUMENTS,
+            "--",
+            *Gdb.OPTIONS,
+            kind=Gdb,
+        )
+        gdb.until_prompt()
+        self.assertIn("".join(f"argument <{word}>\n" for word in AWKWARD_ARGUMENTS), gdb("run"))
+
+    def test_a_wrapper_and_a_second_client(self):
+        program = host_program("counter")
+        stub = self.warpstub("--wrapper", "env", "MARK=wrapped", "--", "tcp6:[::1]:0", program).listen()
+        connect = [f"file {program}", f"target remote tcp6:[::1]:{stub.port}"]
+        self.gdb(*connect, f"break {IN_LOOP} if turn == 3", "continue", "disconnect")
+        gdb = self.gdb(*connect)
+        self.assertEqual(gdb.value("turn"), "3")
+        self.assertIn('"wrapped"', gdb.value('(char *) getenv("MARK")'))
+        gdb("monitor exit")
+        self.assertEqual(stub.finish(), 0)
+
+
+class ReplacementVdso(Case):
+    def setUp(self):
+        self.pretend_driver()
+
+    def assertStopsInVdso(self, gdb, command):
+        self.assertIn("Breakpoint 1", gdb(command))
+        self.assertEqual(gdb.functions()[-2:], ["read_clock", "main"])
+        self.assertIn("__jit_debug_descriptor in section", gdb("info symbol &__jit_debug_descriptor"))
+
+    def test_it_survives_fork_exec_and_a_second_run(self):
+        gdb = self.debug(
+            host_program("family"),
+            "set breakpoint pending on",
+            "set follow-fork-mode child",
+            "break __vdso_clock_gettime",
+        )
+        for _ in range(2):
+            self.assertStopsInVdso(gdb, "run")
+            self.assertStopsInVdso(gdb, "continue")
+            self.assertIn("exited with code 05", gdb("continue"))
+            self.stub.expect("child status 5")
+
+    def test_the_programs_own_jit_code_is_seen(self):
+        program, code = jit_program()
+        gdb = self.debug(program, "set breakpoint pending on", "break jitted", f"run {code}")
+        self.assertEqual((gdb.functions(), gdb.value("number")), (["jitted", "main"], "20"))
+
+
+class Attached(Case):
+    def setUp(self):
+        self.program = self.start(host_program("busy"))
+        self.program.expect("ready")
+
+    def assertUnharmed(self):
+        self.program.send("")
+        self.assertEqual(self.program.finish(), 0)
+        self.assertIn("0 wrong, 0 signals lost", self.program.transcript)
+
+    def running_with_breakpoint(self):
+        self.stub = self.warpstub("--attach", ":0", self.program.pid).listen()
+        gdb = self.gdb(
+            f"file {host_program('busy')}", f"target remote :{self.stub.port}", "handle SIG34 nostop noprint"
+        )
+        gdb("break add if term == 0")
+        gdb.begin("continue")
+        gdb.expect("Continuing")
+        time.sleep(0.3)
+        return gdb
+
+    def test_200_rounds_of_attach_and_detach(self):
+        wire = self.wire(self.warpstub("--multi", ":0").listen())
+        for _ in range(200):
+            self.assertEqual(wire(b"vAttach;%x" % self.program.pid)[:1], b"T")
+            self.assertEqual(wire(b"D"), b"OK")
+        self.assertUnharmed()
+
+    def test_ctrl_c_and_detach(self):
+        gdb = self.running_with_breakpoint()
+        self.assertIn("received signal SIGINT", gdb.interrupt())
+        self.assertEqual(len(gdb("info threads").splitlines()), 1 + 251)
+        gdb("detach")
+        self.assertUnharmed()
+
+    def test_the_client_vanishes(self):
+        self.running_with_breakpoint().child.kill()
+        self.stub.expect("Detaching from process")
+        self.assertUnharmed()
+
+    def test_the_next_client_gets_the_program_again(self):
+        self.running_with_breakpoint().child.kill()
+        gdb = self.gdb(f"target remote :{self.stub.listen().port}")
+        self.assertEqual(gdb.pid_of_program(), self.program.pid)
+        gdb("detach")
+        self.assertUnharmed()
+
+    def test_the_stub_is_told_to_end(self):
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            self.running_with_breakpoint()
+            self.stub.child.send_signal(number)
+            self.assertEqual(self.stub.finish(), 0)
+        self.assertUnharmed()
