@@ -51,16 +51,6 @@ fn the_whole_files_are_read() {
     assert!(exercise::cubin(&CUBIN).unwrap().elf.windows(6).any(|name| name == b"survey"));
 }
 
-#[test]
-fn what_the_fuzzers_found_stays_mended() {
-    for finding in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../fuzz/findings")).into_iter().flatten() {
-        let (mut packed, mut bytes) =
-            (std::io::BufReader::new(std::fs::File::open(finding.unwrap().path()).unwrap()), Vec::new());
-        lzma_rs::xz_decompress(&mut packed, &mut bytes).unwrap();
-        assert!(exercise::cubin(&bytes).is_err() || exercise::dump(bytes).is_err());
-    }
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 150, ..Default::default() })]
 

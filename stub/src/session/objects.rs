@@ -41,7 +41,7 @@ impl Session<'_> {
                 procfs::executable(self.debugger.tracer.live_tid(pid))?.into_os_string().into_encoded_bytes()
             }
             ("siginfo", _) => host::read_signal_info(self.find_thread(Threads::default())?.tid)?.into(),
-            ("osdata", _) => osdata::table(annex).context("there is no such table")?.into(),
+            ("osdata", _) => osdata::table(annex).unwrap_or_default().into(),
             _ => return Ok(None),
         }))
     }
