@@ -29,3 +29,20 @@ __global__ void control(int *p, int n) {
   printf("%d", x);
   p[3] = __shfl_sync(n, x, 1);
 }
+
+// And every way of addressing memory.
+template <typename T> __device__ __noinline__ void copy(T *to, const T *from, int n) { to[n + 3] = from[n - 5]; }
+
+__global__ void memory(char *bytes, int4 *quads, double *reals, int *p, int n) {
+  __shared__ int4 tile[64];
+  __shared__ short shorts[64];
+  int own[40];
+  for (int i = 0; i < 40; i++) own[i] = p[i * n];
+  tile[threadIdx.x] = quads[threadIdx.x + 7], shorts[n] = bytes[threadIdx.x], tile[n + 1].y = own[n];
+  __syncthreads();
+  quads[n - 9] = tile[n + threadIdx.x], bytes[n] = shorts[threadIdx.x + 2] + tile[n].x + tile[3].z;
+  copy(n ? (double *)tile : reals, n > 5 ? (double *)own : reals, n), copy(n ? shorts : (short *)p, shorts, n);
+  atomicAdd(reals + n, 1.0), atomicAdd((float *)p + 4, 1.0f), atomicMax(p + threadIdx.x, n);
+  p[1] = atomicCAS(p + n, 1, 2) + atomicCAS(&tile[n].w, 1, n) + atomicOr(&tile[threadIdx.x].x, 4) + __ldg(p + n + 2);
+  p[2] = atomicExch((unsigned long long *)reals + 1, n) + atomicAdd(n ? p : &tile[0].x, 2) + atomicAdd((float *)p + n, 2);
+}
