@@ -32,6 +32,9 @@ pub enum Error {
     /// The source is a record of the past.
     #[error("a core dump cannot be run or changed")]
     ReadOnly,
+    /// What the user asked for makes no sense.
+    #[error("{0}")]
+    Request(String),
     /// No live GPU thread fits the coordinates.
     #[error("{0}")]
     NoSuchThread(String),

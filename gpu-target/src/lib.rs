@@ -7,17 +7,25 @@
 pub mod cubin;
 pub mod device;
 mod error;
+mod expression;
 mod geometry;
 mod gpu;
 mod modules;
+mod place;
+mod rows;
 pub mod sass;
+mod settings;
 pub mod shadow;
 mod window;
 
 pub use error::{Error, Result};
+pub use expression::Expression;
 pub use geometry::{Dim3, WARP_SIZE};
 pub use gpu::{
-    Client, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Selection, Stop, Table, Verdict,
-    Viewpoint,
+    AddressSpace, Client, Culprits, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Selection,
+    Stop, Table, Touch, Verdict, Viewpoint,
 };
-pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address};
+pub use place::{Extent, Place};
+pub use rows::{Cell, Rows, ranges};
+pub use settings::{Autostep, Launches, Settings};
+pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address};

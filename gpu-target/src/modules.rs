@@ -3,25 +3,45 @@
 //! Real addresses appear only at a function's first use, and differ by device. So each distinct cubin becomes one
 //! *image* with a range of its own, published once, however often and wherever it is loaded.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use crate::cubin::{self, Cubin, Function, Outline, fingerprint};
+use crate::cubin::{self, Cubin, Function, ManagedVariable, Outline, fingerprint};
 use crate::device::{Device, ModuleId};
-use crate::sass::{Flow, INSTRUCTION_SIZE};
-use crate::shadow::Shadow;
+use crate::sass::{Flow, INSTRUCTION_SIZE, Instruction};
+use crate::shadow::{Shadow, names};
 use crate::window::{Address, MAX_IMAGES};
-use crate::{Error, Result};
+use crate::{Error, Launches, Result};
 
 #[derive(Debug)]
 pub(crate) struct Image {
     pub cubin: Cubin,
     pub shadow: Shadow,
     barriers: OnceCell<Vec<u64>>,
+    /// By section.
+    listings: RefCell<HashMap<u32, Listing>>,
+    /// What names mean, at an offset or at file scope. A condition asks again in every lane.
+    names: RefCell<HashMap<Name, Option<usize>>>,
 }
 
+/// With the offset at which it is used, unless it is at file scope.
+type Name = (String, Option<u64>);
+
+/// Instructions as text, by offset.
+type Listing = Rc<BTreeMap<u64, String>>;
+
 impl Image {
+    pub fn local(&self, name: &str, offset: u64) -> Option<usize> {
+        let mut known = self.names.borrow_mut();
+        *known.entry((name.into(), Some(offset))).or_insert_with(|| self.cubin.debug_info.local(name, offset))
+    }
+
+    pub fn global(&self, name: &str) -> Option<usize> {
+        *self.names.borrow_mut().entry((name.into(), None)).or_insert_with(|| self.cubin.debug_info.global(name))
+    }
+
     /// The offsets of its barrier instructions.
     pub fn barriers(&self) -> &[u64] {
         self.barriers.get_or_init(|| {
@@ -57,8 +77,36 @@ impl Code {
         self.image.cubin.function_at(self.offset)
     }
 
+    pub fn instruction(&self) -> Option<Instruction> {
+        self.image.cubin.instruction(self.offset)
+    }
+
     pub fn flow(&self) -> Option<Flow> {
-        self.image.cubin.instruction(self.offset).map(|instruction| instruction.flow())
+        self.instruction().map(Instruction::flow)
+    }
+
+    /// That of its whole section.
+    pub fn listing(&self) -> Result<Listing> {
+        let (cubin, mut known) = (&self.image.cubin, self.image.listings.borrow_mut());
+        let section = cubin.section_at(self.offset).ok_or_else(|| Error::unavailable("that code"))?.index;
+        Ok(match known.entry(section) {
+            Entry::Occupied(listing) => listing.get().clone(),
+            Entry::Vacant(room) => room.insert(cubin.disassemble(self.offset, self.address_of(0))?.into()).clone(),
+        })
+    }
+
+    /// Such as `in peek at faults.cu:11`.
+    pub fn describe(&self) -> String {
+        let lines = &self.image.cubin.lines;
+        let inlined = lines
+            .position(self.offset)
+            .and_then(|position| position.inside)
+            .map(|call| lines.calls[call].name.as_str());
+        let info = &self.image.cubin.debug_info;
+        let described = || info.scopes_at(self.offset).into_iter().rev().find_map(|scope| info.linkage_name(scope));
+        let name = inlined.or_else(described).or(self.function().map(|function| function.name.as_str()));
+        let function = name.map_or("??".into(), names::shorten);
+        self.source().map_or(format!("in {function}"), |(file, line)| format!("in {function} at {file}:{line}"))
     }
 
     /// The source file's name without its directory, and the line.
@@ -102,6 +150,51 @@ impl Modules {
         &self.images
     }
 
+    /// Offset 0 of each image.
+    pub fn image_starts(&self) -> impl Iterator<Item = Code> {
+        self.images.iter().enumerate().map(|(number, image)| Code { image: image.clone(), number, offset: 0 })
+    }
+
+    /// What is at a stable address.
+    pub fn code(&self, address: u64) -> Option<Code> {
+        let Address::Code { image: number, offset } = Address::decode(address)? else { return None };
+        let image = self.images.get(number).filter(|image| image.cubin.section_at(offset).is_some())?.clone();
+        Some(Code { image, number, offset })
+    }
+
+    /// Where each loaded kernel's first statement is, as (device, real address). No module is published for this.
+    pub fn kernel_starts(&self, which: Launches) -> impl Iterator<Item = (u32, u64)> {
+        let modules = self
+            .loaded
+            .iter()
+            .filter(move |(_, module)| if module.outline.is_system { which.system } else { which.application });
+        modules.flat_map(move |(id, module)| {
+            module.outline.kernels.iter().filter_map(move |(section, _)| {
+                let prologue = || {
+                    let image = &self.images[module.image?];
+                    let start = image.cubin.sections.iter().find(|found| found.index == *section)?.range.start;
+                    image.shadow.bodies[image.cubin.function_index(start)?].checked_sub(start)
+                };
+                Some((id.device, module.placed.get(section)? + prologue().unwrap_or(0)))
+            })
+        })
+    }
+
+    /// Each with its module and its real address, which is 0 until it has one.
+    pub fn managed_variables(&self, device: &mut dyn Device) -> Vec<(ModuleId, ManagedVariable, u64)> {
+        let holders = self.loaded.iter().filter(|(_, module)| !module.outline.managed.is_empty());
+        let found = holders.flat_map(|(&id, module)| {
+            let addresses =
+                device.image(id, true).and_then(|image| cubin::variable_addresses(&image)).unwrap_or_default();
+            module
+                .outline
+                .managed
+                .iter()
+                .map(move |variable| (id, variable.clone(), addresses.get(variable.symbol).copied().unwrap_or(0)))
+        });
+        found.collect()
+    }
+
     pub fn add_image(&mut self, bytes: Vec<u8>) -> Result<Option<usize>> {
         let key = fingerprint(&bytes);
         if let Some(&known) = self.by_contents.get(&key) {
@@ -118,6 +211,8 @@ impl Modules {
             shadow: Shadow::translate(&cubin, number)?,
             cubin,
             barriers: OnceCell::new(),
+            listings: RefCell::default(),
+            names: RefCell::default(),
         }));
         self.by_contents.insert(key, number);
         Ok(Some(number))
@@ -125,7 +220,8 @@ impl Modules {
 
     pub fn load(&mut self, id: ModuleId, outline: Outline, device: &mut dyn Device) {
         let placed: Vec<_> = outline.code.iter().map(|&(section, _, address)| (section, address)).collect();
-        let wanted = outline.has_lines || outline.kernels.iter().any(|kernel| self.wanted_kernels.contains(kernel));
+        let wanted =
+            outline.has_lines || outline.kernels.iter().any(|(_, kernel)| self.wanted_kernels.contains(kernel));
         self.loaded
             .insert(id, Module { outline, placed: HashMap::new(), image: None, unreadable: false, variables: None });
         self.place(id, &placed);
@@ -152,7 +248,8 @@ impl Modules {
     pub fn want_kernel(&mut self, name: &str, device: &mut dyn Device) {
         let kernel = fingerprint(name);
         if self.wanted_kernels.insert(kernel) {
-            let holders = self.loaded.iter().filter(|(_, module)| module.outline.kernels.contains(&kernel));
+            let holders =
+                self.loaded.iter().filter(|(_, module)| module.outline.kernels.iter().any(|found| found.1 == kernel));
             for id in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
                 self.publish(id, device);
             }

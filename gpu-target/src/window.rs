@@ -41,15 +41,43 @@ pub(crate) const FRAME_POINTER_BIAS: u64 = 1 << 63;
 
 /// What a frame's window holds, by byte offset.
 pub(crate) mod frame {
+    use super::LINE;
+    use crate::device::Bank;
+
     pub const RETURN_ADDRESS: u64 = 0;
     pub const SHARED_BASE: u64 = 8;
+    /// The first parameter, not the start of its constant bank.
     pub const PARAMETER_BASE: u64 = 16;
-    /// `threadIdx`, `blockIdx`, `blockDim` and `gridDim`, of 12 bytes each, then `warpSize`.
+    /// The [`TRIPLES`], of 12 bytes each.
     pub const BUILT_INS: u64 = 24;
+    pub const TRIPLES: [&str; 6] = ["threadIdx", "blockIdx", "clusterIdx", "blockDim", "gridDim", "clusterDim"];
+    pub const WARP_SIZE: u64 = BUILT_INS + 12 * TRIPLES.len() as u64;
+    /// 0 where it is not known.
+    pub const DYNAMIC_SHARED_SIZE: u64 = WARP_SIZE + 4;
     /// The canonical frame address, in the local window.
-    pub const CFA: u64 = super::LINE;
+    pub const CFA: u64 = LINE;
+    pub const SHARED_SIZE: u64 = 2 * LINE;
+    /// The frame's own values of the machine's [`registers`], one a line.
+    pub const REGISTERS: u64 = 3 * LINE;
     /// Variables that live in registers, one a line.
-    pub const VARIABLES: u64 = 2 * super::LINE;
+    pub const VARIABLES: u64 = 512 * LINE;
+
+    /// Each register's name, bank and index.
+    pub fn registers() -> impl Iterator<Item = (String, Bank, u32)> {
+        Bank::ALL.into_iter().flat_map(|bank| (0..bank.size()).map(move |index| (bank.name_of(index), bank, index)))
+    }
+
+    pub fn line_of_register(name: &str) -> Option<u64> {
+        let index = name.trim_start_matches(char::is_alphabetic).parse().ok()?;
+        let bank = Bank::ALL.iter().position(|bank| index < bank.size() && bank.name_of(index) == name)?;
+        Some((Bank::ALL[..bank].iter().map(|earlier| earlier.size()).sum::<u32>() + index).into())
+    }
+
+    /// The register whose line `offset` is in.
+    pub fn register_at(offset: u64) -> Option<(Bank, u32)> {
+        let mut all = Bank::ALL.into_iter().flat_map(|bank| (0..bank.size()).map(move |index| (bank, index)));
+        all.nth((offset.checked_sub(REGISTERS)? / LINE) as usize)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,6 +142,12 @@ impl Address {
     }
 }
 
+pub(crate) fn memory(memory: Memory, view: Viewpoint, offset: u64) -> u64 {
+    // Only local memory differs by lane. With one address for the rest, pointers from two lanes compare equal.
+    let lane = if memory == Memory::Local { view.lane } else { 0 };
+    Address::Memory { memory, view: Viewpoint { lane, ..view }, offset }.encode()
+}
+
 /// The same for every lane: the client takes it as the frame's identity.
 pub(crate) fn stack_pointer(warp: Handle, depth: usize) -> u64 {
     Address::Frame { view: Viewpoint { warp, lane: 0 }, depth, offset: 0 }.encode() - FRAMES + STACKS
@@ -144,6 +178,11 @@ pub fn is_same_in_every_lane(address: u64) -> bool {
 /// Whether `address` is in GPU code, as the client sees it.
 pub fn is_code_address(address: u64) -> bool {
     matches!(Address::decode(address), Some(Address::Code { .. }))
+}
+
+/// Whether `address` is where the client looks up a variable of a module.
+pub fn is_variable_address(address: u64) -> bool {
+    matches!(Address::decode(address), Some(Address::Variable { .. }))
 }
 
 #[cfg(test)]

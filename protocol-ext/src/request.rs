@@ -187,6 +187,8 @@ pub enum Request<'a> {
     ThreadStopReason(Threads),
     MemoryRegion(u64),
     WatchpointSupport,
+    /// `QWarpstubBreakpoints:0|1`, from the helper: whether the user has one that could be meant for GPU code.
+    BreakpointHint(bool),
 
     /// Answered with an empty packet, which means "not supported".
     Unknown,
@@ -293,6 +295,7 @@ impl<'a> Request<'a> {
             b"qHostInfo" => Self::HostInfo,
             b"qProcessInfo" => Self::ProcessInfo,
             b"qMemoryRegionInfo" if !rest.is_empty() => Self::MemoryRegion(number(rest)?),
+            b"QWarpstubBreakpoints" => Self::BreakpointHint(rest != b"0"),
             b"qWatchpointSupportInfo" => Self::WatchpointSupport,
             _ => Self::Unknown,
         })

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use protocol_ext::agent::{Expression, Machine};
 use protocol_ext::frame::{self, Decoder, Frame};
-use protocol_ext::monitor::{Axis, Command};
+use protocol_ext::monitor::{Axis, Command, Position};
 use protocol_ext::request::Request;
 
 struct Zeros;
@@ -54,6 +54,6 @@ proptest! {
     fn coordinates_parse_with_any_spacing(place: [u64; 3], gap in " {0,2}") {
         let [x, y, z] = place;
         let command = Command::parse(&format!("cuda block{gap}({x}{gap},{gap}{y},{z}{gap})"));
-        prop_assert_eq!(command, Ok(Command::Focus { coordinates: vec![(Axis::Block, place)], by_helper: false }));
+        prop_assert_eq!(command, Ok(Command::Focus { coordinates: vec![(Axis::Block, Position::At(place))], by_helper: false }));
     }
 }

@@ -1,4 +1,4 @@
-# warpstub's helper for gdb: `cuda` and `info cuda`, spelled as in cuda-gdb. It needs no Python.
+# warpstub's helper for gdb: `cuda` and `info cuda`, spelled as in cuda-gdb. Its commands need no Python.
 # To load it in every session:  warpstub gdbinit >> ~/.gdbinit
 
 # Reading this address tells the stub which thread is selected, and yields 1 after a focus switch.
@@ -12,13 +12,7 @@ document _warpstub_probe
 Used by warpstub's other commands.
 end
 
-define cuda
-  set $_warpstub_words = "helper cuda"
-  set $_warpstub_index = 0
-  while $_warpstub_index < $argc
-    eval "set $_warpstub_word = \"$arg%d\"", $_warpstub_index++
-    eval "set $_warpstub_words = \"%s %s\"", $_warpstub_words, $_warpstub_word
-  end
+define _warpstub_send
   _warpstub_probe
   eval "monitor %s", $_warpstub_words
   _warpstub_probe
@@ -30,40 +24,11 @@ define cuda
     eval "thread %d", $_warpstub_thread
   end
 end
-document cuda
-Print or move the focus: the GPU thread whose frames and values are shown.
-Usage: cuda AXIS PLACE [AXIS PLACE]...    move it, as in "cuda block (1,0,0) thread 170"
-       cuda [AXIS]...                     print it
-       cuda status                        print it, and the fault if there is one
-The axes are kernel, grid, block, thread, device, sm, warp and lane.
-See also "info cuda".
+document _warpstub_send
+Used by warpstub's other commands.
 end
 
-define info cuda
-  set $_warpstub_words = "info cuda"
-  set $_warpstub_index = 0
-  while $_warpstub_index < $argc
-    eval "set $_warpstub_word = \"$arg%d\"", $_warpstub_index++
-    eval "set $_warpstub_words = \"%s %s\"", $_warpstub_words, $_warpstub_word
-  end
-  _warpstub_probe
-  eval "monitor %s", $_warpstub_words
-end
-document info cuda
-List what is on the GPU.
-Usage: info cuda TABLE [AXIS PLACE]...
-The tables are devices, sms, warps, lanes, kernels, blocks and threads.
-Coordinates narrow a table, as in "info cuda threads block 3".
-end
-
-define set cuda
-  monitor set cuda $arg0 $arg1
-end
-document set cuda
-Usage: set cuda coalescing on|off
-Whether alike blocks and threads share a row in "info cuda".
-end
-
+@FORWARDERS@
 # These two look to the stub like a breakpoint and a continue. The hint makes them move one warp.
 define _warpstub_solo
   if $_thread
@@ -82,4 +47,11 @@ end
 
 define hook-advance
   _warpstub_solo
+end
+
+# Only a gdb with Python has this function.
+if !$_isvoid($_as_string)
+python
+exec(compile(r'''@PYTHON@''', "warpstub", "exec"), {})
+end
 end

@@ -6,6 +6,7 @@ To load it:  warpstub lldbinit > ~/warpstub_lldb.py, then `command script import
 from __future__ import annotations
 
 import lldb
+from small_floats import decode_small_float
 
 # Reading this address moves the stub's focus to the selected thread, and yields 1 after a focus switch.
 _PROBE = "mffff900000002000,1"
@@ -37,9 +38,18 @@ def _monitor(debugger: lldb.SBDebugger, command: str, result: lldb.SBCommandRetu
     return _probe(debugger)
 
 
-def cuda(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _: object) -> None:
+def cuda(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _state: object) -> None:
     """Print or move the GPU focus, as in `cuda block (1,0,0) thread 170`. `cuda help` lists the forms."""
-    if not _monitor(debugger, f"helper cuda {words}", result):
+    # lldb has commands of its own under these names, so `set cuda NAME` is `cuda set NAME` here.
+    verb, _, rest = words.partition(" ")
+    turned = {
+        "set": f"set cuda {rest}",
+        "show": f"show cuda {rest}",
+        "enable": words,
+        "disable": words,
+        "delete": words,
+    }
+    if not _monitor(debugger, f"helper {turned.get(verb, f'cuda {words}')}", result):
         return
     # lldb learns of threads, and drops its caches, only at a stop. The stub answers this resume with one at once.
     process = debugger.GetSelectedTarget().GetProcess()
@@ -53,10 +63,23 @@ def cuda(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObje
 
 
 def info(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _: object) -> None:
-    """List what is on the GPU: `info cuda` devices, sms, warps, lanes, kernels, blocks or threads."""
+    """List what is on the GPU, as in `info cuda threads`. `cuda help` lists the tables."""
     _monitor(debugger, f"info {words}", result)
 
 
+def autostep(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _: object) -> None:
+    """Make a fault name its exact lane and instruction: `autostep PLACE for COUNT lines`, or `instructions`."""
+    _monitor(debugger, f"autostep {words}", result)
+
+
+def small_float(value: lldb.SBValue, _: object) -> str:
+    bits = value.GetNonSyntheticValue().GetChildAtIndex(0)
+    name = value.GetType().GetCanonicalType().GetUnqualifiedType().GetName()
+    return (bits.GetError().Success() and decode_small_float(name, bits.GetValueAsUnsigned())) or ""
+
+
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
-    for name in ("cuda", "info"):
-        debugger.HandleCommand(f"command script add --overwrite --function {__name__}.{name} {name}")
+    for name, function in {"cuda": "cuda", "info": "info", "autostep": "autostep", "astep": "autostep"}.items():
+        debugger.HandleCommand(f"command script add --overwrite --function {__name__}.{function} {name}")
+    types = "^(__half|__nv_bfloat16|__nv_fp8_e4m3|__nv_fp8_e5m2|c10::(Half|BFloat16|Float8_e4m3fn|Float8_e5m2))$"
+    debugger.HandleCommand(f"type summary add --skip-pointers --python-function {__name__}.small_float -x '{types}'")

@@ -53,6 +53,22 @@ pub enum GpuMode {
     Off,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct GpuOptions {
+    /// Whether to debug the GPU
+    #[arg(long, value_enum, default_value_t, value_name = "MODE")]
+    pub gpu: GpuMode,
+    /// Whether a GPU fault stops the program while no GPU breakpoint is set. With off it runs exactly as it does alone
+    #[arg(long, value_enum, default_value = "on", value_name = "SWITCH")]
+    pub faults: Switch,
+}
+
 /// Parts of the protocol that can be turned off, under gdbserver's names, to see how a client copes with an old stub.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Packet {
@@ -90,9 +106,8 @@ pub struct Serve {
     /// Exit when the first client leaves
     #[arg(long)]
     pub once: bool,
-    /// Whether to debug the GPU
-    #[arg(long, value_enum, default_value_t, value_name = "MODE")]
-    pub gpu: GpuMode,
+    #[command(flatten)]
+    pub device: GpuOptions,
     /// Let in other machines only from this network (repeatable)
     #[arg(long, value_name = "CIDR", value_parser = parse_network)]
     pub allow: Vec<IpNet>,
@@ -148,9 +163,8 @@ pub struct Client {
     /// The debugger to start, in place of the one on the PATH
     #[arg(long, value_name = "PATH")]
     pub client: Option<PathBuf>,
-    /// Whether to debug the GPU
-    #[arg(long, value_enum, default_value_t, value_name = "MODE")]
-    pub gpu: GpuMode,
+    #[command(flatten)]
+    pub device: GpuOptions,
 }
 
 fn parse_network(text: &str) -> Result<IpNet, &'static str> {

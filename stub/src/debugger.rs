@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
@@ -11,11 +12,12 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use protocol_ext::thread_id::ThreadId;
 
-use crate::cli::GpuMode;
+use crate::cli::{GpuMode, GpuOptions, Switch};
 use crate::gpu::{self, GpuSide, driver};
 use crate::host::procfs::{self, Stat};
-use crate::host::{self, Launch, Milestone, Tracer, signals};
+use crate::host::{self, Launch, Milestone, Tracer, Unattended, signals};
 use crate::log;
+use crate::preferences::{Arming, Preferences};
 
 /// A core dump appears as the stub's own process. lldb needs some program, and looks for one by process id.
 pub fn dump_pid() -> i32 {
@@ -26,6 +28,7 @@ pub struct Debugger {
     pub tracer: Tracer,
     pub sides: BTreeMap<i32, GpuSide>,
     pub launch: Launch,
+    pub preferences: Rc<Preferences>,
     /// Whether processes get a GPU side. Without one they look exactly as gdbserver shows them.
     pub has_gpu: bool,
     gpu_mode: GpuMode,
@@ -46,13 +49,15 @@ pub fn check_driver(mode: GpuMode, program: Option<&Path>) -> Result<()> {
 }
 
 impl Debugger {
-    pub fn new(launch: Launch, gpu_mode: GpuMode) -> Result<Self> {
+    pub fn new(launch: Launch, GpuOptions { gpu: gpu_mode, faults }: GpuOptions) -> Result<Self> {
+        let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         signals::divert(&[Signal::SIGTTOU])?;
         Ok(Self {
             tracer: Tracer::new()?,
             sides: BTreeMap::new(),
             launch,
+            preferences: Preferences::new(Arming { is_eager, catches_faults, ..Arming::default() }).into(),
             has_gpu: gpu_mode == GpuMode::Eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             gpu_mode,
             relays_jits: false,
@@ -129,7 +134,7 @@ impl Debugger {
 
     fn add_side(&mut self, pid: i32) {
         if self.has_gpu {
-            self.sides.insert(pid, GpuSide::for_process(&mut self.tracer, pid));
+            self.sides.insert(pid, GpuSide::for_process(&mut self.tracer, pid, self.preferences.clone()));
             self.relay_jits(self.relays_jits);
         }
     }
@@ -138,6 +143,16 @@ impl Debugger {
     pub fn relay_jits(&mut self, is_needed: bool) {
         self.relays_jits = is_needed;
         self.sides.iter_mut().filter(|_| is_needed).for_each(|(&pid, side)| side.relay_own_jits(&mut self.tracer, pid));
+    }
+
+    pub fn prefer(&mut self, change: impl FnOnce(&mut Preferences)) {
+        change(Rc::make_mut(&mut self.preferences));
+        self.sides.iter_mut().for_each(|(&pid, side)| side.prefer(self.preferences.clone(), &mut self.tracer, pid));
+    }
+
+    /// Attaches to the process's GPU, if that is dormant.
+    pub fn wake(&mut self, pid: i32) -> Result<()> {
+        self.sides.get_mut(&pid).map_or(Ok(()), |side| side.wake(&mut self.tracer, pid))
     }
 
     fn drop_side(&mut self, pid: i32) {
@@ -159,7 +174,7 @@ impl Debugger {
             match milestone {
                 Milestone::Hook { thread, address } => {
                     if let Some(side) = self.sides.get_mut(&thread.pid) {
-                        side.on_hook(&mut self.tracer, thread.pid, address);
+                        side.on_hook(&mut self.tracer, thread, address);
                     }
                 }
                 Milestone::Forked { parent, child } => {
@@ -178,6 +193,9 @@ impl Debugger {
         if pid == dump_pid() {
             return Ok(());
         }
+        if self.sides.get(&pid).is_some_and(GpuSide::has_fault_waiting) {
+            let _ = self.wake(pid).map_err(log::problem);
+        }
         if let Some(side) = self.sides.get_mut(&pid).filter(|side| side.is_armed()) {
             self.tracer.pause(Some(pid));
             self.tracer.remove_client_points(pid);
@@ -187,7 +205,7 @@ impl Debugger {
                 ));
                 return self.kill(pid);
             }
-            if let Err(error) = side.detach(&mut self.tracer, pid) {
+            if let Err(error) = side.detach(&Unattended::everything(&mut self.tracer, pid), &mut self.tracer, pid) {
                 log::problem(error.context(format!("the GPU of process {pid} may not have been released")));
             }
         }
@@ -217,6 +235,7 @@ impl Debugger {
         self.tracer.interests.forget_client();
         self.tracer.pids().into_iter().for_each(|pid| self.tracer.remove_client_points(pid));
         self.sides.values_mut().for_each(GpuSide::forget_client);
+        self.prefer(|preferences| *preferences = Preferences::new(preferences.arming));
         for pid in self.attached_pids() {
             self.parked.extend(procfs::stat(pid, Stat::StartTime).map(|started| (pid, started)));
             let _ = self.detach(pid).map_err(log::problem);

@@ -3,10 +3,12 @@
 mod cli;
 mod debugger;
 mod doctor;
+mod dumps;
 mod gpu;
 mod host;
 mod launcher;
 mod log;
+mod preferences;
 mod server;
 mod session;
 mod transport;
@@ -32,8 +34,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         None => server::serve(cli.serve)?,
         Some(Command::Gdb(options)) => return launcher::run_gdb(&options),
         Some(Command::Lldb(options)) => return launcher::run_lldb(&options),
-        Some(Command::Gdbinit) => std::io::stdout().write_all(launcher::GDB_HELPER.as_bytes())?,
-        Some(Command::Lldbinit) => std::io::stdout().write_all(launcher::LLDB_HELPER.as_bytes())?,
+        Some(Command::Gdbinit) => std::io::stdout().write_all(launcher::gdb_helper().as_bytes())?,
+        Some(Command::Lldbinit) => std::io::stdout().write_all(launcher::lldb_helper().as_bytes())?,
         Some(Command::Doctor) => return Ok(doctor::run()),
         Some(Command::DriverWorker) => gpu_target::device::live::serve_as_worker()?,
     }

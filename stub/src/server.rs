@@ -1,6 +1,7 @@
 //! The stub's life: set up what is debugged, then serve one client after another.
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -13,10 +14,12 @@ use crate::log;
 use crate::session::{Ending, Session};
 use crate::transport::{Endpoint, Listener};
 
-/// Waits until any of `doorbells` is readable or closed, and says which are.
-pub fn wait_for(doorbells: &[BorrowedFd]) -> Vec<bool> {
+/// Waits until any of `doorbells` is readable or closed, or for `limit`, and says which are.
+pub fn wait_for(doorbells: &[BorrowedFd], limit: Option<Duration>) -> Vec<bool> {
+    // Rounded down, a wait would end just too early, again and again.
+    let limit = limit.and_then(|limit| (limit + Duration::from_millis(1)).try_into().ok()).unwrap_or(PollTimeout::NONE);
     let mut polled: Vec<PollFd> = doorbells.iter().map(|&doorbell| PollFd::new(doorbell, PollFlags::POLLIN)).collect();
-    while poll(&mut polled, PollTimeout::NONE) == Err(Errno::EINTR) {}
+    while poll(&mut polled, limit) == Err(Errno::EINTR) {}
     polled.iter().map(|polled| polled.any().unwrap_or(true)).collect()
 }
 
@@ -32,7 +35,7 @@ pub fn serve(options: Serve) -> Result<()> {
     let bind = || Listener::bind(endpoint, &options.allow);
     let listener = (!matches!(endpoint, Endpoint::Unix(_))).then(bind).transpose()?;
     if options.core.is_none() {
-        check_driver(options.gpu, program.as_deref())?;
+        check_driver(options.device.gpu, program.as_deref())?;
     }
 
     let launch = Launch {
@@ -43,7 +46,7 @@ pub fn serve(options: Serve) -> Result<()> {
         avoids_stdio: *endpoint == Endpoint::Stdio,
         ..Launch::default()
     };
-    let mut debugger = Debugger::new(launch, options.gpu)?;
+    let mut debugger = Debugger::new(launch, options.device)?;
     match (&options.core, pid, program) {
         (Some(path), ..) => debugger.open_dump(path)?,
         (_, Some(pid), _) => debugger.attach(pid)?,
@@ -60,7 +63,7 @@ pub fn serve(options: Serve) -> Result<()> {
                 break connection;
             }
             let doorbells = [vec![debugger.stop_doorbell(), debugger.tracer.doorbell()], listener.doorbells()].concat();
-            if wait_for(&doorbells)[0] {
+            if wait_for(&doorbells, None)[0] {
                 return Ok(());
             }
             debugger.tracer.collect();

@@ -131,6 +131,31 @@ impl DebugInfo {
         chain.take(MAX_DEPTH).find(|&found| !TRANSPARENT.contains(&self.entries[found].tag))
     }
 
+    /// nvcc writes a base class as a member with a made-up name.
+    pub fn is_base_class(&self, entry: usize) -> bool {
+        let has_such_a_name = self.text(entry, DW_AT_name).is_some_and(|name| name.starts_with("__b_"));
+        self.entries[entry].tag == DW_TAG_inheritance || (self.entries[entry].tag == DW_TAG_member && has_such_a_name)
+    }
+
+    /// The number of elements along one dimension of an array.
+    pub fn count(&self, bounds: usize) -> u64 {
+        let from_bound = || self.number(bounds, DW_AT_upper_bound)?.checked_add(1);
+        self.number(bounds, DW_AT_count).or_else(from_bound).unwrap_or(0)
+    }
+
+    pub fn size_of(&self, type_entry: usize) -> Option<u64> {
+        let mut elements = 1u64;
+        for kind in std::iter::successors(Some(type_entry), |&outer| self.type_of(outer)).take(MAX_DEPTH) {
+            if self.entries[kind].tag == DW_TAG_array_type {
+                let mut counts = self.entries[kind].children.iter().map(|&bounds| self.count(bounds));
+                elements = counts.try_fold(elements, u64::checked_mul)?;
+            } else if let Some(size) = self.is_pointer(kind).then_some(8).or(self.number(kind, DW_AT_byte_size)) {
+                return elements.checked_mul(size);
+            }
+        }
+        None
+    }
+
     pub fn is_pointer(&self, type_entry: usize) -> bool {
         [DW_TAG_pointer_type, DW_TAG_reference_type, DW_TAG_rvalue_reference_type]
             .contains(&self.entries[type_entry].tag)

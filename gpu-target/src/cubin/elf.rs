@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 pub(crate) const EM_CUDA: u16 = 190;
 const STO_KERNEL: u8 = 0x10;
+const STO_MANAGED: u8 = 0x04;
 
 /// A global or constant variable's address in relocated debug information. Its real one is known only once loaded.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +33,7 @@ impl DataAddress {
 }
 
 pub(super) struct FunctionSymbol<'a> {
+    pub index: u32,
     pub name: &'a str,
     pub section: u32,
     pub offset: u64,
@@ -95,6 +97,7 @@ impl<'a> Elf<'a> {
             |(index, symbol)| {
                 let (section, header) = self.home(index, symbol)?;
                 Some(FunctionSymbol {
+                    index: index.0 as u32,
                     name: std::str::from_utf8(self.symbols.symbol_name(LE, symbol).ok()?).ok()?,
                     section: section.0 as u32,
                     offset: symbol.st_value(LE).checked_sub(header.sh_addr(LE))?,
@@ -114,20 +117,21 @@ impl<'a> Elf<'a> {
             .collect()
     }
 
-    pub fn parameter_base(&self) -> u64 {
-        const SIZED_VALUE: u8 = 4;
-        const PARAMETER_BANK: u8 = 0x0a;
-        for section in self.sections.iter().filter(|section| self.name(section).starts_with(b".nv.info.")) {
-            let mut rest = self.contents(section);
-            while let [format, attribute, low, high, after @ ..] = rest {
-                if let (SIZED_VALUE, PARAMETER_BANK, [_, _, _, _, low, high, ..]) = (*format, *attribute, after) {
-                    return u16::from_le_bytes([*low, *high]).into();
-                }
-                let size = if *format == SIZED_VALUE { u16::from_le_bytes([*low, *high]) } else { 0 };
-                rest = after.get(size.into()..).unwrap_or_default();
-            }
-        }
-        0
+    /// Each `__managed__` variable's symbol index, name and size.
+    pub fn managed_variables(&self) -> impl Iterator<Item = (usize, &'a str, u64)> {
+        let managed = self.symbols.enumerate().filter(|(_, symbol)| symbol.st_other() & STO_MANAGED != 0);
+        managed.filter_map(|(index, symbol)| {
+            let name = std::str::from_utf8(self.symbols.symbol_name(LE, symbol).ok()?).ok()?;
+            Some((index.0, name, symbol.st_size(LE)))
+        })
+    }
+
+    /// Each function's name, with the contents of its `.nv.info` section.
+    pub fn function_attributes(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.sections.iter().filter_map(|section| {
+            let name = std::str::from_utf8(self.name(section).strip_prefix(b".nv.info.")?).ok()?;
+            Some((name, self.contents(section)))
+        })
     }
 
     /// A debug section, with code addresses as offsets in the layout that `starts` gives by section.

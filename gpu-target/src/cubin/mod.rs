@@ -3,14 +3,17 @@
 //! In a cubin every function has a section of its own at address 0. [`Cubin`] lays them out one after another, and
 //! all its code addresses are offsets in that layout.
 
+pub(crate) mod arguments;
 mod call_frames;
 pub(crate) mod debug_info;
 mod elf;
 pub mod fatbin;
 pub(crate) mod lines;
+mod lookup;
+mod parameters;
 mod register_map;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
@@ -19,10 +22,11 @@ use debug_info::DebugInfo;
 use elf::Elf;
 pub(crate) use elf::{DataAddress, EM_CUDA};
 use lines::Lines;
+pub(crate) use parameters::Parameter;
 pub(crate) use register_map::{Holding, Storage};
 use serde::{Deserialize, Serialize};
 
-use crate::sass::{INSTRUCTION_SIZE, Instruction};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, listing};
 use crate::{Error, Result, window};
 
 type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
@@ -42,18 +46,34 @@ pub(crate) fn fingerprint(value: &(impl Hash + ?Sized)) -> u64 {
 pub struct Outline {
     /// It was built with `-G` or `-lineinfo`.
     pub(crate) has_lines: bool,
-    /// The fingerprints of its kernels' names.
-    pub(crate) kernels: Vec<u64>,
+    /// The driver loaded it for its own purposes.
+    pub(crate) is_system: bool,
+    /// Each kernel's code section, and the fingerprint of its name.
+    pub(crate) kernels: Vec<(u32, u64)>,
+    pub(crate) managed: Vec<ManagedVariable>,
     /// Each code section's index, size and address. The address is 0 until the code is first used.
     pub(crate) code: Vec<(u32, u64, u64)>,
+}
+
+/// A `__managed__` variable.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ManagedVariable {
+    pub symbol: usize,
+    pub name: String,
+    pub size: u64,
 }
 
 impl Outline {
     pub(crate) fn parse(image: &[u8]) -> Result<Self> {
         let elf = Elf::parse(image)?;
+        let kernels = elf.functions().filter(|symbol| symbol.is_kernel);
+        let managed =
+            elf.managed_variables().map(|(symbol, name, size)| ManagedVariable { symbol, name: name.into(), size });
         Ok(Self {
             has_lines: !elf.section(".debug_line").is_empty(),
-            kernels: elf.functions().filter(|symbol| symbol.is_kernel).map(|symbol| fingerprint(symbol.name)).collect(),
+            is_system: false,
+            kernels: kernels.map(|symbol| (symbol.section, fingerprint(symbol.name))).collect(),
+            managed: managed.collect(),
             code: elf.code_sections().map(|(index, address, bytes)| (index, bytes.len() as u64, address)).collect(),
         })
     }
@@ -77,6 +97,9 @@ pub(crate) struct Function {
     pub name: String,
     pub range: Range<u64>,
     pub is_kernel: bool,
+    /// Only a kernel's are known.
+    pub parameters: Vec<Parameter>,
+    symbol: u32,
     /// Where each PTX register is kept, by name.
     pub registers: HashMap<String, Vec<Holding>>,
 }
@@ -108,8 +131,8 @@ impl Cubin {
         let debug_info = DebugInfo::parse(&debug, &lines);
         let call_frames = CallFrames::parse(debug(".debug_frame"));
         let functions = functions(&elf, &sections);
-        let (architecture, symbol_count, parameter_base) =
-            (elf.architecture(), elf.symbol_count(), elf.parameter_base());
+        let parameter_base = elf.function_attributes().find_map(|(_, section)| parameters::base(section)).unwrap_or(0);
+        let (architecture, symbol_count) = (elf.architecture(), elf.symbol_count());
         Ok(Self {
             image,
             architecture,
@@ -141,6 +164,14 @@ impl Cubin {
         Some(Instruction { bits: u128::from_le_bytes(*bytes), architecture: self.architecture })
     }
 
+    /// The text of each instruction in the section that holds `offset`. `base` is the address of offset 0.
+    pub(crate) fn disassemble(&self, offset: u64, base: u64) -> Result<BTreeMap<u64, String>> {
+        let start = self.section_at(offset).map(|section| section.range.start);
+        let first = start.and_then(|start| self.function_at(start)).ok_or_else(|| Error::unavailable("that code"))?;
+        let listing = listing::disassemble(&self.image, first.symbol, base + first.range.start)?;
+        Ok(listing.into_iter().map(|(within, text)| (first.range.start.wrapping_add(within), text)).collect())
+    }
+
     pub(crate) fn instructions(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Instruction)> {
         range.step_by(INSTRUCTION_SIZE as usize).map_while(|offset| Some((offset, self.instruction(offset)?)))
     }
@@ -169,6 +200,7 @@ fn lay_out(elf: &Elf, image: &[u8]) -> Result<Vec<CodeSection>> {
 
 fn functions(elf: &Elf, sections: &[CodeSection]) -> Vec<Function> {
     let mut maps = register_map::parse(elf.section(".nv_debug_info_reg_sass"));
+    let attributes: HashMap<&str, &[u8]> = elf.function_attributes().collect();
     let placed = elf.functions().filter_map(|symbol| {
         let section = &sections[sections.binary_search_by_key(&symbol.section, |section| section.index).ok()?].range;
         let start = section.start.saturating_add(symbol.offset);
@@ -180,7 +212,9 @@ fn functions(elf: &Elf, sections: &[CodeSection]) -> Vec<Function> {
         }
         // An optimised kernel carries its callees in its own section, as `$kernel$callee`.
         let name = symbol.name.rsplit('$').next().filter(|name| !name.is_empty())?.to_owned();
-        (!range.is_empty()).then_some(Function { name, range, is_kernel: symbol.is_kernel, registers })
+        let parameters = attributes.get(symbol.name).map(|section| parameters::layout(section)).unwrap_or_default();
+        let (is_kernel, symbol) = (symbol.is_kernel, symbol.index);
+        (!range.is_empty()).then_some(Function { name, range, is_kernel, parameters, symbol, registers })
     });
     let mut functions: Vec<Function> = placed.collect();
     functions.sort_by_key(|function| (function.range.start, !function.is_kernel));

@@ -12,7 +12,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 
 use super::record::Record;
 use super::{
-    Apertures, Bank, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
+    Apertures, Bank, Context, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
 use crate::cubin::{EM_CUDA, Outline};
 use crate::{Error, Result, WARP_SIZE};
@@ -39,6 +39,7 @@ mod kind {
     pub const PARAMETERS: u32 = 18;
     pub const UNIFORM_REGISTERS: u32 = 19;
     pub const UNIFORM_PREDICATES: u32 = 20;
+    pub const CONSTANT_BANKS: u32 = 21;
 }
 
 /// A row of a table: the section's index and the row's.
@@ -67,12 +68,14 @@ struct WarpRows {
     parameters_at: u64,
     block: Row,
     warp: Row,
+    shared_size: u32,
 }
 
 /// An open core dump.
 pub struct Dump {
     tree: Tree,
     hardware: Vec<Hardware>,
+    contexts: Vec<Context>,
     modules: BTreeMap<ModuleId, Row>,
     grids: HashMap<(u32, u64), (Grid, Row, u64)>,
     residents: Residents,
@@ -92,7 +95,7 @@ impl Dump {
     pub fn parse(file: Box<dyn Deref<Target = [u8]>>) -> Result<Self> {
         let tree = Tree::parse(file)?;
         let (mut hardware, mut modules, mut grids) = (Vec::new(), BTreeMap::new(), HashMap::new());
-        let (mut residents, mut rows) = (Residents::default(), HashMap::new());
+        let (mut residents, mut rows, mut contexts) = (Residents::default(), HashMap::new(), Vec::new());
         for (device_row, record) in tree.rows(ROOT, kind::DEVICES) {
             let device = device_row.1;
             let string = |offset| Record(&tree.file[tree.strings.clone()]).text(record.u64(offset) as usize);
@@ -101,12 +104,20 @@ impl Dump {
             let mut apertures = HashMap::new();
             for (context_row, context) in tree.rows(device_row, kind::CONTEXTS) {
                 apertures.insert(context.u64(0), Apertures { shared: context.u64(8), local: context.u64(16) });
+                contexts.push(Context { device, handle: context.u64(0) });
                 let loaded = tree.rows(context_row, kind::MODULES);
                 modules.extend(loaded.map(|(row, module)| (ModuleId { device, handle: module.u64(0) }, row)));
             }
             for (row, grid) in tree.rows(device_row, kind::GRIDS) {
-                let apertures = apertures.get(&grid.u64(8)).copied();
-                let launch = Grid { entry: grid.u64(24), grid_dim: grid.dim3(72), block_dim: grid.dim3(84), apertures };
+                let launch = Grid {
+                    entry: grid.u64(24),
+                    grid_dim: grid.dim3(72),
+                    block_dim: grid.dim3(84),
+                    cluster_dim: grid.dim3(104),
+                    context: grid.u64(8),
+                    apertures: apertures.get(&grid.u64(8)).copied(),
+                    dynamic_shared: None,
+                };
                 grids.insert((device, grid.u64(0)), (launch, row, grid.u64(48)));
             }
             for (sm_row, sm) in tree.rows(device_row, kind::SMS) {
@@ -120,7 +131,8 @@ impl Dump {
                         let slot = Slot { device, sm: sm.u32(0), warp: record.u32(8) };
                         let id = WarpId { device, grid: block.u64(0), block: block.dim3(8), rank: 0 };
                         residents.warps.extend(tree.warp(row, record, id, slot, &launch));
-                        rows.insert(slot, WarpRows { grid, parameters_at, block: block_row, warp: row });
+                        let shared_size = record.u32(40);
+                        rows.insert(slot, WarpRows { grid, parameters_at, block: block_row, warp: row, shared_size });
                     }
                 }
             }
@@ -128,7 +140,7 @@ impl Dump {
         if hardware.is_empty() {
             return Err(damaged());
         }
-        Ok(Self { tree, hardware, modules, grids, residents, rows, announced: false })
+        Ok(Self { tree, hardware, contexts, modules, grids, residents, rows, announced: false })
     }
 
     fn rows_of(&self, slot: Slot) -> Result<WarpRows> {
@@ -269,7 +281,29 @@ impl Device for Dump {
     }
 
     fn grid(&mut self, device: u32, grid: u64) -> Result<Grid> {
-        self.grids.get(&(device, grid)).map(|found| found.0).ok_or_else(|| Error::unavailable("that grid"))
+        let launch = self.grids.get(&(device, grid)).ok_or_else(|| Error::unavailable("that grid"))?.0;
+        let bank = self.constant_bank(device, grid, 0).ok();
+        Ok(launch.with_bank_0(&self.hardware[device as usize], |size| self.read_global(bank?.start, size)))
+    }
+
+    fn holds_memory(&self) -> bool {
+        !self.tree.global.is_empty()
+    }
+
+    fn contexts(&mut self) -> Result<Vec<Context>> {
+        Ok(self.contexts.clone())
+    }
+
+    fn shared_size(&mut self, slot: Slot) -> Result<u32> {
+        Ok(self.rows_of(slot)?.shared_size)
+    }
+
+    fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        let mut banks =
+            self.grids.get(&(device, grid)).into_iter().flat_map(|grid| self.tree.rows(grid.1, kind::CONSTANT_BANKS));
+        let (_, found) =
+            banks.find(|(_, row)| row.u32(12) == bank).ok_or_else(|| Error::unavailable("that constant bank"))?;
+        Ok(found.u64(0)..found.u64(0).saturating_add(found.u32(8).into()))
     }
 
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {

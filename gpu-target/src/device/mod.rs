@@ -4,6 +4,9 @@ pub mod dump;
 pub mod live;
 mod record;
 
+use std::ops::Range;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cubin::Outline;
@@ -122,7 +125,46 @@ pub struct Grid {
     pub entry: u64,
     pub grid_dim: Dim3,
     pub block_dim: Dim3,
+    /// All zeros for a launch without clusters.
+    pub cluster_dim: Dim3,
+    pub context: u64,
     pub apertures: Option<Apertures>,
+    /// The launch's third parameter, where that can be read.
+    pub dynamic_shared: Option<u32>,
+}
+
+impl Grid {
+    /// Without clusters, each block is one.
+    pub(crate) fn cluster_size(&self) -> Dim3 {
+        let Dim3 { x, y, z } = self.cluster_dim;
+        Dim3::new(x.max(1), y.max(1), z.max(1))
+    }
+
+    pub(crate) fn cluster_of(&self, block: Dim3) -> Dim3 {
+        let size = self.cluster_size();
+        Dim3::new(block.x / size.x, block.y / size.y, block.z / size.z)
+    }
+
+    /// No call gives the apertures or the dynamic shared size. Kernels for sm_70 to sm_90 read them from constant
+    /// bank 0, and so do we.
+    fn with_bank_0(self, hardware: &Hardware, read: impl FnOnce(usize) -> Option<Vec<u8>>) -> Self {
+        let number = hardware.architecture.trim_matches(|character: char| !character.is_ascii_digit()).parse();
+        let Some(bank) = number.is_ok_and(|number: u32| (70..100).contains(&number)).then(|| read(0x30)).flatten()
+        else {
+            return self;
+        };
+        let bank = record::Record(&bank);
+        let apertures = self.apertures.or(Some(Apertures { shared: bank.u64(0x18), local: bank.u64(0x20) }));
+        Self { apertures, dynamic_shared: Some(bank.u32(0x2c)), ..self }
+    }
+}
+
+/// A CUDA context.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Context {
+    pub device: u32,
+    pub handle: u64,
 }
 
 /// An address space, with whose copy of it is meant. The number after a slot is a lane.
@@ -145,6 +187,21 @@ pub enum Bank {
     Predicate,
     Uniform,
     UniformPredicate,
+}
+
+impl Bank {
+    /// Every one.
+    pub const ALL: [Self; 4] = [Self::General, Self::Predicate, Self::Uniform, Self::UniformPredicate];
+
+    /// The most registers that it can have, apart from the one that is constant.
+    pub fn size(self) -> u32 {
+        [255, 7, 63, 7][self as usize]
+    }
+
+    /// Such as `UR4`.
+    pub fn name_of(self, index: u32) -> String {
+        format!("{}{index}", ["R", "P", "UR", "UP"][self as usize])
+    }
 }
 
 /// A cubin loaded on a device.
@@ -188,6 +245,26 @@ pub trait Device {
     /// Exactly `length` bytes.
     fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>>;
 
+    /// Whether memory that cannot be read does not exist. A light dump has none.
+    fn holds_memory(&self) -> bool {
+        true
+    }
+    /// The contexts that exist.
+    fn contexts(&mut self) -> Result<Vec<Context>> {
+        Ok(Vec::new())
+    }
+    /// How many bytes of shared memory the warp's block has.
+    fn shared_size(&mut self, _slot: Slot) -> Result<u32> {
+        Err(Error::unavailable("the size of shared memory"))
+    }
+    /// Where one of a launch's constant banks is in global memory.
+    fn constant_bank(&mut self, _device: u32, _grid: u64, _bank: u32) -> Result<Range<u64>> {
+        Err(Error::unavailable("that constant bank"))
+    }
+    /// Has the driver write a core dump. A light one has no memory.
+    fn write_dump(&mut self, _path: &Path, _is_light: bool) -> Result<()> {
+        Err(Error::Dump("only a live GPU can be dumped".into()))
+    }
     /// The warp in one slot.
     fn warp(&mut self, slot: Slot) -> Result<Option<Warp>> {
         Ok(self.residents()?.warps.into_iter().find(|warp| warp.slot == slot))

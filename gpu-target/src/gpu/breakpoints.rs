@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Client, Gpu, Handle, Stop, Verdict, Viewpoint};
-use crate::Result;
 use crate::device::{Warp, WarpId};
 use crate::geometry::lanes_in;
+use crate::{Expression, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Breakpoints {
@@ -51,11 +51,27 @@ impl Gpu {
         self.breakpoints.solo_hint = true;
     }
 
-    fn real_places(&self, addresses: impl IntoIterator<Item = u64>) -> BTreeSet<(u32, u64)> {
-        addresses.into_iter().flat_map(|address| self.modules.real_addresses(address)).collect()
+    /// Those of these stable addresses, and of the stub's own breakpoints.
+    fn real_places(&mut self, addresses: impl IntoIterator<Item = u64>) -> BTreeSet<(u32, u64)> {
+        let mut places = self.own_places();
+        places.extend(addresses.into_iter().flat_map(|address| self.modules.real_addresses(address)));
+        places.retain(|(device, _)| self.settings.only_device.is_none_or(|only| only == *device));
+        places
     }
 
-    /// Makes these stable addresses the only breakpoints on the halted devices.
+    /// Whether the client has asked for one here that it may be testing a condition at by itself.
+    pub fn is_plain_breakpoint(&self, address: u64) -> bool {
+        self.breakpoints.established.contains(&address)
+            && self.breakpoints.requested.get(&address) == Some(&false)
+            && self.conditions_at(address).is_empty()
+    }
+
+    fn conditions_at(&self, address: u64) -> Vec<Expression> {
+        let Some(code) = self.modules.code(address) else { return Vec::new() };
+        self.settings.conditions.iter().filter(|(place, _)| place.holds(&code)).map(|found| found.1.clone()).collect()
+    }
+
+    /// Makes these stable addresses the client's only breakpoints on the halted devices.
     pub(super) fn plant(&mut self, addresses: impl IntoIterator<Item = u64>) -> Result<()> {
         let wanted = self.real_places(addresses);
         if wanted != self.breakpoints.planted {
@@ -76,11 +92,16 @@ impl Gpu {
         self.device.acknowledge()
     }
 
+    /// As [`Gpu::acknowledge`], but plants nothing: for the events of an attach or a detach.
+    pub fn release_program(&mut self) -> Result<()> {
+        self.device.acknowledge()
+    }
+
     /// Takes every breakpoint off the devices, which stay halted.
     pub fn clear_breakpoints(&mut self) -> Result<()> {
-        self.breakpoints.requested.clear();
         self.halt()?;
-        self.plant([])
+        self.breakpoints = self.breakpoints.requests_only();
+        self.device.set_breakpoints(&[])
     }
 
     /// Other code may be loaded at the same addresses, so these must not pass for planted.
@@ -111,10 +132,21 @@ impl Gpu {
         }
     }
 
+    /// Steps each warp that has stopped just before it uses a bad address, so that the fault is exact.
+    pub(super) fn check_hits(&mut self) -> Result<()> {
+        for (id, real) in self.breakpoints.hits.clone() {
+            let Some(warp) = self.find(id)?.filter(|warp| warp.active_pc() == real) else { continue };
+            if self.fault.is_none() && self.check_addresses(&warp)? {
+                self.step_once(&warp)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The next hit that the user wants to hear of, other than those at `ignored` addresses.
     /// All the warps that reached one breakpoint together make one stop.
     pub(super) fn report_hit(&mut self, client: &mut dyn Client, ignored: &BTreeSet<u64>) -> Result<Option<Stop>> {
-        let focus = self.focus.and_then(|handle| self.listed.get(&handle)).map(|listed| listed.id);
+        let focus = self.focus.and_then(|handle| self.listed.get(handle)).map(|listed| listed.id);
         // From the back: the focused warp, then launch order.
         self.breakpoints.hits.sort_by_key(|&(id, _)| std::cmp::Reverse((Some(id) != focus, id)));
         while let Some((id, real)) = self.breakpoints.hits.pop() {
@@ -130,6 +162,9 @@ impl Gpu {
                 self.breakpoints.hits.retain(|&(other, at)| (other.device, at) != (id.device, real));
                 return Ok(Some(stop));
             }
+            if let Some(stop) = self.launch_stop(&warp)? {
+                return Ok(Some(stop));
+            }
         }
         Ok(None)
     }
@@ -140,12 +175,16 @@ impl Gpu {
         if !self.breakpoints.requested.contains_key(&address) {
             return Ok(None);
         }
-        let in_view = self.handle_of(warp.id).map(|handle| self.listed[&handle].lane);
+        let in_view = self.listed.handle_of(warp.id).and_then(|handle| self.listed.get(handle)).map(|entry| entry.lane);
         let mut lanes: Vec<u32> = lanes_in(warp.active & warp.valid).collect();
         lanes.sort_by_key(|&lane| Some(lane) != in_view);
         self.probed = Some(warp.id);
-        let mut verdicts =
-            lanes.into_iter().map(|lane| (lane, client.test(self, Viewpoint { warp: Handle::PROBE, lane }, address)));
+        let conditions = self.conditions_at(address);
+        let mut verdicts = lanes.into_iter().map(|lane| {
+            let view = Viewpoint { warp: Handle::PROBE, lane };
+            let mut own = conditions.iter().map(|condition| self.test_condition(condition, view));
+            (lane, own.find(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| client.test(self, view, address)))
+        });
         let decisive = verdicts.find(|(_, verdict)| *verdict != Verdict::NotThisLane);
         self.probed = None;
         let Some((lane, Verdict::Stop)) = decisive else { return Ok(None) };

@@ -1,12 +1,13 @@
 //! Exceptions, failed assertions and traps: noticing them, and saying what happened.
 
+use super::accesses::{Survival, Touch, survival};
 use super::frames::Frame;
 use super::{Gpu, Handle, Stop, Viewpoint};
 use crate::Result;
 use crate::device::{Exception, Warp, WarpId};
+use crate::geometry::has_lane;
 use crate::modules::Code;
-use crate::sass::{Flow, INSTRUCTION_SIZE};
-use crate::shadow::names;
+use crate::sass::{Access, Effect, Flow, INSTRUCTION_SIZE, Region};
 
 const ASSERT: u32 = 12;
 
@@ -31,6 +32,27 @@ pub(super) struct Fault {
     name: String,
     pub kind: FaultKind,
     pub reported: bool,
+}
+
+/// Which lanes caused a memory fault.
+#[derive(Debug, Clone)]
+pub enum Culprits {
+    /// Their addresses were checked just before the instruction.
+    Seen(Access, Vec<Touch>),
+    /// Worked out afterwards, from registers that nothing has written since.
+    Inferred(Access, Vec<Touch>),
+    /// With the reason.
+    Unknown(String),
+}
+
+impl Culprits {
+    /// The lanes with their addresses, as far as they are known.
+    pub fn touches(&self) -> &[Touch] {
+        match self {
+            Self::Seen(_, touches) | Self::Inferred(_, touches) => touches,
+            Self::Unknown(_) => &[],
+        }
+    }
 }
 
 fn classify(code: u32) -> (String, FaultKind) {
@@ -69,14 +91,6 @@ impl Fault {
     }
 }
 
-fn describe(code: &Code) -> String {
-    let cubin = &code.image.cubin;
-    let inlined = cubin.lines.position(code.offset).and_then(|position| position.inside);
-    let name = inlined.map(|call| &cubin.lines.calls[call].name).or(code.function().map(|function| &function.name));
-    let function = name.map_or("??".into(), |name| names::demangle(name));
-    code.source().map_or(format!("in {function}"), |(file, line)| format!("in {function} at {file}:{line}"))
-}
-
 impl Gpu {
     /// Notes an exception in any warp, or one left by a warp that has exited.
     pub(super) fn look_for_exceptions(&mut self) -> Result<()> {
@@ -106,7 +120,12 @@ impl Gpu {
         fault.reported = true;
         let (warp, kind, name) = (fault.warp, fault.kind, fault.name.clone());
         let warp = match warp.map(|id| self.find(id)).transpose()?.flatten() {
-            Some(warp) => Some(self.stop_in(warp.id, warp.leader())?),
+            Some(warp) => {
+                let culprit = self.culprits().and_then(|found| Some(found.touches().first()?.lane));
+                Some(
+                    self.stop_in(warp.id, culprit.filter(|&lane| has_lane(warp.valid, lane)).unwrap_or(warp.leader()))?,
+                )
+            }
             None => None,
         };
         Ok(Some(Stop::Fault { warp, kind, name }))
@@ -129,6 +148,89 @@ impl Gpu {
         self.fault.as_ref().filter(|fault| fault.warp == Some(id)).map(|fault| fault.name.clone())
     }
 
+    /// `None` unless a load, store or atomic has faulted.
+    pub fn culprits(&mut self) -> Option<Culprits> {
+        let fault = self.fault.clone().filter(|fault| !matches!(fault.kind, FaultKind::Assertion | FaultKind::Trap))?;
+        let then = self.code_at(fault.device, fault.pc?)?;
+        let (instruction, access) = then.instruction().and_then(|found| Some((found, found.access()?)))?;
+        if let Some((_, _, touches)) = self
+            .own_stops
+            .suspect
+            .clone()
+            .filter(|(id, pc, _)| fault.warp.is_none_or(|own| own == *id) && fault.pc == Some(*pc))
+        {
+            return Some(Culprits::Seen(access, touches));
+        }
+        let unknown = |reason: &str| Some(Culprits::Unknown(reason.into()));
+        let Some(warp) = fault.warp.and_then(|id| self.find(id).ok()?) else { return unknown("the warp has exited") };
+        match self
+            .code_at(fault.device, warp.active_pc())
+            .map_or(Survival::Unknown, |now| survival(&access, &then, &now))
+        {
+            Survival::Intact => {}
+            Survival::Overwritten(register) => {
+                return unknown(&format!("{register}, which held the address, has been overwritten since"));
+            }
+            Survival::Unknown => {
+                return unknown("the warp has branched since, so its registers may have been overwritten");
+            }
+        }
+        let touches = self.touches(&warp, warp.active, instruction).ok()?;
+        let mut bad = self.bad_touches(&warp, touches, access.size);
+        if fault.kind == FaultKind::Misaligned {
+            bad.retain(|touch| touch.address % u64::from(access.size) != 0);
+        } else if !self.device.holds_memory() {
+            return unknown("a light dump does not say which memory exists");
+        }
+        if bad.is_empty() { unknown("every lane's address looks valid") } else { Some(Culprits::Inferred(access, bad)) }
+    }
+
+    fn describe_culprits(&mut self, culprits: &Culprits, warp: Option<&Warp>) -> String {
+        let (access, touches, note) = match culprits {
+            Culprits::Seen(access, touches) => (access, touches, ""),
+            Culprits::Inferred(access, touches) => (access, touches, " (inferred from its registers)"),
+            Culprits::Unknown(reason) => {
+                return format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n");
+            }
+        };
+        let Touch { lane, region, address } = touches[0];
+        let thread = warp.and_then(|warp| Some(format!(", thread {},", warp.thread(lane, &self.grid(warp.id).ok()?))));
+        let verb = match access.effect {
+            Effect::Load => "loaded",
+            Effect::Store => "stored",
+            Effect::Atomic => "updated",
+        };
+        let space = match region {
+            Region::Shared => "shared address ",
+            Region::Local => "local address ",
+            Region::Global | Region::Generic => "",
+        };
+        let others = match touches.len() {
+            1 => String::new(),
+            _ => format!(
+                " Other lanes with bad addresses: {}.",
+                crate::ranges(touches[1..].iter().map(|touch| touch.lane))
+            ),
+        };
+        format!(
+            "Lane {lane}{} {verb} {} bytes at {space}{address:#x}{note}.{others}\n",
+            thread.unwrap_or_default(),
+            access.size
+        )
+    }
+
+    /// The PC to show for a lane: its own, unless a fault has stopped it in the driver's patch for an instruction.
+    pub(super) fn shown_pc(&mut self, warp: &Warp, lane: u32) -> u64 {
+        let at_fault = warp
+            .exception
+            .and_then(|exception| exception.pc)
+            .filter(|_| !self.modules.is_code(warp.id.device, warp.pc(lane)));
+        self.stable_address(
+            warp.id.device,
+            at_fault.filter(|&pc| self.modules.is_code(warp.id.device, pc)).unwrap_or(warp.pc(lane)),
+        )
+    }
+
     /// The fault's name and place, in a few lines.
     pub fn explain_fault(&mut self) -> Option<String> {
         let fault = self.fault.clone()?;
@@ -144,10 +246,17 @@ impl Gpu {
 
         let mut text = format!("CUDA Exception: {}", fault.name);
         match with_source.or(culprit.as_ref()).filter(|_| is_exact || fault.pc.is_some()) {
-            Some(code) => text += &format!(" {} (PC {:#x})\n", describe(code), code.address()),
+            Some(code) => text += &format!(" {} (PC {:#x})\n", code.describe(), code.address()),
             None => text += "; the driver does not know at which instruction\n",
         }
+        let culprits = self.culprits();
+        text.extend(culprits.as_ref().map(|culprits| self.describe_culprits(culprits, warp.as_ref())));
         match frame {
+            Some(_) if matches!(culprits, Some(Culprits::Seen(..))) => {}
+            Some(frame) if fault.pc.is_some() && !self.modules.is_code(fault.device, frame.pc) => {
+                text +=
+                    "The warp ran on into code with no symbols, so it is shown at the fault, without its variables.\n";
+            }
             None => text += "The warp has exited since, so it has no frames to show.\n",
             Some(frame) if !is_exact && fault.pc.is_some_and(|pc| pc != frame.pc) => {
                 text += "The warp ran on before it stopped, so its frames and values are from a later point.\n";

@@ -6,7 +6,7 @@ use super::{Gpu, Handle, Viewpoint};
 use crate::device::{Grid, Slot, Warp};
 use crate::geometry::lanes_in;
 use crate::shadow::names;
-use crate::{Dim3, Error, Result};
+use crate::{Dim3, Error, Result, WARP_SIZE};
 
 /// Where one GPU thread is, in its launch and in the hardware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +14,7 @@ use crate::{Dim3, Error, Result};
 pub struct Location {
     pub kernel: u32,
     pub grid: u64,
+    pub cluster: Dim3,
     pub block: Dim3,
     pub thread: Dim3,
     pub slot: Slot,
@@ -22,7 +23,7 @@ pub struct Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, grid, block, thread, slot: Slot { device, sm, warp }, lane } = self;
+        let Self { kernel, grid, block, thread, slot: Slot { device, sm, warp }, lane, .. } = self;
         write!(formatter, "kernel {kernel}, grid {grid}, block {block}, thread {thread}, ")?;
         write!(formatter, "device {device}, sm {sm}, warp {warp}, lane {lane}")
     }
@@ -34,6 +35,7 @@ impl fmt::Display for Location {
 pub struct Selection {
     pub kernel: Option<u32>,
     pub grid: Option<u64>,
+    pub cluster: Option<Dim3>,
     pub block: Option<Dim3>,
     pub thread: Option<Dim3>,
     pub device: Option<u32>,
@@ -43,12 +45,13 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub(super) fn matches(&self, at: &Location) -> bool {
+    fn matches(&self, at: &Location) -> bool {
         fn allows<T: PartialEq>(wanted: Option<T>, found: T) -> bool {
             wanted.is_none_or(|wanted| wanted == found)
         }
         allows(self.kernel, at.kernel)
             && allows(self.grid, at.grid)
+            && allows(self.cluster, at.cluster)
             && allows(self.block, at.block)
             && allows(self.thread, at.thread)
             && allows(self.device, at.slot.device)
@@ -58,15 +61,16 @@ impl Selection {
     }
 
     /// Fills in the levels above those given: `thread 3` means in this block, and `lane 3` in this warp.
-    pub(super) fn within(mut self, focus: &Location) -> Self {
+    fn within(mut self, focus: &Location) -> Self {
         let names_launch = self.kernel.is_some() || self.grid.is_some();
         let names_hardware = self.device.is_some() || self.sm.is_some() || self.warp.is_some();
-        if names_launch || (names_hardware && (self.block.is_some() || self.thread.is_some())) {
+        let names_place = self.cluster.is_some() || self.block.is_some() || self.thread.is_some();
+        if names_launch || (names_hardware && names_place) {
             return self;
         }
-        if self.block.is_some() || self.thread.is_some() {
+        if names_place {
             self.kernel = Some(focus.kernel);
-            self.block.get_or_insert(focus.block);
+            self.block = self.block.or(self.cluster.is_none().then_some(focus.block));
         } else if self.device.is_none() {
             self.device = Some(focus.slot.device);
             if self.sm.is_none() {
@@ -86,13 +90,21 @@ pub(super) struct Thread<'a> {
 }
 
 /// The resident warps with their launches, in launch order.
-pub(super) struct Census(Vec<(Warp, Grid, u32)>);
+pub(super) struct Census(pub Vec<(Warp, Grid, u32)>);
 
 impl Census {
-    pub fn threads(&self) -> impl Iterator<Item = Thread<'_>> {
-        self.0.iter().flat_map(|(warp, grid, kernel)| {
-            lanes_in(warp.valid).map(move |lane| Thread { at: locate(warp, grid, *kernel, lane), warp })
-        })
+    pub fn threads(&self, filter: Selection) -> impl Iterator<Item = Thread<'_>> {
+        Self::threads_of(&self.0, filter)
+    }
+
+    pub fn threads_of(warps: &[(Warp, Grid, u32)], filter: Selection) -> impl Iterator<Item = Thread<'_>> {
+        let of_warp = Selection { thread: None, lane: None, ..filter };
+        let threads = warps.iter().flat_map(move |(warp, grid, kernel)| {
+            let first = locate(warp, grid, *kernel, 0);
+            let lanes = lanes_in(if of_warp.matches(&first) { warp.valid } else { 0 });
+            lanes.map(move |lane| Thread { at: Location { thread: warp.thread(lane, grid), lane, ..first }, warp })
+        });
+        threads.filter(move |thread| filter.matches(&thread.at))
     }
 }
 
@@ -100,6 +112,7 @@ fn locate(warp: &Warp, grid: &Grid, kernel: u32, lane: u32) -> Location {
     Location {
         kernel,
         grid: warp.id.grid,
+        cluster: grid.cluster_of(warp.id.block),
         block: warp.id.block,
         thread: warp.thread(lane, grid),
         slot: warp.slot,
@@ -122,7 +135,7 @@ impl Gpu {
     /// Brings a lane into view, and makes it the focus.
     pub fn set_focus(&mut self, view: Viewpoint) -> Result<()> {
         self.lane(view).map_err(|_| Error::NoSuchThread(format!("lane {} of this warp is not live", view.lane)))?;
-        self.listed.entry(view.warp).and_modify(|listed| listed.lane = view.lane);
+        self.listed.set_lane(view.warp, view.lane);
         self.focus = Some(view.warp);
         Ok(())
     }
@@ -139,7 +152,7 @@ impl Gpu {
 
     /// Whether the focus is in the warp that the user was last told of, in whichever lane.
     pub fn is_focus_in_announced_warp(&self) -> bool {
-        self.announced.is_some_and(|(id, _)| self.handle_of(id) == self.focus)
+        self.announced.is_some_and(|(id, _)| self.listed.handle_of(id) == self.focus)
     }
 
     /// A lane's coordinates.
@@ -156,16 +169,19 @@ impl Gpu {
     }
 
     pub(super) fn kernel_name(&mut self, device: u32, grid: &Grid) -> String {
-        let name = self.code_at(device, grid.entry).and_then(|code| Some(names::demangle(&code.function()?.name)));
+        let name = self.code_at(device, grid.entry).and_then(|code| Some(names::shorten(&code.function()?.name)));
         name.unwrap_or_else(|| "??".into())
     }
 
-    pub(super) fn focus_location(&mut self) -> Option<Location> {
+    /// The coordinates of the focus.
+    pub fn focus_location(&mut self) -> Option<Location> {
         self.focus().and_then(|view| self.location(view).ok())
     }
 
     pub(super) fn census(&mut self) -> Result<Census> {
-        let warps: Vec<Warp> = self.warps()?.values().cloned().collect();
+        let only = self.settings.only_device;
+        let warps: Vec<Warp> =
+            self.warps()?.values().filter(|warp| only.is_none_or(|only| only == warp.id.device)).cloned().collect();
         let with_launch = |warp: Warp| {
             let (grid, kernel) = (self.grid(warp.id)?, self.kernels[&(warp.id.device, warp.id.grid)]);
             Ok((warp, grid, kernel))
@@ -182,38 +198,73 @@ impl Gpu {
                 (at.kernel != focus.kernel, at.block != focus.block, at.thread != focus.thread, at.lane != focus.lane)
             })
         };
-        match census.threads().filter(|thread| wanted.matches(&thread.at)).min_by_key(|thread| differences(&thread.at))
-        {
+        match census.threads(wanted).min_by_key(|thread| differences(&thread.at)) {
             Some(thread) => Ok(self.list(thread.warp.id, thread.at.lane)),
             None => Err(Error::NoSuchThread(self.explain_absence(&census, wanted)?)),
         }
     }
 
     fn explain_absence(&mut self, census: &Census, wanted: Selection) -> Result<String> {
-        let first = |selection: Selection| census.threads().find(|thread| selection.matches(&thread.at));
+        let first = |selection: Selection| census.threads(selection).next();
+        if let Some(reason) = self.beyond_hardware(wanted)? {
+            return Ok(reason);
+        }
         if first(Selection::default()).is_none() {
             return Ok("no kernel is running on the GPU".into());
         }
         let launch = Selection { kernel: wanted.kernel, grid: wanted.grid, ..Selection::default() };
         let Some(example) = first(launch) else {
-            return Ok("that kernel is not running; see `info cuda kernels`".into());
+            let was_seen = self.kernels.iter().any(|(&(_, grid), &kernel)| {
+                wanted.kernel.is_none_or(|it| it == kernel) && wanted.grid.is_none_or(|it| it == grid)
+            });
+            let state = if was_seen { "has finished" } else { "is not running" };
+            return Ok(format!("that kernel {state}; see `info cuda kernels`"));
         };
-        let Grid { grid_dim, block_dim, .. } = self.grid(example.warp.id)?;
+        let grid = self.grid(example.warp.id)?;
+        let (Grid { grid_dim, block_dim, .. }, clusters) = (grid, grid.cluster_of(grid.grid_dim));
         let block = Selection { block: wanted.block, ..launch };
-        Ok(match (wanted.block, wanted.thread) {
-            (Some(index), _) if !grid_dim.contains(index) => {
+        // The hardware hands blocks out in order, though nothing promises that.
+        let latest = census.0.iter().filter(|found| found.2 == example.at.kernel).map(|found| found.0.id.block).max();
+        let fate = |is_earlier: bool| match is_earlier {
+            true => "is not resident: it has finished, since later blocks are running",
+            false => "is not resident, nor is any later one: it has yet to start, unless the launch is ending",
+        };
+        Ok(match (wanted.cluster, wanted.block, wanted.thread) {
+            (Some(index), ..) if !clusters.contains(index) => {
+                format!("cluster {index} is out of range: the grid has {clusters}")
+            }
+            (_, Some(index), _) if !grid_dim.contains(index) => {
                 format!("block {index} is out of range: the grid is {grid_dim}")
             }
-            (_, Some(index)) if !block_dim.contains(index) => {
+            (.., Some(index)) if !block_dim.contains(index) => {
                 format!("thread {index} is out of range: a block is {block_dim}")
             }
-            (Some(index), _) if first(block).is_none() => {
-                format!("block {index} is not resident: it has finished, or has not started; see `info cuda blocks`")
+            (Some(index), ..) if first(Selection { cluster: wanted.cluster, ..launch }).is_none() => {
+                format!("cluster {index} {}", fate(Some(index) < latest.map(|block| grid.cluster_of(block))))
             }
-            (_, Some(index)) if first(Selection { thread: wanted.thread, ..block }).is_none() => {
+            (_, Some(index), _) if first(block).is_none() => format!("block {index} {}", fate(Some(index) < latest)),
+            (.., Some(index)) if first(Selection { thread: wanted.thread, ..block }).is_none() => {
                 format!("thread {index} has finished")
             }
             _ => "no live thread is at those coordinates; see `info cuda warps` and `info cuda lanes`".into(),
         })
+    }
+
+    fn beyond_hardware(&mut self, wanted: Selection) -> Result<Option<String>> {
+        let devices = self.device.hardware()?;
+        let Some(any) = devices.get(wanted.device.unwrap_or(0) as usize).or(devices.first()) else { return Ok(None) };
+        let limits = [
+            ("device", wanted.device, devices.len() as u32),
+            ("sm", wanted.sm, any.sms),
+            ("warp", wanted.warp, any.warps_per_sm),
+            ("lane", wanted.lane, WARP_SIZE),
+        ];
+        let beyond = limits.into_iter().find_map(|(axis, place, count)| {
+            place
+                .filter(|&place| place >= count)
+                .map(|place| format!("{axis} {place} is out of range: the last is {}", count.saturating_sub(1)))
+        });
+        let hidden = self.settings.only_device.filter(|&only| wanted.device.is_some_and(|device| device != only));
+        Ok(beyond.or(hidden.map(|only| format!("only device {only} is shown; `set cuda device all` shows the others"))))
     }
 }

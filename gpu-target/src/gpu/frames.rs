@@ -65,8 +65,8 @@ impl Gpu {
         let (pc, depth) = match self.ghost {
             Some((ghost, pc)) if ghost == view.warp => (pc, 0),
             _ => {
-                let frame = Frame::innermost(&self.lane(view)?, view.lane);
-                (self.stable_address(frame.slot.device, frame.pc), self.depth(view, frame)?)
+                let warp = self.lane(view)?;
+                (self.shown_pc(&warp, view.lane), self.depth(view, Frame::innermost(&warp, view.lane))?)
             }
         };
         let (stack_pointer, frame_pointer) =

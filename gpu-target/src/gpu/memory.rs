@@ -5,11 +5,24 @@ use super::{Gpu, Handle, Viewpoint};
 use crate::cubin::Storage;
 use crate::device::{Apertures, Bank, Space, Warp};
 use crate::shadow::RegisterVariable;
-use crate::window::{Address, LINE, Memory, frame};
+use crate::window::{self, Address, LINE, Memory, frame};
 use crate::{Error, Result, WARP_SIZE};
 
 /// The size of the shared and of the local aperture.
-const APERTURE_SIZE: u64 = 1 << 24;
+pub(super) const APERTURE_SIZE: u64 = 1 << 24;
+
+/// An address space, as the user names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum AddressSpace {
+    Global,
+    Generic,
+    Shared,
+    Local,
+    /// By offset in constant bank 0.
+    Parameter,
+    Constant(u32),
+}
 
 fn nothing_there() -> Error {
     Error::unavailable("that address")
@@ -69,8 +82,8 @@ impl Gpu {
         let Some(Apertures { shared, local }) = self.grid(id)?.apertures else { return Ok(pointer) };
         let within = |base| pointer.checked_sub(base).filter(|&offset| offset < APERTURE_SIZE);
         Ok(match (within(shared), within(local)) {
-            (Some(offset), _) => window(Memory::Shared, view, offset),
-            (_, Some(offset)) => window(Memory::Local, view, offset),
+            (Some(offset), _) => window::memory(Memory::Shared, view, offset),
+            (_, Some(offset)) => window::memory(Memory::Local, view, offset),
             _ => pointer,
         })
     }
@@ -88,15 +101,47 @@ impl Gpu {
             }
             (Some(Address::Memory { memory: Memory::Parameter, view, offset }), _) => {
                 let warp = self.warp(view.warp)?;
-                let entry = self.grid(warp.id)?.entry;
-                let kernel = self.code_at(warp.id.device, entry).ok_or_else(nothing_there)?;
-                (Space::Parameter(warp.slot), kernel.image.cubin.parameter_base + offset)
+                (Space::Parameter(warp.slot), self.parameter_base(&warp)? + offset)
             }
             // Code is never served: a debugger would decode it as the host's, and act on what it found.
             (Some(_), _) => return Err(nothing_there()),
             (None, Some((view, warp))) => (Space::Generic(warp.slot, view.lane), address),
             (None, None) => (Space::Global, address),
         })
+    }
+
+    fn parameter_base(&mut self, warp: &Warp) -> Result<u64> {
+        let entry = self.grid(warp.id)?.entry;
+        Ok(self.code_at(warp.id.device, entry).ok_or_else(nothing_there)?.image.cubin.parameter_base)
+    }
+
+    /// The address at which the client finds what the lane has at `address` in a space.
+    pub fn address_in(&mut self, space: AddressSpace, address: u64, view: Viewpoint) -> Result<u64> {
+        let warp = self.lane(view)?;
+        let within = |memory, offset: Option<u64>| {
+            let offset = offset.filter(|&offset| offset < APERTURE_SIZE);
+            offset
+                .map(|offset| window::memory(memory, view, offset))
+                .ok_or_else(|| Error::Request(format!("{address:#x} is outside that space")))
+        };
+        match space {
+            _ if Address::decode(address).is_some() => Ok(address),
+            AddressSpace::Global => Ok(address),
+            AddressSpace::Generic => self.window_for(address, view),
+            AddressSpace::Shared => within(Memory::Shared, Some(address)),
+            AddressSpace::Local => within(Memory::Local, Some(address)),
+            AddressSpace::Parameter => {
+                let base = self.parameter_base(&warp)?;
+                within(Memory::Parameter, address.checked_sub(base))
+                    .map_err(|error| Error::Request(format!("{error}: parameters start at {base:#x}")))
+            }
+            AddressSpace::Constant(bank) => {
+                let range = self.device.constant_bank(warp.id.device, warp.id.grid, bank)?;
+                let size = range.end - range.start;
+                let refusal = || Error::Request(format!("constant bank {bank} has only {size:#x} bytes"));
+                (address < size).then(|| range.start + address).ok_or_else(refusal)
+            }
+        }
     }
 
     /// Clients read ahead, past the end of what exists, and the device refuses such a read whole.
@@ -126,7 +171,14 @@ impl Gpu {
         let (warp, frame) = self.frame_at(view, depth)?;
         let line = match offset / LINE * LINE {
             frame::RETURN_ADDRESS => self.frame_header(view, &warp, frame)?,
-            frame::CFA => window(Memory::Local, view, self.frame_address(frame)? % APERTURE_SIZE).to_le_bytes().into(),
+            frame::CFA => {
+                window::memory(Memory::Local, view, self.frame_address(frame)? % APERTURE_SIZE).to_le_bytes().into()
+            }
+            frame::SHARED_SIZE => self.device.shared_size(warp.slot)?.to_le_bytes().into(),
+            frame::REGISTERS..frame::VARIABLES => {
+                let place = self.register_at(frame, offset)?;
+                self.load(frame, place)?.to_le_bytes().into()
+            }
             _ => {
                 let (variable, pc) = self.variable_at(frame, offset)?;
                 let bytes = self.gather(frame, &variable, pc)?;
@@ -144,11 +196,18 @@ impl Gpu {
         let caller =
             if view.warp == Handle::PROBE { None } else { self.call_stack(frame)?.get(frame.level + 1).copied() };
         let caller = caller.map_or(0, |real| self.stable_address(warp.id.device, real));
-        let addresses = [caller, window(Memory::Shared, view, 0), window(Memory::Parameter, view, 0)];
+        let addresses = [caller, window::memory(Memory::Shared, view, 0), window::memory(Memory::Parameter, view, 0)];
         let grid = self.grid(warp.id)?;
-        let triples = [warp.thread(view.lane, &grid), warp.id.block, grid.block_dim, grid.grid_dim];
-        let numbers = triples.into_iter().flat_map(|triple| [triple.x, triple.y, triple.z]).chain([WARP_SIZE]);
+        let (thread, block) = (warp.thread(view.lane, &grid), warp.id.block);
+        let triples = [thread, block, grid.cluster_of(block), grid.block_dim, grid.grid_dim, grid.cluster_size()];
+        let numbers = triples.into_iter().flat_map(|triple| [triple.x, triple.y, triple.z]);
+        let numbers = numbers.chain([WARP_SIZE, grid.dynamic_shared.unwrap_or(0)]);
         Ok(addresses.into_iter().flat_map(u64::to_le_bytes).chain(numbers.flat_map(u32::to_le_bytes)).collect())
+    }
+
+    fn register_at(&mut self, frame: Frame, offset: u64) -> Result<Place> {
+        let (bank, index) = frame::register_at(offset).ok_or_else(nothing_there)?;
+        self.locate(frame, bank, index)
     }
 
     /// The variable in the slot at `offset`, and the frame's PC in its image.
@@ -191,6 +250,10 @@ impl Gpu {
 
     fn write_frame(&mut self, view: Viewpoint, depth: usize, offset: u64, data: &[u8]) -> Result<()> {
         let (_, frame) = self.frame_at(view, depth)?;
+        if let (frame::REGISTERS..frame::VARIABLES, Ok(word)) = (offset, data.try_into()) {
+            let place = self.register_at(frame, offset)?;
+            return self.store(frame, place, u32::from_le_bytes(word));
+        }
         let (variable, pc) = self.variable_at(frame, offset)?;
         let mut bytes = self.gather(frame, &variable, pc)?;
         let (value, padding) = bytes.split_at_mut(variable.size);
@@ -210,10 +273,4 @@ impl Gpu {
         }
         Ok(())
     }
-}
-
-fn window(memory: Memory, view: Viewpoint, offset: u64) -> u64 {
-    // Only local memory differs by lane. With one address for the rest, pointers from two lanes compare equal.
-    let lane = if memory == Memory::Local { view.lane } else { 0 };
-    Address::Memory { memory, view: Viewpoint { lane, ..view }, offset }.encode()
 }

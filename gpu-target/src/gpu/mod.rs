@@ -1,23 +1,34 @@
 //! One process's GPU side, as a client sees it: a few warps listed as threads, each with one lane in view.
 
+mod accesses;
+mod barriers;
 mod breakpoints;
+mod evaluate;
 mod faults;
 mod focus;
 mod frames;
+mod inventory;
+mod listed;
 mod memory;
+mod own_stops;
 mod run;
 mod stepping;
 mod tables;
+mod values;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+pub use accesses::Touch;
 use breakpoints::Breakpoints;
 use faults::Fault;
-pub use faults::FaultKind;
+pub use faults::{Culprits, FaultKind};
 pub use focus::{Location, Selection};
 pub use frames::HostRegisters;
 use frames::Stack;
+use listed::Listed;
+pub use memory::AddressSpace;
+use own_stops::OwnStops;
 pub use run::{Client, Progress, Stop, Verdict};
 pub use stepping::Goal;
 use stepping::Journey;
@@ -26,7 +37,7 @@ pub use tables::Table;
 use crate::device::{Absent, Bank, Device, Event, Exception, Grid, Slot, Warp, WarpId};
 use crate::geometry::has_lane;
 use crate::modules::{Code, Modules};
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
 
 /// A listed warp. It stays with the warp for as long as that lives, whichever slot it is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,12 +66,6 @@ pub enum Notice {
     Detached,
 }
 
-#[derive(Debug, Default, Clone, Copy)]
-struct Listed {
-    id: WarpId,
-    lane: u32,
-}
-
 /// What has been read since the warps last moved.
 #[derive(Debug, Default)]
 struct Snapshot {
@@ -84,8 +89,8 @@ pub struct Gpu {
     modules: Modules,
     halted: bool,
     snapshot: Snapshot,
-    listed: BTreeMap<Handle, Listed>,
-    last_handle: Handle,
+    settings: Settings,
+    listed: Listed,
     probed: Option<WarpId>,
     focus: Option<Handle>,
     /// The focus that the user was last told of.
@@ -93,6 +98,7 @@ pub struct Gpu {
     /// Launches, numbered in the order in which they were first seen.
     kernels: HashMap<(u32, u64), u32>,
     breakpoints: Breakpoints,
+    own_stops: OwnStops,
     fault: Option<Fault>,
     /// A step that could not finish alone, and goes on while everything runs.
     following: Option<Journey>,
@@ -107,13 +113,14 @@ impl Default for Gpu {
             modules: Modules::default(),
             halted: false,
             snapshot: Snapshot::default(),
-            listed: BTreeMap::new(),
-            last_handle: Handle::PROBE,
+            settings: Settings::default(),
+            listed: Listed::default(),
             probed: None,
             focus: None,
             announced: None,
             kernels: HashMap::new(),
             breakpoints: Breakpoints::default(),
+            own_stops: OwnStops::default(),
             fault: None,
             following: None,
             ghost: None,
@@ -130,7 +137,13 @@ impl Gpu {
     /// A GPU side with the same shadows and breakpoints and no device: for a forked child, or when the driver is gone.
     pub fn disconnected(&self) -> Self {
         let (modules, breakpoints) = (self.modules.images_only(), self.breakpoints.requests_only());
-        Self { modules, breakpoints, last_handle: self.last_handle, ..Self::default() }
+        Self {
+            modules,
+            breakpoints,
+            settings: self.settings.clone(),
+            listed: self.listed.successor(),
+            ..Self::default()
+        }
     }
 
     /// Makes a shadow of a cubin that is not loaded yet, so that breakpoints find their places before the program runs.
@@ -146,6 +159,12 @@ impl Gpu {
     /// The shadow objects, in the order in which they were made. The list only grows.
     pub fn shadows(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         self.modules.images().iter().map(|image| image.shadow.elf.as_slice())
+    }
+
+    /// Has the driver write a core dump. A light one has no memory.
+    pub fn write_dump(&mut self, path: &std::path::Path, is_light: bool) -> Result<()> {
+        self.halt()?;
+        self.device.write_dump(path, is_light)
     }
 
     /// Problems that cost the user something but stopped nothing, since the last call.
@@ -184,9 +203,14 @@ impl Gpu {
 
     /// The warps that the client sees as threads: those that stopped or were focused, while they live.
     pub fn listed(&mut self) -> Vec<Handle> {
-        for handle in self.listed.keys().copied().collect::<Vec<_>>() {
+        for handle in self.listed.handles().collect::<Vec<_>>() {
             if self.warp(handle).is_err() && self.ghost.is_none_or(|(ghost, _)| ghost != handle) {
-                self.listed.remove(&handle);
+                self.listed.remove(handle);
+            }
+        }
+        if self.settings.lists_all_warps {
+            for (warp, ..) in self.census().into_iter().flat_map(|census| census.0) {
+                self.listed.add(warp.id, warp.leader());
             }
         }
         self.last_listed().collect()
@@ -194,12 +218,12 @@ impl Gpu {
 
     /// As [`Gpu::listed`], but without stopping the devices to see which have exited.
     pub fn last_listed(&self) -> impl Iterator<Item = Handle> {
-        self.listed.keys().copied()
+        self.listed.handles()
     }
 
     /// The lane that is in view in a listed warp.
     pub fn viewpoint(&mut self, warp: Handle) -> Result<Viewpoint> {
-        let lane = self.listed.get(&warp).ok_or_else(exited)?.lane;
+        let lane = self.listed.get(warp).ok_or_else(exited)?.lane;
         let lane = match self.warp(warp) {
             Ok(state) if !has_lane(state.valid, lane) => state.leader(),
             _ => lane,
@@ -208,17 +232,7 @@ impl Gpu {
     }
 
     fn list(&mut self, id: WarpId, lane: u32) -> Viewpoint {
-        let warp = self.handle_of(id).unwrap_or_else(|| {
-            let mut unused = (self.last_handle.0 + 1..Handle::LIMIT).chain(1..).map(Handle);
-            self.last_handle = unused.find(|handle| !self.listed.contains_key(handle)).unwrap_or(Handle::PROBE);
-            self.listed.insert(self.last_handle, Listed { id, lane });
-            self.last_handle
-        });
-        Viewpoint { warp, lane }
-    }
-
-    fn handle_of(&self, id: WarpId) -> Option<Handle> {
-        self.listed.iter().find(|(_, listed)| listed.id == id).map(|(&handle, _)| handle)
+        Viewpoint { warp: self.listed.add(id, lane), lane }
     }
 
     fn warps(&mut self) -> Result<&BTreeMap<WarpId, Warp>> {
@@ -240,7 +254,7 @@ impl Gpu {
     }
 
     fn warp(&mut self, handle: Handle) -> Result<Warp> {
-        let id = if handle == Handle::PROBE { self.probed } else { self.listed.get(&handle).map(|listed| listed.id) };
+        let id = if handle == Handle::PROBE { self.probed } else { self.listed.get(handle).map(|listed| listed.id) };
         self.find(id.ok_or_else(exited)?)?.ok_or_else(exited)
     }
 

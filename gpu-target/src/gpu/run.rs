@@ -35,6 +35,7 @@ pub enum Stop {
     Stepped(Handle),
     Breakpoint(Handle),
     Interrupted(Handle),
+    Launched(Handle),
     /// There is no warp when the one at fault has exited.
     Fault {
         warp: Option<Handle>,
@@ -47,7 +48,7 @@ impl Stop {
     /// The warp that it is in.
     pub fn warp(&self) -> Option<Handle> {
         match *self {
-            Self::Stepped(warp) | Self::Breakpoint(warp) | Self::Interrupted(warp) => Some(warp),
+            Self::Stepped(warp) | Self::Breakpoint(warp) | Self::Interrupted(warp) | Self::Launched(warp) => Some(warp),
             Self::Fault { warp, .. } => warp,
         }
     }
@@ -100,7 +101,7 @@ impl Gpu {
     /// The end of a step from `pc` for a warp that is gone. gdb steps a thread off a breakpoint alone, and hangs unless
     /// it hears that the step ended. The warp stays listed until the next resume.
     pub fn leave_ghost(&mut self, warp: Handle, pc: u64) -> Stop {
-        self.listed.entry(warp).or_default();
+        self.listed.revive(warp);
         self.ghost = Some((warp, pc + INSTRUCTION_SIZE));
         Stop::Stepped(warp)
     }
@@ -111,6 +112,7 @@ impl Gpu {
         if !self.halted {
             return Ok(None);
         }
+        self.check_hits()?;
         if let Some(stop) = self.report_fault()? {
             return Ok(Some(stop));
         }
@@ -133,6 +135,11 @@ impl Gpu {
         self.run_freely().map(|()| None)
     }
 
+    /// Whether a step is still under way, though all warps run.
+    pub fn is_following(&self) -> bool {
+        self.following.is_some()
+    }
+
     /// Restarts the devices with their breakpoints as they are, whatever has stopped them.
     pub fn run_freely(&mut self) -> Result<()> {
         self.device.resume()?;
@@ -151,7 +158,8 @@ impl Gpu {
         if let Some(view) = self.focus() {
             return Ok(Some(Stop::Interrupted(view.warp)));
         }
-        let first = self.warps()?.values().min_by_key(|warp| !warp.trapped).map(|warp| (warp.id, warp.leader()));
+        let first =
+            self.census()?.0.iter().min_by_key(|(warp, ..)| !warp.trapped).map(|(warp, ..)| (warp.id, warp.leader()));
         first.map(|(id, lane)| self.stop_in(id, lane).map(Stop::Interrupted)).transpose()
     }
 
@@ -159,6 +167,7 @@ impl Gpu {
     pub(super) fn stop_in(&mut self, id: WarpId, lane: u32) -> Result<Handle> {
         let view = self.list(id, lane);
         self.set_focus(view)?;
+        self.own_stops.launched.insert((id.device, id.grid));
         // The client takes in shadows only while it thinks the program runs. So whatever the user can look at during
         // this stop gets its shadow now: this lane's frames, and every resident kernel.
         let frame = Frame::innermost(&self.lane(view)?, lane);

@@ -71,7 +71,8 @@ impl Gpu {
             {
                 return Ok(outcome);
             }
-            let in_time = self.advance(journey, &before, flow)?;
+            let is_suspect = self.check_addresses(&before)?;
+            let in_time = self.advance(journey, &before, flow.filter(|_| !is_suspect))?;
             if let Some(stop) = self.report_fault()? {
                 return Ok(Outcome::Stopped(stop));
             }
@@ -171,7 +172,7 @@ impl Gpu {
         Ok(true)
     }
 
-    fn step_once(&mut self, warp: &Warp) -> Result<()> {
+    pub(super) fn step_once(&mut self, warp: &Warp) -> Result<()> {
         if self.device.step(warp.slot)? {
             self.snapshot = Snapshot::default();
             return self.look_for_exceptions();

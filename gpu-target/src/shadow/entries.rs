@@ -4,7 +4,7 @@ use gimli::constants::*;
 use gimli::write::{AttributeValue, UnitEntryId};
 
 use super::scopes::{RECORDS, Scopes};
-use super::types::{BUILT_INS, space_name};
+use super::types::{is_built_in, space_name};
 use super::{Builder, names, text};
 use crate::cubin::debug_info::Value;
 
@@ -36,8 +36,6 @@ const PORTABLE: [DwAt; 25] = [
     DW_AT_specification,
     DW_AT_upper_bound,
 ];
-/// nvcc writes a base class as a member whose name starts like this.
-const BASE_CLASS: &str = "__b_";
 
 impl Builder<'_> {
     pub(super) fn copy_entries(&mut self) {
@@ -56,13 +54,13 @@ impl Builder<'_> {
     fn tag(&self, index: usize) -> Option<DwTag> {
         let info = &self.cubin.debug_info;
         let (entry, name) = (&info.entries[index], info.text(index, DW_AT_name).unwrap_or_default());
-        let is_built_in = entry.tag == DW_TAG_variable && entry.parent.is_none() && BUILT_INS.contains(&name);
+        let is_built_in = entry.tag == DW_TAG_variable && entry.parent.is_none() && is_built_in(name);
         let is_import = [DW_TAG_imported_declaration, DW_TAG_imported_module].contains(&entry.tag);
         if is_built_in || is_import || entry.parent.is_some_and(|parent| self.small_float(parent).is_some()) {
             None
         } else if self.small_float(index).is_some() {
             Some(DW_TAG_base_type)
-        } else if entry.tag == DW_TAG_member && name.starts_with(BASE_CLASS) {
+        } else if info.is_base_class(index) {
             Some(DW_TAG_inheritance)
         } else {
             Some(entry.tag)
@@ -96,6 +94,9 @@ impl Builder<'_> {
         let is_this = source.tag == DW_TAG_formal_parameter && info.text(index, DW_AT_name) == Some("this");
         let target = match space {
             _ if is_this => self.plain_pointer(index),
+            Some(space @ "@shared") => {
+                self.dynamic_shared_array(index).or_else(|| self.qualified(info.type_of(index), space, 0))
+            }
             Some(space) => self.qualified(info.type_of(index), space, 0),
             None => info.own(index, DW_AT_type).and_then(|_| self.entries[info.type_of(index)?]),
         };
@@ -140,8 +141,8 @@ impl Builder<'_> {
     /// The name has no parameters, so that it differs from that of the function's stand-in on the host. gdb would take
     /// one for the other when it moves a breakpoint, and keep it disabled if its condition is invalid on the host.
     pub(super) fn set_linkage_name(&mut self, entry: UnitEntryId, mangled: &str) {
-        if mangled.starts_with("_Z") && !names::is_internal(mangled) {
-            self.set(entry, DW_AT_linkage_name, text(&names::demangle(mangled)));
+        if !names::is_internal(mangled) {
+            self.set(entry, DW_AT_linkage_name, text(&names::without_parameters(mangled)));
         }
     }
 

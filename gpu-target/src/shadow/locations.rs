@@ -49,14 +49,38 @@ impl RegisterVariable {
     }
 }
 
-/// The address that is stored at `pointer`, plus `offset`.
-fn through(mut pointer: Expression, offset: i64) -> Expression {
-    pointer.op_deref();
-    if offset != 0 {
-        pointer.op_consts(offset);
-        pointer.op(DW_OP_plus);
+/// How to find a variable. Offsets in the frame's window are as [`frame`] has them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Recipe {
+    Constant(u64),
+    /// It is in the frame's window.
+    InFrame(u64),
+    /// It is this far from the address that is stored in the frame's window.
+    ThroughFrame(u64, i64),
+    /// It is this far from the address that is stored at a fixed place.
+    Through(u64, i64),
+}
+
+impl Recipe {
+    pub(super) fn expression(self) -> Expression {
+        let mut expression = Expression::new();
+        match self {
+            Self::Constant(value) => {
+                expression.op_constu(value);
+                expression.op(DW_OP_stack_value);
+            }
+            Self::InFrame(offset) | Self::ThroughFrame(offset, _) => expression = host::in_frame(offset),
+            Self::Through(address, _) => expression.op_addr(write::Address::Constant(address)),
+        }
+        if let Self::ThroughFrame(_, offset) | Self::Through(_, offset) = self {
+            expression.op_deref();
+            if offset != 0 {
+                expression.op_consts(offset);
+                expression.op(DW_OP_plus);
+            }
+        }
+        expression
     }
-    pointer
 }
 
 impl Builder<'_> {
@@ -70,26 +94,31 @@ impl Builder<'_> {
             _ => None,
         };
         if let [only @ Location { range: None, .. }] = locations.as_slice()
-            && let Some(expression) = self.fixed_expression(only, class_of(only))
+            && let Some(recipe) = self.fixed_recipe(only, class_of(only))
         {
-            self.set(entry, DW_AT_location, AttributeValue::Exprloc(expression));
+            self.set(entry, DW_AT_location, AttributeValue::Exprloc(recipe.expression()));
+            self.recipes.insert(index, vec![(self.code(), recipe)]);
             return class_of(only);
         }
 
-        let mut list = Vec::new();
+        let mut recipes = Vec::new();
         for location in locations {
-            let (ranges, data) = match self.fixed_expression(location, class_of(location)) {
-                Some(expression) => (location.range.iter().cloned().collect(), expression),
-                None => self.register_expression(index, location).unwrap_or_default(),
+            let found = match self.fixed_recipe(location, class_of(location)) {
+                Some(recipe) => Some((location.range.iter().cloned().collect(), recipe)),
+                None => self.register_recipe(index, location),
             };
+            let Some((ranges, recipe)) = found else { continue };
             let ranges =
                 ranges.into_iter().filter(|range: &Range<u64>| !range.is_empty() && range.end <= self.code().end);
-            list.extend(ranges.map(|Range { start, end }| write::Location::OffsetPair {
-                begin: start,
-                end,
-                data: data.clone(),
-            }));
+            recipes.extend(ranges.map(|range| (range, recipe)));
         }
+        let list = recipes.iter().map(|(range, recipe)| write::Location::OffsetPair {
+            begin: range.start,
+            end: range.end,
+            data: recipe.expression(),
+        });
+        let list: Vec<_> = list.collect();
+        self.recipes.insert(index, recipes);
         if !list.is_empty() {
             let list = self.dwarf.unit.locations.add(LocationList(list));
             self.set(entry, DW_AT_location, AttributeValue::LocationListRef(list));
@@ -100,16 +129,10 @@ impl Builder<'_> {
         None
     }
 
-    fn fixed_expression(&self, location: &Location, address_class: Option<u64>) -> Option<Expression> {
-        let mut expression = Expression::new();
-        let in_window =
-            |base, address: u64| through(host::in_frame(base), location.offset.wrapping_add(address as i64));
+    fn fixed_recipe(&self, location: &Location, address_class: Option<u64>) -> Option<Recipe> {
+        let in_window = |base, address: u64| Recipe::ThroughFrame(base, location.offset.wrapping_add(address as i64));
         Some(match (&location.base, address_class) {
-            (&Base::Constant(value), _) => {
-                expression.op_constu(value);
-                expression.op(DW_OP_stack_value);
-                expression
-            }
+            (&Base::Constant(value), _) => Recipe::Constant(value),
             (Base::Frame, _) => in_window(frame::CFA, 0),
             (&Base::Address(address), Some(class::SHARED)) => in_window(frame::SHARED_BASE, address),
             (&Base::Address(address), Some(class::PARAMETER)) => {
@@ -119,15 +142,14 @@ impl Builder<'_> {
             (&Base::Address(address), _) => {
                 let DataAddress { symbol, offset } = DataAddress::decode(address)?;
                 let slot = Some(u64::from(symbol) * 8).filter(|&slot| slot < window::IMAGE_SIZE)?;
-                expression
-                    .op_addr(write::Address::Constant(Address::Variable { image: self.image, offset: slot }.encode()));
-                through(expression, location.offset.wrapping_add(offset.into()))
+                let slot = Address::Variable { image: self.image, offset: slot }.encode();
+                Recipe::Through(slot, location.offset.wrapping_add(offset.into()))
             }
             (Base::Register(_) | Base::Pointer(_), _) => return None,
         })
     }
 
-    fn register_expression(&mut self, index: usize, location: &Location) -> Option<(Vec<Range<u64>>, Expression)> {
+    fn register_recipe(&mut self, index: usize, location: &Location) -> Option<(Vec<Range<u64>>, Recipe)> {
         let (function, variable) = self.register_variable(index, location)?;
         let (ranges, slots) = (variable.available(), &mut self.variables[function]);
         let offset = frame::VARIABLES + slots.len() as u64 * LINE;
@@ -135,8 +157,11 @@ impl Builder<'_> {
             return None;
         }
         slots.push(variable);
-        let slot = host::in_frame(offset);
-        Some((ranges, if matches!(location.base, Base::Pointer(_)) { through(slot, location.offset) } else { slot }))
+        let is_indirect = matches!(location.base, Base::Pointer(_));
+        Some((
+            ranges,
+            if is_indirect { Recipe::ThroughFrame(offset, location.offset) } else { Recipe::InFrame(offset) },
+        ))
     }
 
     /// Also returns the index of the function that the variable is in.
@@ -172,7 +197,11 @@ impl Builder<'_> {
     fn first_valid_pc(&self, held: &Holding) -> u64 {
         let start = held.instructions.start;
         match (held.storage, self.cubin.instruction(start)) {
-            (Storage::Register { bank: Bank::General, index, .. }, Some(first)) if !first.may_change(index) => start,
+            (Storage::Register { bank: Bank::General, index, .. }, Some(first))
+                if !first.may_write(Bank::General, index) =>
+            {
+                start
+            }
             _ => start.saturating_add(INSTRUCTION_SIZE),
         }
     }

@@ -9,6 +9,7 @@ mod lines;
 mod locations;
 pub(crate) mod names;
 mod optimised;
+mod parameters;
 mod scopes;
 mod types;
 
@@ -17,7 +18,7 @@ use std::ops::Range;
 
 use gimli::constants::*;
 use gimli::write::{self, AttributeValue, DwarfUnit, EndianVec, FileId, Sections, UnitEntryId};
-pub(crate) use locations::RegisterVariable;
+pub(crate) use locations::{Recipe, RegisterVariable};
 
 use crate::cubin::Cubin;
 use crate::window::Address;
@@ -32,6 +33,8 @@ pub struct Shadow {
     pub elf: Vec<u8>,
     /// By function: what the slots of its frame's window hold.
     pub(crate) variables: Vec<Vec<RegisterVariable>>,
+    /// By entry of the cubin's debug information: where a variable is, at which offsets.
+    pub(crate) recipes: HashMap<usize, Vec<(Range<u64>, Recipe)>>,
     /// By function: the offset where its prologue ends.
     pub(crate) bodies: Vec<u64>,
 }
@@ -48,6 +51,8 @@ impl Shadow {
             namespaces: HashMap::new(),
             qualified_types: HashMap::new(),
             variables: cubin.functions.iter().map(|_| Vec::new()).collect(),
+            recipes: HashMap::new(),
+            plain_types: HashMap::new(),
             bodies: cubin.functions.iter().map(|function| function.range.start).collect(),
         };
         builder.describe_unit();
@@ -57,7 +62,7 @@ impl Shadow {
         builder.describe_optimised_functions();
         builder.add_line_rows();
         let elf = builder.write().map_err(Error::cubin)?;
-        Ok(Self { elf, variables: builder.variables, bodies: builder.bodies })
+        Ok(Self { elf, variables: builder.variables, recipes: builder.recipes, bodies: builder.bodies })
     }
 }
 
@@ -72,6 +77,9 @@ struct Builder<'a> {
     namespaces: HashMap<(UnitEntryId, String), UnitEntryId>,
     qualified_types: HashMap<(Option<usize>, &'static str), Option<UnitEntryId>>,
     variables: Vec<Vec<RegisterVariable>>,
+    recipes: HashMap<usize, Vec<(Range<u64>, Recipe)>>,
+    /// Types that the shadow has made up, by name.
+    plain_types: HashMap<String, UnitEntryId>,
     bodies: Vec<u64>,
 }
 

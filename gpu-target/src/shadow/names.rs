@@ -13,8 +13,72 @@ pub(crate) fn demangle(name: &str) -> String {
     symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or(name)
 }
 
+/// As [`demangle`], but still mangled if it is in a class or namespace: gdb 16 drops the scopes of any other spelling.
+pub(super) fn without_parameters(name: &str) -> String {
+    let plain = demangle(name);
+    let nested = name.strip_prefix("_ZN").map(|rest| rest.trim_start_matches(['V', 'K', 'R', 'O'])).unwrap_or_default();
+    let mut candidates = nested.match_indices('E').map(|(end, _)| format!("_ZN{}", &nested[..=end]));
+    candidates.find(|candidate| demangle(candidate) == plain).unwrap_or(plain)
+}
+
+/// As [`demangle`], for a person: deep template arguments are left out until it fits on a line.
+pub(crate) fn shorten(name: &str) -> String {
+    const ROOM: usize = 72;
+    let full = demangle(name).replace("(anonymous namespace)::", "");
+    let to_depth = |limit: i32| {
+        let mut depth = 0;
+        let kept = full.chars().flat_map(|character| {
+            let outer = depth;
+            depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+            let text = [character, '.', '.', '.'];
+            let count = if outer.min(depth) > limit {
+                0
+            } else if outer == limit && depth > limit {
+                4
+            } else {
+                1
+            };
+            text.into_iter().take(count)
+        });
+        kept.collect::<String>()
+    };
+    [i32::MAX, 2, 1].into_iter().map(to_depth).find(|short| short.len() <= ROOM).unwrap_or_else(|| to_depth(0))
+}
+
+/// Whether `name` is the whole of `full`, or all that follows one of its `::`.
+pub(crate) fn ends_with_name(full: &str, name: &str) -> bool {
+    full.strip_suffix(name).is_some_and(|scopes| scopes.is_empty() || scopes.ends_with("::"))
+}
+
+/// A demangled name with no template arguments.
+pub(crate) fn without_arguments(name: &str) -> String {
+    let mut depth = 0;
+    let is_outside = |&character: &char| {
+        depth += i32::from(character == '<') - i32::from(character == '>');
+        depth == 0 && character != '>'
+    };
+    name.chars().filter(is_outside).collect()
+}
+
+/// The types in a mangled function's signature.
+pub(crate) fn parameter_types(name: &str) -> Vec<String> {
+    let symbol = name.starts_with("_Z").then(|| Symbol::new(name.as_bytes()).ok()).flatten();
+    let signature = symbol.and_then(|symbol| symbol.demangle(&DemangleOptions::new()).ok()).unwrap_or_default();
+    let (mut types, mut depth, mut end) = (Vec::new(), 0, signature.len().saturating_sub(1));
+    for (at, byte) in signature.bytes().enumerate().rev().filter(|_| signature.ends_with(')')) {
+        depth += i32::from(b">)}".contains(&byte)) - i32::from(b"<({".contains(&byte));
+        if depth == 0 || (depth == 1 && byte == b',') {
+            types.insert(0, signature[at + 1..std::mem::replace(&mut end, at)].trim().to_owned());
+        }
+        if depth == 0 {
+            break;
+        }
+    }
+    types
+}
+
 /// The enclosing scopes, outermost first, and the name within them.
-pub(super) fn split(name: &str) -> (Vec<String>, String) {
+pub(crate) fn split(name: &str) -> (Vec<String>, String) {
     let (name, mut scopes) = (demangle(name), Vec::new());
     let (mut depth, mut start) = (0, 0);
     for (at, byte) in name.bytes().enumerate() {
@@ -50,6 +114,18 @@ pub(super) fn is_internal(name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn signatures_and_long_names() {
+        assert_eq!(
+            parameter_types("_Z4loadPfPKfm3BoxIifE"),
+            ["float*", "float const*", "unsigned long", "Box<int, float>"]
+        );
+        assert!(parameter_types("load").is_empty());
+        assert_eq!(without_parameters("_ZNK1a3BoxIiE5WEighEi"), "_ZN1a3BoxIiE5WEighE");
+        let long = format!("_Z1kILi4E3BoxI80{}EEvv", "x".repeat(80));
+        assert_eq!((shorten(&long).as_str(), shorten("_Z1kILi4EEvv").as_str()), ("k<4, Box<...> >", "k<4>"));
+    }
 
     #[test]
     fn scopes_are_split_outside_brackets_only() {

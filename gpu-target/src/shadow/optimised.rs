@@ -31,6 +31,7 @@ impl Builder<'_> {
             let spans = cubin.lines.within(&function.range);
             let outermost = self.add_function(&function.name);
             self.set_code(outermost, std::slice::from_ref(&function.range));
+            self.add_parameters(outermost, function);
 
             // A call is numbered after the one that it is in, so this map lists outer calls first.
             let mut code: BTreeMap<usize, Vec<Range<u64>>> = BTreeMap::new();

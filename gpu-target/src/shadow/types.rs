@@ -6,9 +6,11 @@ use gimli::write::UnitEntryId;
 
 use super::{Builder, host, names, text};
 use crate::cubin::debug_info::MAX_DEPTH;
-use crate::window::frame;
+use crate::window::{LINE, frame};
 
-pub(super) const BUILT_INS: [&str; 5] = ["threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize"];
+pub(super) fn is_built_in(name: &str) -> bool {
+    name == "warpSize" || frame::TRIPLES.contains(&name)
+}
 
 /// The values of `DW_AT_address_class`.
 pub(super) mod class {
@@ -73,17 +75,50 @@ impl Builder<'_> {
     pub(super) fn plain_pointer(&mut self, variable: usize) -> Option<UnitEntryId> {
         let info = &self.cubin.debug_info;
         let target = self.entries[info.type_of(info.underlying_type(variable)?)?]?;
-        Some(self.add(self.root(), DW_TAG_pointer_type, [(DW_AT_byte_size, Udata(8)), (DW_AT_type, UnitRef(target))]))
+        Some(self.pointer_to(Some(target)))
+    }
+
+    /// The type of an `extern __shared__` array, which nvcc gives no elements. It has as many as the launch has room for.
+    pub(super) fn dynamic_shared_array(&mut self, variable: usize) -> Option<UnitEntryId> {
+        let info = &self.cubin.debug_info;
+        let array = info.underlying_type(variable).filter(|&kind| info.entries[kind].tag == DW_TAG_array_type)?;
+        let &[bounds] = info.entries[array].children.as_slice() else { return None };
+        let size = info.size_of(info.type_of(array)?).filter(|&size| size > 0 && info.count(bounds) == 0)?;
+        let element = self.qualified(info.type_of(array), "@shared", 0)?;
+        let mut count = host::in_frame(frame::DYNAMIC_SHARED_SIZE);
+        count.op_deref_size(4);
+        count.op_constu(size);
+        count.op(DW_OP_div);
+        let array = self.add(self.root(), DW_TAG_array_type, [(DW_AT_type, UnitRef(element))]);
+        self.add(array, DW_TAG_subrange_type, [(DW_AT_count, Exprloc(count))]);
+        Some(array)
+    }
+
+    pub(super) fn base_type(&mut self, name: &str, size: u64, encoding: DwAte) -> UnitEntryId {
+        if !self.plain_types.contains_key(name) {
+            let attributes =
+                [(DW_AT_name, text(name)), (DW_AT_byte_size, Udata(size)), (DW_AT_encoding, Encoding(encoding))];
+            let made = self.add(self.root(), DW_TAG_base_type, attributes);
+            self.plain_types.insert(name.into(), made);
+        }
+        self.plain_types[name]
+    }
+
+    /// With no target, it points to `void`.
+    pub(super) fn pointer_to(&mut self, target: Option<UnitEntryId>) -> UnitEntryId {
+        let pointer = self.add(self.root(), DW_TAG_pointer_type, [(DW_AT_byte_size, Udata(8))]);
+        target.into_iter().for_each(|target| self.set(pointer, DW_AT_type, UnitRef(target)));
+        pointer
     }
 
     /// They go at file scope, where `print` finds them and `info locals` does not.
+    ///
+    /// The GPU's registers are among them, since gdb looks `$R2` up as a variable when it knows no such register. As
+    /// real registers, hundreds would be listed and saved on every host thread.
     pub(super) fn add_built_ins(&mut self) {
         let root = self.root();
-        let [unsigned, int] = [("unsigned int", DW_ATE_unsigned), ("int", DW_ATE_signed)].map(|(name, encoding)| {
-            let attributes =
-                [(DW_AT_name, text(name)), (DW_AT_byte_size, Udata(4)), (DW_AT_encoding, Encoding(encoding))];
-            self.add(root, DW_TAG_base_type, attributes)
-        });
+        let (unsigned, int) =
+            (self.base_type("unsigned int", 4, DW_ATE_unsigned), self.base_type("int", 4, DW_ATE_signed));
         let [index, size] = ["uint3", "dim3"].map(|name| {
             let triple =
                 self.add(root, DW_TAG_structure_type, [(DW_AT_name, text(name)), (DW_AT_byte_size, Udata(12))]);
@@ -93,9 +128,22 @@ impl Builder<'_> {
             }
             triple
         });
-        for ((name, kind), position) in BUILT_INS.into_iter().zip([index, index, size, size, int]).zip(0..) {
-            let location = (DW_AT_location, Exprloc(host::in_frame(frame::BUILT_INS + 12 * position)));
-            self.add(root, DW_TAG_variable, [(DW_AT_name, text(name)), (DW_AT_type, UnitRef(kind)), location]);
+        let triples = frame::TRIPLES.into_iter().zip(0..).map(|(name, position)| {
+            (name.to_owned(), if name.ends_with("Idx") { index } else { size }, frame::BUILT_INS + 12 * position)
+        });
+        let registers = frame::registers()
+            .zip(0..)
+            .map(|((name, ..), line)| (format!("${name}"), unsigned, frame::REGISTERS + line * LINE));
+        let others = [
+            ("warpSize", int, frame::WARP_SIZE),
+            ("$shared_base", self.pointer_to(None), frame::SHARED_BASE),
+            ("$shared_size", unsigned, frame::SHARED_SIZE),
+        ];
+        for (name, kind, offset) in
+            triples.chain(others.map(|(name, kind, at)| (name.into(), kind, at))).chain(registers)
+        {
+            let location = (DW_AT_location, Exprloc(host::in_frame(offset)));
+            self.add(root, DW_TAG_variable, [(DW_AT_name, text(&name)), (DW_AT_type, UnitRef(kind)), location]);
         }
     }
 }

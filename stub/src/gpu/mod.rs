@@ -1,22 +1,26 @@
 //! What joins a host process to its GPU side: the driver's handshake, and the way shadows reach the client.
 
+mod arming;
 pub mod driver;
 mod handshake;
+mod hooks;
 pub mod jit;
 mod launch_stubs;
+mod libcuda;
 mod own_jits;
 pub mod registers;
 mod vdso;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::rc::Rc;
 
 use gpu_target::cubin::fatbin;
 use gpu_target::device::dump::Dump;
 use gpu_target::device::live::LiveDriver;
 use gpu_target::{Gpu, Handle};
-use handshake::Hooks;
+use hooks::Hooks;
 use jit::Jit;
 use launch_stubs::LaunchStubs;
 use object::{Object, ObjectSection};
@@ -26,6 +30,7 @@ use protocol_ext::thread_id::ThreadId;
 pub use vdso::Vdso;
 
 use crate::host::{Tracer, libraries};
+use crate::preferences::Preferences;
 
 /// Warps get thread ids from here up. Linux's end at 2^22.
 const FIRST_WARP_TID: i32 = 1_000_000_000;
@@ -47,6 +52,19 @@ pub fn embeds_gpu_code(path: &Path) -> bool {
     libraries::inspect(path, |elf| elf.section_by_name(FATBIN_SECTION).map(drop)).is_some()
 }
 
+/// How far CUDA has come in a process.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// `cuInit` has not been called.
+    #[default]
+    Waiting,
+    /// It has not returned.
+    Starting,
+    Started,
+    /// The driver has failed, or was started before a fork.
+    OutOfReach,
+}
+
 /// The GPU side of one process.
 #[derive(Default)]
 pub struct GpuSide {
@@ -58,21 +76,28 @@ pub struct GpuSide {
     pub launch_stubs: LaunchStubs,
     /// The client's breakpoints in GPU code, for their conditions.
     pub points: HashMap<u64, Point>,
+    /// Its breakpoints in launch stubs, which were accepted and never inserted.
+    pub muted: HashSet<u64>,
     /// What the GPU was doing at an attach, until the client has been told.
     pub first_stop: Option<gpu_target::Stop>,
     /// Lines for the user, sent when the protocol next allows it.
     messages: Vec<String>,
     driver: Option<LiveDriver>,
     hooks: Hooks,
+    phase: Phase,
+    /// The dormant driver has met a fault, and waits for a debugger.
+    has_fault_waiting: bool,
+    preferences: Rc<Preferences>,
     /// Present when the client needs them relayed.
     own_jits: Option<OwnJits>,
 }
 
 impl GpuSide {
     /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
-    pub fn for_process(tracer: &mut Tracer, pid: i32) -> Self {
+    pub fn for_process(tracer: &mut Tracer, pid: i32, preferences: Rc<Preferences>) -> Self {
         let vdso = tracer.process(pid).ok().and_then(|process| Vdso::describing(pid, &process.memory));
         let mut side = Self { vdso, ..Self::default() };
+        side.prefer(preferences, tracer, pid);
         // With the program's own debug cubins known from the start, a line in a kernel is never taken for the
         // nearest line of host code.
         libraries::inspect(format!("/proc/{pid}/exe").as_ref(), |elf| {
@@ -114,7 +139,10 @@ impl GpuSide {
             vdso,
             vdso_is_library: self.vdso_is_library,
             points,
+            muted: self.muted.clone(),
             hooks: self.hooks.clone(),
+            phase: if self.phase == Phase::Waiting { Phase::Waiting } else { Phase::OutOfReach },
+            preferences: self.preferences.clone(),
             own_jits: self.own_jits.clone(),
             ..Self::default()
         }
@@ -131,27 +159,29 @@ impl GpuSide {
     }
 
     pub fn relay_own_jits(&mut self, tracer: &mut Tracer, pid: i32) {
+        self.hooks.loader.map(|address| tracer.set_hook(pid, address, true));
         self.own_jits.get_or_insert_default().search(tracer, pid, &mut self.jit);
     }
 
     /// A thread has stopped at one of the stub's own breakpoints.
-    pub fn on_hook(&mut self, tracer: &mut Tracer, pid: i32, address: u64) {
+    pub fn on_hook(&mut self, tracer: &mut Tracer, thread: ThreadId, address: u64) {
+        let pid = thread.pid;
         match &mut self.own_jits {
             Some(own_jits) if Some(address) == self.hooks.loader => own_jits.search(tracer, pid, &mut self.jit),
             Some(own_jits) => own_jits.on_hook(tracer, pid, address, &mut self.jit).unwrap_or(()),
             None => {}
         }
-        if !self.hooks.has_started {
-            self.on_driver_hook(tracer, pid, address);
-        }
+        self.on_driver_hook(tracer, thread, address);
     }
 
     pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
         self.driver.as_ref().map(LiveDriver::doorbell)
     }
 
-    pub fn is_armed(&self) -> bool {
-        self.driver.is_some()
+    pub fn prefer(&mut self, preferences: Rc<Preferences>, tracer: &mut Tracer, pid: i32) {
+        self.gpu.configure(preferences.gpu.clone());
+        self.preferences = preferences;
+        self.watch_api_failures(tracer, pid);
     }
 
     pub fn say(&mut self, message: impl std::fmt::Display) {
@@ -166,7 +196,7 @@ impl GpuSide {
     /// Drops all that a client asked for or was told, so that the next one starts afresh.
     pub fn forget_client(&mut self) {
         self.points.drain().for_each(|(address, _)| self.gpu.remove_breakpoint(address));
-        (self.jit, self.own_jits, self.vdso_is_library) = Default::default();
+        (self.jit, self.own_jits, self.vdso_is_library, self.muted) = Default::default();
         self.jit.publish_all(&self.gpu);
     }
 }

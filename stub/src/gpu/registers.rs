@@ -1,19 +1,11 @@
 //! A warp's registers as the client numbers them: the host's, which lead it to frames and variables, then the GPU's.
 
 use std::fmt::Write;
-use std::ops::Range;
 
 use gpu_target::device::Bank;
-use gpu_target::{Error, Gpu, Result, Viewpoint};
+use gpu_target::{Gpu, Result, Viewpoint};
 
 use crate::host::arch::{self, FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER};
-
-const BANKS: [(&str, Bank, u32); 4] = [
-    ("R", Bank::General, 256),
-    ("P", Bank::Predicate, 8),
-    ("UR", Bank::Uniform, 64),
-    ("UP", Bank::UniformPredicate, 8),
-];
 
 #[derive(Debug, Clone)]
 enum Content {
@@ -22,7 +14,7 @@ enum Content {
     /// 1 in the warp that has the focus.
     IsFocus,
     ErrorPc,
-    Bank(Bank, Range<u32>),
+    Bank(Bank, u32),
 }
 
 /// The registers after the host's. They are read one at a time, so that host threads do not pay for them.
@@ -32,9 +24,8 @@ pub struct GpuRegisters(Vec<(String, Content)>);
 impl Content {
     fn size(&self) -> usize {
         match self {
-            Self::Lane | Self::IsFocus => 4,
+            Self::Lane | Self::IsFocus | Self::Bank(..) => 4,
             Self::ErrorPc => 8,
-            Self::Bank(_, indices) => 4 * indices.len(),
         }
     }
 }
@@ -44,19 +35,15 @@ fn host_count() -> usize {
 }
 
 impl GpuRegisters {
-    /// gdb lists and saves every register on every thread, so it gets each file as one vector. lldb cannot index those.
-    pub fn new(as_vectors: bool) -> Self {
+    /// gdb fetches every register of every thread at times, so it finds `$R2` and its kin in the shadows instead.
+    pub fn new(with_banks: bool) -> Self {
         let mut all = vec![
             ("lane".into(), Content::Lane),
             ("gpufocus".into(), Content::IsFocus),
             ("errorpc".into(), Content::ErrorPc),
         ];
-        for (name, bank, count) in BANKS {
-            if as_vectors {
-                all.push((name.into(), Content::Bank(bank, 0..count)));
-            } else {
-                all.extend((0..count).map(|index| (format!("{name}{index}"), Content::Bank(bank, index..index + 1))));
-            }
+        for bank in Bank::ALL.into_iter().filter(|_| with_banks) {
+            all.extend((0..bank.size()).map(|index| (bank.name_of(index), Content::Bank(bank, index))));
         }
         Self(all)
     }
@@ -66,16 +53,12 @@ impl GpuRegisters {
         if self.0.is_empty() {
             return String::new();
         }
-        let (mut types, mut registers) = (String::new(), String::new());
+        let mut registers = String::new();
         for (name, content) in &self.0 {
             let kind = match content {
-                Content::Lane | Content::IsFocus => "int32".into(),
-                Content::ErrorPc => "code_ptr".into(),
-                Content::Bank(_, indices) if indices.len() == 1 => "uint32".into(),
-                Content::Bank(_, indices) => {
-                    let _ = write!(types, "<vector id=\"gpu_{name}\" type=\"uint32\" count=\"{}\"/>", indices.len());
-                    format!("gpu_{name}")
-                }
+                Content::Lane | Content::IsFocus => "int32",
+                Content::ErrorPc => "code_ptr",
+                Content::Bank(..) => "uint32",
             };
             let _ = write!(
                 registers,
@@ -93,7 +76,7 @@ impl GpuRegisters {
             }
             registers += "/>";
         }
-        format!("<feature name=\"org.warpstub.gpu\">{types}{registers}</feature>")
+        format!("<feature name=\"org.warpstub.gpu\">{registers}</feature>")
     }
 
     fn content(&self, number: usize) -> Option<&Content> {
@@ -116,20 +99,12 @@ impl GpuRegisters {
                 u32::from(gpu.focus().is_some_and(|focus| focus.warp == view.warp)).to_le_bytes().into()
             }
             (_, Some(Content::ErrorPc)) => gpu.error_pc(view).map(word).unwrap_or_default(),
-            (_, Some(Content::Bank(bank, indices))) => {
-                let values = gpu.registers(view, *bank)?;
-                let mut bytes: Vec<u8> = values
-                    .iter()
-                    .skip(indices.start as usize)
-                    .take(indices.len())
-                    .flat_map(|value| value.to_le_bytes())
-                    .collect();
-                // A register is available whole or not at all, and a kernel has only the registers that it uses.
-                if !bytes.is_empty() {
-                    bytes.resize(4 * indices.len(), 0);
-                }
-                bytes
-            }
+            // A kernel has only the registers that it uses.
+            (_, Some(&Content::Bank(bank, index))) => gpu
+                .registers(view, bank)?
+                .get(index as usize)
+                .map(|value| value.to_le_bytes().into())
+                .unwrap_or_default(),
             (_, None) if RESULT_REGISTERS.contains(&number) => {
                 let mut bytes = gpu.result_register(view).map(word).unwrap_or_default();
                 bytes.resize(if bytes.is_empty() { 0 } else { self.size(number).unwrap_or(0) }, 0);
@@ -143,18 +118,7 @@ impl GpuRegisters {
         let words: Vec<u32> = value.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
         match (self.content(number).filter(|content| content.size() == value.len()), words.as_slice()) {
             (Some(Content::Lane), &[lane]) => gpu.set_focus(Viewpoint { lane, ..view })?,
-            (Some(Content::Bank(bank, indices)), _) => {
-                let current = gpu.registers(view, *bank)?;
-                for (index, &word) in indices.clone().zip(&words) {
-                    match current.get(index as usize) {
-                        Some(&old) if old != word => gpu.set_register(view, *bank, index, word)?,
-                        None if word != 0 => {
-                            Err(Error::Unavailable(format!("register {index}, which the kernel does not use,")))?
-                        }
-                        _ => {}
-                    }
-                }
-            }
+            (Some(&Content::Bank(bank, index)), &[word]) => gpu.set_register(view, bank, index, word)?,
             _ => anyhow::bail!("a warp cannot jump, return or call functions; select a host thread for that"),
         }
         Ok(())

@@ -114,10 +114,11 @@ impl Tracer {
         if site.is_hook {
             self.milestones.push(Milestone::Hook { thread: id, address });
         }
-        let memory = &self.process(id.pid)?.memory;
+        let is_attended = self.interests.attended.as_ref().is_none_or(|attended| attended.contains(&id.tid));
+        let (memory, client) = (&self.process(id.pid)?.memory, site.client.filter(|_| is_attended));
         // Stepping over the program's own breakpoint instruction would only hit it again.
         if site.original == arch::BREAKPOINT
-            || site.client.is_some_and(|point| point.stops(&mut Stopped { tid: id.tid, registers, memory }))
+            || client.is_some_and(|point| point.stops(&mut Stopped { tid: id.tid, registers, memory }))
         {
             return Ok(Some(EventKind::Breakpoint(address)));
         }

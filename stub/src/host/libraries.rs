@@ -1,5 +1,6 @@
 //! The dynamic linker's list of libraries, their symbols, and their thread-local storage.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -41,6 +42,17 @@ pub fn symbols<const COUNT: usize>(pid: i32, mapping: &Mapping, names: [&str; CO
     found.unwrap_or([None; COUNT])
 }
 
+/// The addresses of the dynamic symbols that the file at `mapping` defines, and that `is_wanted`.
+pub fn exports(pid: i32, mapping: &Mapping, is_wanted: impl Fn(&str) -> bool) -> HashMap<String, u64> {
+    let found = inspect(&procfs::path_in(pid, &mapping.name), |elf| {
+        let bias = load_bias(elf, mapping.range.start)?;
+        let defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+        let named = defined.filter_map(|symbol| Some((symbol.name().ok().filter(|name| is_wanted(name))?, symbol)));
+        Some(named.map(|(name, symbol)| (name.into(), bias.wrapping_add(symbol.address()))).collect())
+    });
+    found.unwrap_or_default()
+}
+
 /// The first mapping of each file whose name starts with `prefix`.
 pub fn mapped_files(pid: i32, prefix: &str) -> Vec<Mapping> {
     let is_wanted = |mapping: &Mapping| {
@@ -73,7 +85,7 @@ fn first_namespace(pid: i32, memory: &Memory) -> Option<u64> {
     let dynamic = address_of(PT_DYNAMIC)?.wrapping_add(table.wrapping_sub(address_of(PT_PHDR)?));
     let mut entries =
         (dynamic..).step_by(16).map_while(|entry| Some((memory.read_u64(entry).ok().filter(|&tag| tag != 0)?, entry)));
-    memory.read_u64(entries.find(|&(tag, _)| tag == DT_DEBUG.into())?.1 + 8).ok()
+    memory.read_u64(entries.find(|&(tag, _)| tag == u64::from(DT_DEBUG))?.1 + 8).ok()
 }
 
 /// `None` if the process has no such list.

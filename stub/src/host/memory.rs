@@ -85,6 +85,12 @@ impl Memory {
         self.read_array(address).map(u64::from_ne_bytes)
     }
 
+    /// The start of a C string.
+    pub fn read_text(&self, address: u64) -> io::Result<String> {
+        let bytes = self.read(address, 256)?;
+        Ok(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned())
+    }
+
     pub fn write(&mut self, address: u64, data: &[u8]) -> io::Result<()> {
         let mut data = data.to_vec();
         for (at, site) in self.sites.range_mut(address..address.saturating_add(data.len() as u64)) {

@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+pub use calls::Unattended;
 pub use launch::{Launch, find_program};
 pub use memory::Memory;
 use nix::sys::signal::Signal;
@@ -77,6 +78,8 @@ pub struct Interests {
     pub passed_signals: HashSet<i32>,
     /// Signals that a detach may deliver. `None` until the client says.
     pub program_signals: Option<HashSet<i32>>,
+    /// While the stub runs a process by itself: the only threads that stop at the client's breakpoints.
+    pub attended: Option<HashSet<i32>>,
 }
 
 impl Interests {

@@ -20,6 +20,10 @@ pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+pub fn host_name() -> String {
+    read_text("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
+}
+
 pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
     let parse = |line: &str| {
         let mut fields = line.splitn(6, ' ');

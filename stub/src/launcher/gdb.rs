@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{GDB_HELPER, Workspace, client_command, over_ssh, quote};
+use super::{Workspace, client_command, gdb_helper, over_ssh, quote};
 use crate::cli::Client;
 use crate::debugger::check_driver;
 use crate::host::find_program;
@@ -13,7 +13,7 @@ use crate::host::find_program;
 pub fn run_gdb(options: &Client) -> Result<ExitCode> {
     let (command, client_arguments) = options.split_words();
     let mut workspace = Workspace::new()?;
-    let mut commands = vec![format!("source {}", workspace.write("warpstub.gdb", GDB_HELPER)?.display())];
+    let mut commands = vec![format!("source {}", workspace.write("warpstub.gdb", gdb_helper())?.display())];
     let mut program = command.first().map(Into::into);
 
     let endpoint = if let Some(host) = &options.host {
@@ -23,7 +23,7 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
     } else {
         program = command.first().map(|name| find_program(name)).transpose()?;
         if program.is_some() {
-            check_driver(options.gpu, program.as_deref())?;
+            check_driver(options.device.gpu, program.as_deref())?;
         }
         if !workspace.start_stub(options, false)? {
             return Ok(ExitCode::FAILURE);

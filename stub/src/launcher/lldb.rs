@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use super::{LLDB_HELPER, Workspace, client_command, over_ssh, quote};
+use super::{Workspace, client_command, lldb_helper, over_ssh, quote};
 use crate::cli::Client;
 use crate::host::find_program;
 use crate::log;
@@ -25,7 +25,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     let (command, client_arguments) = options.split_words();
     let mut workspace = Workspace::new()?;
     let mut commands =
-        vec![format!("command script import {}", quote(&[workspace.write("warpstub_lldb.py", LLDB_HELPER)?])?)];
+        vec![format!("command script import {}", quote(&[workspace.write("warpstub_lldb.py", lldb_helper())?])?)];
     let mut program = command.first().and_then(|name| find_program(name).ok());
     if let Some(host) = &options.host {
         relay(UnixListener::bind(workspace.socket())?, over_ssh(host, options, true)?);

@@ -1,6 +1,7 @@
 //! `warpstub gdb` and `warpstub lldb`: the user's own client, connected to a stub of its own.
 
 mod gdb;
+mod helpers;
 mod lldb;
 
 use std::ffi::{OsStr, OsString};
@@ -13,19 +14,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 pub use gdb::run_gdb;
+pub use helpers::{gdb_helper, lldb_helper};
 pub use lldb::{find_lldb, run_lldb};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
 use crate::cli::Client;
 
-pub const GDB_HELPER: &str = include_str!("../../helpers/warpstub.gdb");
-pub const LLDB_HELPER: &str = include_str!("../../helpers/warpstub_lldb.py");
-
 /// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
 fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
-    let mode = options.gpu.to_possible_value().map(|value| format!("--gpu={}", value.get_name()));
-    let common = ["--once", "--quiet"].map(String::from).into_iter().chain(mode).map(OsString::from);
+    let choices =
+        [("gpu", options.device.gpu.to_possible_value()), ("faults", options.device.faults.to_possible_value())];
+    let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
+    let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
     let target = match (&options.core, options.pid) {
         (Some(path), _) => vec!["--core".into(), path.into(), endpoint],
         (_, Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],

@@ -24,9 +24,9 @@ impl Session<'_> {
                 side.points.insert(address, point);
             }
         } else if self.debugger.is_dump() || (is_breakpoint && self.mutes(pid, address)) {
-            self.muted.insert((pid, address));
+            self.debugger.sides.get_mut(&pid).map(|side| side.muted.insert(address));
         } else {
-            self.muted.remove(&(pid, address));
+            self.debugger.sides.get_mut(&pid).map(|side| side.muted.remove(&address));
             self.debugger.tracer.insert(pid, point)?;
         }
         ok()
@@ -41,7 +41,7 @@ impl Session<'_> {
                 side.points.remove(&address);
                 side.gpu.remove_breakpoint(address);
             }
-            _ if self.muted.remove(&(pid, address)) => {}
+            Some(side) if side.muted.contains(&address) => drop(side.muted.remove(&address)),
             _ => self.debugger.tracer.remove(pid, point)?,
         }
         ok()

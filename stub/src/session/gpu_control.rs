@@ -1,6 +1,7 @@
 //! The GPU's part in run control. The GPU is always all-stop: it runs only when every listed warp is resumed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use gpu_target::{Client, FaultKind, Goal, Gpu, Handle, Progress, Stop, Verdict, Viewpoint};
 use nix::libc::{SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTRAP};
@@ -27,6 +28,8 @@ pub(super) struct GpuMotion {
     is_new: bool,
     /// A stop that waits for the client to take in shadows, or to resume its warp.
     pub held: Option<Stop>,
+    /// Since when it has run with no need of the driver.
+    pub idle_since: Option<Instant>,
 }
 
 impl GpuMotion {
@@ -36,6 +39,10 @@ impl GpuMotion {
 
     pub fn is_active(&self) -> bool {
         !self.warps.is_empty()
+    }
+
+    pub fn is_free_running(&self) -> bool {
+        self.all && !self.is_new && self.held.is_none() && !self.is_step()
     }
 
     pub fn is_step(&self) -> bool {
@@ -222,12 +229,17 @@ impl Session<'_> {
         let (signal, reason) = match stop {
             Stop::Stepped(_) => (SIGTRAP, Reason::Step),
             Stop::Breakpoint(_) => (SIGTRAP, Reason::SoftwareBreakpoint),
+            Stop::Launched(warp) => {
+                self.console.extend(gpu.launch(warp).map(|launch| format!("[Launch of {launch}]\n")));
+                // gdb passes over a trap where it has no breakpoint, and lldb over a stop with no reason.
+                if self.dialect.lldb { (SIGTRAP, Reason::Exception("CUDA launch".into())) } else { (0, Reason::Signal) }
+            }
             Stop::Interrupted(_) if self.debugger.tracer.process(pid).is_err() => (0, Reason::Signal),
             Stop::Interrupted(_) => {
                 self.connection.forget_interrupts();
                 (SIGINT, Reason::Signal)
             }
-            Stop::Fault { kind, name, .. } => {
+            Stop::Fault { kind, ref name, .. } => {
                 self.console.extend(gpu.explain_fault());
                 (signal_for(kind), Reason::Exception(format!("CUDA Exception: {name}")))
             }
@@ -235,6 +247,14 @@ impl Session<'_> {
         // gdb steps other warps off their breakpoints without the user's seeing it.
         if reason != Reason::Step || gpu.is_focus_in_announced_warp() {
             self.console.extend(gpu.announce_focus(false));
+        }
+        match (stop, self.debugger.preferences.dump_on_fault) {
+            (Stop::Breakpoint(warp), _) => self.note_gpu_hit(pid, warp),
+            (Stop::Fault { .. }, Some(kind)) => {
+                let written = self.debugger.write_dump(pid, kind, None);
+                self.console += &written.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
+            }
+            _ => {}
         }
         self.debugger.tracer.pause_threads(&[thread.tid]);
         self.debugger.tracer.set_motion(thread.tid, None, None);
@@ -249,7 +269,10 @@ impl Session<'_> {
             .filter(|(_, motion)| motion.all && motion.held.is_none())
             .map(|(&pid, _)| pid)
             .collect();
-        let found = running.into_iter().find_map(|pid| Some((pid, self.with_gpu(pid, |gpu, _| gpu.interrupt())??)));
+        let found = running.into_iter().find_map(|pid| {
+            self.debugger.wake(pid).ok()?;
+            Some((pid, self.with_gpu(pid, |gpu, _| gpu.interrupt())??))
+        });
         found.map(|(pid, stop)| self.gpu_motions.entry(pid).or_default().held = Some(stop)).is_some()
     }
 }

@@ -5,8 +5,8 @@ use protocol_ext::frame::{self, MAX_PACKET};
 use protocol_ext::reply::hex;
 
 use super::{Reply, Session, ok, text};
-use crate::gpu::jit;
-use crate::host::arch;
+use crate::gpu::{GpuSide, jit};
+use crate::host::{Process, arch};
 
 const LLDB_CACHE_LINE: usize = 512;
 
@@ -41,6 +41,7 @@ impl Session<'_> {
             return Ok(vec![arch::INVALID_INSTRUCTION; length]);
         }
         let pid = self.pid()?;
+        self.wake_for(pid, address)?;
         let view = self.selected.and_then(|thread| self.viewpoint(thread));
         let (tid, tracer) = (self.debugger.tracer.live_tid(pid), &mut self.debugger.tracer);
         match (self.debugger.sides.get_mut(&pid), tracer.process(pid)) {
@@ -58,6 +59,17 @@ impl Session<'_> {
         }
     }
 
+    /// Wakes a dormant GPU side if the address may be its own.
+    fn wake_for(&mut self, pid: i32, address: u64) -> Result<()> {
+        let tid = self.debugger.tracer.live_tid(pid);
+        let is_reserved = |process: &mut Process| {
+            process.memory.read_permitted(tid, address, 1).is_err() && process.memory.read(address, 1).is_ok()
+        };
+        let is_needed = self.debugger.sides.get(&pid).is_some_and(GpuSide::is_dormant)
+            && (gpu_target::is_variable_address(address) || self.debugger.tracer.process(pid).is_ok_and(is_reserved));
+        if is_needed { self.debugger.wake(pid) } else { Ok(()) }
+    }
+
     pub(super) fn is_gpu_memory(&mut self, pid: i32, address: u64) -> bool {
         let tid = self.debugger.tracer.live_tid(pid);
         let Some(side) = self.debugger.sides.get(&pid) else { return false };
@@ -71,6 +83,7 @@ impl Session<'_> {
         if data.is_empty() {
             return ok();
         }
+        self.wake_for(pid, address)?;
         if self.is_gpu_memory(pid, address) {
             let view = self.selected.and_then(|thread| self.viewpoint(thread));
             self.debugger.sides.get_mut(&pid).context("the process has no GPU")?.gpu.write(address, data, view)?;

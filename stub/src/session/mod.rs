@@ -1,8 +1,10 @@
 //! One client's session: its requests, answered from the host and the GPU.
 
+mod arming;
 mod breakpoints;
 mod files;
 mod gpu_control;
+mod lane_warning;
 mod lldb;
 mod memory;
 mod monitor;
@@ -19,6 +21,8 @@ use anyhow::{Context, Result};
 use files::Files;
 pub use files::dump_program;
 use gpu_control::GpuMotion;
+use lane_warning::LaneWarning;
+pub use monitor::GPU_HELP;
 use protocol_ext::files::FileService;
 use protocol_ext::frame::MAX_PACKET;
 use protocol_ext::reply::{self, Dialect, Reason};
@@ -88,11 +92,10 @@ pub struct Session<'a> {
     gpu_motions: HashMap<i32, GpuMotion>,
     /// A host thread that seems to be at the JIT anchor, with the PC that it shows.
     at_anchor: Option<(ThreadId, u64)>,
-    /// Breakpoints in launch stubs that were accepted and never inserted.
-    muted: HashSet<(i32, u64)>,
     /// Text for the user, sent when the protocol next allows it.
     console: String,
-    settings: monitor::Settings,
+    switch: monitor::Switch,
+    lane_warning: LaneWarning,
 
     /// The `qXfer` object that is being read in parts.
     object: (String, Vec<u8>),
@@ -124,9 +127,9 @@ impl<'a> Session<'a> {
             unacknowledged: VecDeque::new(),
             gpu_motions: HashMap::new(),
             at_anchor: None,
-            muted: HashSet::new(),
             console: String::new(),
-            settings: monitor::Settings::default(),
+            switch: monitor::Switch::default(),
+            lane_warning: LaneWarning::default(),
             object: Default::default(),
             files: Files::default(),
             file_service: FileService::default(),
@@ -171,7 +174,8 @@ impl<'a> Session<'a> {
         let gpus = self.debugger.sides.iter().filter_map(|(&pid, side)| Some((pid, side.doorbell()?)));
         let (pids, gpu_doorbells): (Vec<i32>, Vec<_>) = gpus.unzip();
         let own = vec![self.debugger.stop_doorbell(), self.connection.doorbell(), self.debugger.tracer.doorbell()];
-        let [stop, client, tracer, ref gpus @ ..] = wait_for(&[own, gpu_doorbells].concat())[..] else { return };
+        let rung = wait_for(&[own, gpu_doorbells].concat(), self.time_to_rest().filter(|_| self.is_running));
+        let [stop, client, tracer, ref gpus @ ..] = rung[..] else { return };
         self.must_exit |= stop;
         if client {
             self.connection.receive();
@@ -265,6 +269,9 @@ impl<'a> Session<'a> {
             Request::WriteObject { object, offset, data } => self.write_object(object, offset, &data),
             Request::File(packet) => text(self.file_service.answer(packet, &mut self.files.with(self.debugger))?),
             Request::Monitor(line) => self.monitor(&line),
+            Request::BreakpointHint(has_some) => {
+                self.set(|session| session.debugger.prefer(|preferences| preferences.arming.by_client = Some(has_some)))
+            }
             Request::SymbolOffer => ok(),
 
             Request::EnableThreadSuffix => ok(),
@@ -299,11 +306,15 @@ impl<'a> Session<'a> {
         (interests.forks, interests.vforks) = (fork_events, vfork_events);
         interests.embedded_breakpoints = software_break_reason && !lldb;
         if self.debugger.has_gpu {
-            self.gpu_registers = GpuRegisters::new(!lldb);
+            self.gpu_registers = GpuRegisters::new(lldb);
+        }
+        // lldb cannot say whether a breakpoint is pending.
+        if lldb {
+            self.debugger.prefer(|preferences| preferences.arming.by_client = Some(true));
         }
 
         let common = "QStartNoAckMode multiprocess fork-events vfork-events swbreak hwbreak QPassSignals vContSupported \
-            qXfer:features:read qXfer:auxv:read qXfer:siginfo:read";
+            qXfer:features:read qXfer:auxv:read qXfer:siginfo:read qXfer:cuda:read";
         // Offered the library list, lldb never loads libc when it starts at the dynamic linker's entry.
         let own = if lldb {
             "native-signals"

@@ -33,6 +33,7 @@ impl Session<'_> {
             }
             ("features", _) => anyhow::bail!("there is no such description"),
             ("threads", _) => self.threads_document().into(),
+            ("cuda", _) => self.table_object(annex)?,
             ("auxv", _) => self.auxiliary_vector()?,
             ("libraries-svr4", _) => self.library_list()?.into(),
             ("exec-file", _) if self.debugger.is_dump() => DUMP_PROGRAM.into(),

@@ -110,7 +110,6 @@ impl Session<'_> {
     pub(super) fn forget_process(&mut self, pid: i32) {
         self.gpu_motions.remove(&pid);
         self.known_threads.remove(&pid);
-        self.muted.retain(|&(owner, _)| owner != pid);
         self.at_anchor.take_if(|(thread, _)| thread.pid == pid);
         self.last_stop.take_if(|report| report.thread().is_some_and(|thread| thread.pid == pid));
         // The client has been sent the first stop, and will still acknowledge it.

@@ -42,6 +42,7 @@ impl Session<'_> {
         self.debugger.tracer.pause_threads(&to_stop.iter().map(|thread| thread.tid).collect::<Vec<_>>());
         to_stop.into_iter().for_each(|thread| self.debugger.tracer.raise(thread, EventKind::Signal(0)));
         self.resume_gpus(actions);
+        self.warn_if_gdb_tested_one_lane();
         if actions.iter().any(|action| action.motion != Motion::Stop) {
             (self.is_running, self.owes_stop) = (true, true);
         }
@@ -90,6 +91,7 @@ impl Session<'_> {
         // In non-stop mode the client hears at once of a stopped process that is killed.
         self.is_running |= self.is_non_stop && self.debugger.tracer.has_news();
         while self.is_running {
+            self.adjust_arming();
             self.flush_console();
             if let Some(report) = self.next_report() {
                 self.report(report);

@@ -58,7 +58,6 @@ impl Session<'_> {
                 Reason::SoftwareBreakpoint
             }
             EventKind::Exec => {
-                self.muted.retain(|&(owner, _)| owner != pid);
                 self.gpu_motions.remove(&pid);
                 if let Some(side) = self.debugger.sides.get_mut(&pid).filter(|_| !self.dialect.lldb) {
                     side.offer_vdso_as_library();

@@ -80,6 +80,7 @@ impl Session<'_> {
     }
 
     fn threads_for_client(&mut self) -> Vec<ThreadId> {
+        self.lane_warning.note_thread_listing();
         let threads = self.debugger.threads();
         threads.iter().for_each(|&thread| self.note_known(thread));
         threads

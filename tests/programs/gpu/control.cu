@@ -1,5 +1,6 @@
-// Never run. It makes the compiler emit every kind of control instruction, for scripts/list-instructions.
+// Never run. It makes the compiler emit every kind of control and memory instruction, for scripts/list-instructions.
 #include <cooperative_groups.h>
+#include <cuda_pipeline.h>
 
 #include <cstdio>
 
@@ -39,6 +40,7 @@ __global__ void memory(char *bytes, int4 *quads, double *reals, int *p, int n) {
   int own[40];
   for (int i = 0; i < 40; i++) own[i] = p[i * n];
   tile[threadIdx.x] = quads[threadIdx.x + 7], shorts[n] = bytes[threadIdx.x], tile[n + 1].y = own[n];
+  __pipeline_memcpy_async(tile + n + 2, quads + threadIdx.x + 5, 16), __pipeline_memcpy_async(tile + 9, p + n - 3, 4);
   __syncthreads();
   quads[n - 9] = tile[n + threadIdx.x], bytes[n] = shorts[threadIdx.x + 2] + tile[n].x + tile[3].z;
   copy(n ? (double *)tile : reals, n > 5 ? (double *)own : reals, n), copy(n ? shorts : (short *)p, shorts, n);

@@ -4,9 +4,10 @@
 //! structure layouts are those of NVIDIA's `cudadebugger.h`. Structures are packed, and are read through [`Record`].
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_char, c_void};
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use libloading::Library;
@@ -83,6 +84,7 @@ table! {
     118 readUniformPredicates(device: u32, sm: u32, warp: u32, count: u32, values: *mut u32);
     119 writeUniformPredicates(device: u32, sm: u32, warp: u32, count: u32, values: *const u32);
     126 getLoadedFunctionInfo(device: u32, handle: u64, pairs: *mut [u64; 2], first: u32, count: u32);
+    127 generateCoredump(path: *const c_char, skipped: u32);
     129 getDeviceInfoSizes(device: u32, sizes: &mut [u8; DEVICE_INFO_SIZES_SIZE]);
     130 getDeviceInfo(device: u32, query: u32, data: *mut u8, size: u32, used: &mut u32);
     131 getConstBankAddress(device: u32, grid: u64, bank: u32, address: &mut u64, size: &mut u32);
@@ -298,9 +300,23 @@ impl Api {
         call!(self.getGridInfo(device, grid, &mut info)).map(|()| info)
     }
 
-    pub fn constant_bank(&self, device: u32, grid: u64, bank: u32) -> Result<u64> {
-        let mut address = 0;
-        call!(self.getConstBankAddress(device, grid, bank, &mut address, &mut 0)).map(|()| address)
+    pub fn constant_bank(&self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        let (mut address, mut size) = (0, 0);
+        call!(self.getConstBankAddress(device, grid, bank, &mut address, &mut size))?;
+        Ok(address..address + u64::from(size))
+    }
+
+    /// The bytes of shared memory, and the number of general registers.
+    pub fn resources(&self, Slot { device, sm, warp }: Slot) -> Result<[u32; 2]> {
+        let mut resources = [0; 2];
+        call!(self.readWarpResources(device, sm, warp, &mut resources)).map(|()| resources)
+    }
+
+    pub fn write_dump(&self, path: &Path, is_light: bool) -> Result<()> {
+        const ALL_MEMORY: u32 = 0x2f;
+        let path = CString::new(path.as_os_str().as_encoded_bytes()).map_err(|error| Error::Dump(error.to_string()))?;
+        // SAFETY: the string ends with a NUL, and outlives the call.
+        unsafe { self.generateCoredump(path.as_ptr(), if is_light { ALL_MEMORY } else { 0 }) }
     }
 
     pub fn return_addresses(&self, Slot { device, sm, warp }: Slot, lane: u32) -> Result<Vec<u64>> {
@@ -315,11 +331,7 @@ impl Api {
     pub fn registers(&self, Slot { device, sm, warp }: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
         let mut count = PREDICATES as u32;
         match bank {
-            Bank::General => {
-                let mut resources = [0; 2];
-                call!(self.readWarpResources(device, sm, warp, &mut resources))?;
-                count = resources[1];
-            }
+            Bank::General => count = self.resources(Slot { device, sm, warp })?[1],
             Bank::Uniform => call!(self.getNumUniformRegisters(device, &mut count))?,
             Bank::Predicate | Bank::UniformPredicate => {}
         }

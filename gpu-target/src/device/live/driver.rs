@@ -1,6 +1,8 @@
 //! The driver as a [`Device`], inside the worker process.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use super::device_info;
 use crate::cubin::Outline;
 use crate::device::record::Record;
 use crate::device::{
-    Apertures, Bank, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
+    Bank, Context, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
 use crate::geometry::lanes_in;
 use crate::{Error, Result, WARP_SIZE};
@@ -21,6 +23,7 @@ mod event {
     pub const IMAGE_LOADED: u32 = 1;
     pub const INTERNAL_ERROR: u32 = 4;
     pub const CONTEXT_CREATED: u32 = 7;
+    pub const CONTEXT_DESTROYED: u32 = 8;
     pub const ATTACH_COMPLETE: u32 = 0xa;
     pub const DETACH_COMPLETE: u32 = 0xb;
     pub const IMAGE_UNLOADED: u32 = 0xc;
@@ -37,6 +40,7 @@ pub(super) struct Driver {
     pub api: Api,
     /// Devices on which the program has made a context. The others hold nothing of its.
     used_devices: BTreeSet<u32>,
+    contexts: BTreeSet<Context>,
     modules: HashMap<ModuleId, Module>,
     grids: HashMap<(u32, u64), Grid>,
     breakpoints: BTreeSet<(u32, u64)>,
@@ -45,8 +49,8 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn new(api: Api) -> Self {
-        let (used_devices, modules, grids, breakpoints) = Default::default();
-        Self { api, used_devices, modules, grids, breakpoints, unacknowledged: false }
+        let (used_devices, contexts, modules, grids, breakpoints) = Default::default();
+        Self { api, used_devices, contexts, modules, grids, breakpoints, unacknowledged: false }
     }
 
     fn translate(&mut self, record: Record) -> Result<Option<Event>> {
@@ -54,6 +58,11 @@ impl Driver {
         Ok(match record.u32(0) {
             event::CONTEXT_CREATED => {
                 self.used_devices.insert(device);
+                self.contexts.insert(Context { device, handle: record.u64(12) });
+                None
+            }
+            event::CONTEXT_DESTROYED => {
+                self.contexts.remove(&Context { device, handle: record.u64(12) });
                 None
             }
             event::IMAGE_LOADED => {
@@ -62,7 +71,8 @@ impl Driver {
                 self.modules.insert(module, Module { size, loaded_functions: 0 });
                 // A module that cannot be read costs its symbols, and nothing more.
                 let outline = self.image(module, true).and_then(|image| Outline::parse(&image));
-                outline.ok().map(|outline| Event::ModuleLoaded(module, outline))
+                let is_system = record.u32(40) & 1 == 1;
+                outline.ok().map(|outline| Event::ModuleLoaded(module, Outline { is_system, ..outline }))
             }
             event::FUNCTIONS_LOADED => {
                 let module = ModuleId { device, handle: record.u64(20) };
@@ -84,16 +94,6 @@ impl Driver {
             event::INTERNAL_ERROR => return Err(Error::Lost(format!("it reported {}", super::explain(record.u32(4))))),
             _ => None,
         })
-    }
-
-    fn apertures(&self, device: u32, grid: u64) -> Option<Apertures> {
-        // No call gives these. Kernels for sm_70 to sm_90 read them from constant bank 0, and so do we.
-        const IN_BANK_0: u64 = 0x18;
-        let architecture = self.api.hardware(device).ok()?.architecture;
-        let number: u32 = architecture.trim_matches(|character: char| !character.is_ascii_digit()).parse().ok()?;
-        let bank = self.api.constant_bank(device, grid, 0).ok().filter(|_| (70..100).contains(&number))?;
-        let bases = self.api.read(Space::Global, bank + IN_BANK_0, 16).ok()?;
-        Some(Apertures { shared: Record(&bases).u64(0), local: Record(&bases).u64(8) })
     }
 
     /// Makes a call that lasts until the warps stop, and says whether they did so by themselves.
@@ -201,10 +201,37 @@ impl Device for Driver {
             return Ok(grid);
         }
         let info = self.api.grid_info(device, id)?;
-        let (info, apertures) = (Record(&info), self.apertures(device, id));
-        let grid = Grid { entry: info.u64(40), grid_dim: info.dim3(48), block_dim: info.dim3(60), apertures };
+        let info = Record(&info);
+        let grid = Grid {
+            entry: info.u64(40),
+            grid_dim: info.dim3(48),
+            block_dim: info.dim3(60),
+            cluster_dim: info.dim3(88),
+            context: info.u64(16),
+            apertures: None,
+            dynamic_shared: None,
+        };
+        let grid = grid.with_bank_0(&self.api.hardware(device)?, |size| {
+            self.api.read(Space::Global, self.api.constant_bank(device, id, 0).ok()?.start, size as u32).ok()
+        });
         self.grids.insert((device, id), grid);
         Ok(grid)
+    }
+
+    fn contexts(&mut self) -> Result<Vec<Context>> {
+        Ok(self.contexts.iter().copied().collect())
+    }
+
+    fn shared_size(&mut self, slot: Slot) -> Result<u32> {
+        Ok(self.api.resources(slot)?[0])
+    }
+
+    fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        self.api.constant_bank(device, grid, bank)
+    }
+
+    fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
+        self.api.write_dump(path, is_light)
     }
 
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {

@@ -10,6 +10,7 @@ mod wire;
 mod worker;
 
 use std::io::{self, PipeReader, Read};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -24,7 +25,7 @@ use serde_bytes::ByteBuf;
 use wire::Request;
 pub use worker::serve_as_worker;
 
-use super::{Bank, Device, Event, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
+use super::{Bank, Context, Device, Event, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
 use crate::{Error, Result};
 
 const REVISION: u32 = 163;
@@ -50,14 +51,16 @@ pub fn explain(code: u32) -> String {
     let meaning = match code {
         0x04 | 0x08 | 0x12 => "the address or argument is not valid",
         code::UNINITIALIZED => "the program's side of the debugger interface has not started",
-        0x0b => "a GPU here cannot be debugged; hide it with CUDA_VISIBLE_DEVICES",
+        0x0b => {
+            "a GPU here cannot be debugged; hide it with CUDA_VISIBLE_DEVICES, or under MIG name one instance there"
+        }
         0x0d | 0x0e => "that warp or lane has exited",
         0x13 | 0x20 => "libcuda and libcudadebugger do not match; reinstall the driver",
         0x14 | 0x1c => "it could not reach the program; both need the same user, TMPDIR and pid namespace",
         0x17 | 0x18 => "the GPU drives a display with a watchdog; use another GPU",
         0x27 => "no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES",
         code::ATTACH_NOT_POSSIBLE => "attaching is not possible; under MPS, run the program without it",
-        0x2e => "this GPU or its mode does not support that",
+        0x2e => "this GPU does not support that in its present mode, such as MIG, vGPU or confidential computing",
         _ => "an internal error",
     };
     format!("{meaning} (code {code:#x})")
@@ -168,6 +171,22 @@ impl Device for LiveDriver {
     }
     fn grid(&mut self, device: u32, grid: u64) -> Result<Grid> {
         self.call(Request::Grid(device, grid))
+    }
+    fn contexts(&mut self) -> Result<Vec<Context>> {
+        self.call(Request::Contexts)
+    }
+    fn shared_size(&mut self, slot: Slot) -> Result<u32> {
+        self.call(Request::SharedSize(slot))
+    }
+    fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        self.call(Request::ConstantBank(device, grid, bank))
+    }
+    fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
+        // Writing out a GPU's memory rightly takes minutes.
+        let _ = self.worker.channel.set_read_timeout(None);
+        let written = self.call(Request::WriteDump(path.into(), is_light));
+        let _ = self.worker.channel.set_read_timeout(Some(DEADLINE));
+        written
     }
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
         self.call(Request::Registers(slot, lane, bank))

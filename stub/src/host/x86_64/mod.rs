@@ -91,6 +91,23 @@ impl General {
         self.get(libc::RAX) as i64
     }
 
+    /// At a function's first instruction, as are the next two.
+    pub fn first_argument(&self) -> u64 {
+        self.get(libc::RDI)
+    }
+
+    pub fn return_address(&self, memory: &Memory) -> io::Result<u64> {
+        memory.read_u64(self.stack_pointer())
+    }
+
+    /// The registers after the function has returned `result`.
+    pub fn return_with(mut self, result: u64, memory: &Memory) -> io::Result<Self> {
+        self.set_pc(self.return_address(memory)?);
+        self.0[libc::RSP as usize] += 8;
+        self.0[libc::RAX as usize] = result;
+        Ok(self)
+    }
+
     /// The registers that call `function` from here, and return to `landing`.
     pub(super) fn prepare_call(mut self, function: u64, landing: u64, memory: &mut Memory) -> io::Result<Self> {
         const RED_ZONE: u64 = 128;

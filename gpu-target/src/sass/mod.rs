@@ -1,4 +1,11 @@
-//! Just enough decoding of GPU instructions (sm_70 and later) to know where control can go.
+//! Just enough decoding of GPU instructions (sm_70 and later) to know where control can go, and what memory is touched.
+
+mod access;
+pub(crate) mod listing;
+
+pub use access::{Access, Effect, Operand, Region};
+
+use crate::device::Bank;
 
 /// Every instruction has this many bytes.
 pub const INSTRUCTION_SIZE: u64 = 16;
@@ -57,14 +64,34 @@ impl Instruction {
         4 * if self.architecture >= 90 { high << 8 | self.field(16, 8) as i64 } else { high }
     }
 
-    /// False only when executing it is sure to leave general register `index` as it is.
-    pub(crate) fn may_change(self, index: u32) -> bool {
+    pub(crate) fn is_exit(self) -> bool {
+        self.field(0, 9) == 0x14d
+    }
+
+    /// False only when executing it is sure to leave a general or uniform register as it is.
+    pub fn may_write(self, bank: Bank, index: u32) -> bool {
         const MOVE_REGISTER: u64 = 0x202;
         const WIDEST_RESULT: u64 = 4;
-        let destination = self.field(16, 8);
-        if self.field(0, 12) == MOVE_REGISTER {
-            return destination == u64::from(index) && destination != self.field(32, 8);
-        }
-        self.flow() == Flow::Straight && (destination..destination + WIDEST_RESULT).contains(&index.into())
+        let (destination, operation) = (self.field(16, 8), self.field(0, 9));
+        // The uniform unit's arithmetic, and the moves into it.
+        let is_uniform = matches!(operation, 0x80..=0xcf | 0x1c3) || (operation == 0x1ac && self.architecture >= 100);
+        let count = match (operation, self.access()) {
+            _ if self.field(0, 12) == MOVE_REGISTER && destination == self.field(32, 8) => 0,
+            _ if !matches!(self.flow(), Flow::Straight | Flow::Barrier) => 0,
+            (_, Some(Access { effect: Effect::Store, .. })) => 0,
+            // FSETP, ISETP, NOP, the reductions, and the fences
+            (0x0b | 0x0c | 0x118 | 0x18e | 0x1a6 | 0x192 | 0x1ab, _) => 0,
+            (_, Some(access)) => access.size.div_ceil(4).into(),
+            // MOV, SEL, FSEL, FMNMX, IADD3, LEA, LOP3, PRMT, SHF, FMUL, FADD, FFMA, IMAD, S2R
+            (0x02 | 0x07..=0x09 | 0x10..=0x12 | 0x16 | 0x19 | 0x20 | 0x21 | 0x23 | 0x24 | 0x119, _)
+                if self.architecture < 120 =>
+            {
+                1
+            }
+            // IMAD.WIDE, LDC
+            (0x25 | 0x182, _) => 2,
+            _ => WIDEST_RESULT,
+        };
+        is_uniform == (bank == Bank::Uniform) && (destination..destination + count).contains(&index.into())
     }
 }

@@ -1,0 +1,36 @@
+//! What a name means at a place in the code.
+
+use gimli::constants::*;
+
+use super::debug_info::DebugInfo;
+use crate::shadow::names;
+
+impl DebugInfo {
+    /// The function, blocks and inlined calls around `offset`, outermost first.
+    pub fn scopes_at(&self, offset: u64) -> Vec<usize> {
+        let covers = |&entry: &usize| self.entries[entry].code.iter().any(|range| range.contains(&offset));
+        let function = (0..self.entries.len()).find(covers);
+        std::iter::successors(function, |&outer| self.entries[outer].children.iter().copied().find(covers)).collect()
+    }
+
+    pub fn local(&self, name: &str, offset: u64) -> Option<usize> {
+        let mut candidates =
+            self.scopes_at(offset).into_iter().rev().flat_map(|scope| &self.entries[scope].children).copied();
+        candidates.find(|&entry| {
+            [DW_TAG_variable, DW_TAG_formal_parameter].contains(&self.entries[entry].tag)
+                && self.text(entry, DW_AT_name) == Some(name)
+        })
+    }
+
+    /// A variable at file scope, or an enumerator. Its namespaces may be left out.
+    pub fn global(&self, name: &str) -> Option<usize> {
+        let candidates = self.entries.iter().enumerate().filter(|(_, entry)| {
+            entry.tag == DW_TAG_enumerator || (entry.tag == DW_TAG_variable && entry.parent.is_none())
+        });
+        let named = candidates.filter_map(|(index, _)| Some((names::demangle(self.text(index, DW_AT_name)?), index)));
+        named
+            .filter(|(full, _)| names::ends_with_name(full, name))
+            .min_by_key(|(full, _)| full.len())
+            .map(|found| found.1)
+    }
+}

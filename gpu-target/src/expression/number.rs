@@ -1,0 +1,235 @@
+//! Numbers, with C's conversions.
+
+use std::fmt;
+
+use crate::{Error, Result};
+
+/// How a scalar is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Integer {
+        size: u64,
+        is_signed: bool,
+    },
+    Boolean,
+    /// By its bits of exponent and of fraction.
+    Float(u32, u32),
+}
+
+impl Format {
+    pub const INT: Self = Self::Integer { size: 4, is_signed: true };
+    pub const UNSIGNED: Self = Self::Integer { size: 4, is_signed: false };
+    pub const ADDRESS: Self = Self::Integer { size: 8, is_signed: false };
+    pub const DOUBLE: Self = Self::Float(11, 52);
+    pub const SINGLE: Self = Self::Float(8, 23);
+    pub const HALF: Self = Self::Float(5, 10);
+    const E4M3: Self = Self::Float(4, 3);
+
+    /// The small floats, which CUDA and PyTorch declare as structs around an integer.
+    pub fn of_struct(name: &str) -> Option<Self> {
+        Some(match name {
+            "__half" | "Half" => Self::HALF,
+            "__nv_bfloat16" | "BFloat16" => Self::Float(8, 7),
+            "__nv_fp8_e4m3" | "Float8_e4m3fn" => Self::E4M3,
+            "__nv_fp8_e5m2" | "Float8_e5m2" => Self::Float(5, 2),
+            _ => return None,
+        })
+    }
+
+    pub fn size(self) -> u64 {
+        match self {
+            Self::Integer { size, .. } => size,
+            Self::Boolean => 1,
+            Self::Float(exponent, fraction) => u64::from(1 + exponent + fraction) / 8,
+        }
+    }
+
+    pub fn decode(self, bits: u64) -> Number {
+        match self {
+            Self::Boolean => Number::Truth(bits as u8 != 0),
+            Self::Integer { size, is_signed } => Number::Integer {
+                value: wrap(bits.into(), size * 8, is_signed),
+                is_long: size > 4,
+                is_signed: is_signed || size < 4,
+            },
+            Self::DOUBLE => Number::Double(f64::from_bits(bits)),
+            Self::SINGLE => Number::Single(f32::from_bits(bits as u32)),
+            Self::Float(exponent_bits, fraction_bits) => {
+                let (top, unit) = ((1 << exponent_bits) - 1, 1 << fraction_bits);
+                let (exponent, fraction) = ((bits >> fraction_bits) as i32 & top, bits % unit);
+                let scaled =
+                    |whole: u64, exponent: i32| (whole as f64 / unit as f64 * 2f64.powi(exponent - top / 2)) as f32;
+                // e4m3 has no infinities, and spends their codes on larger numbers.
+                let magnitude = match (exponent, self) {
+                    (0, _) => scaled(fraction, 1),
+                    (_, Self::E4M3) if exponent == top && fraction == unit - 1 => f32::NAN,
+                    (_, format) if exponent < top || format == Self::E4M3 => scaled(unit + fraction, exponent),
+                    _ if fraction == 0 => f32::INFINITY,
+                    _ => f32::NAN,
+                };
+                Number::Single(if bits >> (exponent_bits + fraction_bits) & 1 == 1 { -magnitude } else { magnitude })
+            }
+        }
+    }
+}
+
+fn wrap(value: i128, bits: u64, is_signed: bool) -> i128 {
+    let spare = 128 - bits.clamp(1, 64);
+    if is_signed { value << spare >> spare } else { ((value as u128) << spare >> spare) as i128 }
+}
+
+/// A value after the integer promotions.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Number {
+    Integer { value: i128, is_long: bool, is_signed: bool },
+    Truth(bool),
+    Single(f32),
+    Double(f64),
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut float = |text: String| formatter.write_str(text.trim_end_matches(".0"));
+        match self {
+            Self::Single(value) => float(format!("{value:?}")),
+            Self::Double(value) => float(format!("{value:?}")),
+            Self::Integer { value, .. } => value.fmt(formatter),
+            Self::Truth(value) => value.fmt(formatter),
+        }
+    }
+}
+
+impl Number {
+    pub fn parse(word: &str) -> Option<Self> {
+        if let Ok(truth) = word.parse() {
+            return Some(Self::Truth(truth));
+        }
+        word.trim_start_matches('.').chars().next().filter(char::is_ascii_digit)?;
+        let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
+        let suffix = word[digits.len()..].to_lowercase();
+        let integer = match digits.strip_prefix("0x") {
+            Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16),
+            None => u64::from_str_radix(digits, if digits.starts_with('0') { 8 } else { 10 }),
+        };
+        let Ok(value) = integer else {
+            return word
+                .strip_suffix('f')
+                .map_or(word.parse().map(Self::Double), |single| single.parse().map(Self::Single))
+                .ok();
+        };
+        let may_be_unsigned = suffix.contains('u') || digits.starts_with('0');
+        let is_long = suffix.contains('l') || value > if may_be_unsigned { u32::MAX.into() } else { i32::MAX as u64 };
+        let is_signed = !suffix.contains('u') && value <= if is_long { i64::MAX as u64 } else { i32::MAX as u64 };
+        Some(Self::Integer { value: value.into(), is_long, is_signed })
+    }
+
+    pub fn real(self) -> f64 {
+        match self {
+            Self::Single(value) => value.into(),
+            Self::Double(value) => value,
+            _ => self.integer().map_or(0, |parts| parts.0) as f64,
+        }
+    }
+
+    pub fn is_true(self) -> bool {
+        self.real() != 0.0
+    }
+
+    pub fn whole(self) -> Result<i128> {
+        self.integer().map(|parts| parts.0).ok_or_else(|| Error::Request(format!("{self} is not an integer")))
+    }
+
+    fn integer(self) -> Option<(i128, bool, bool)> {
+        match self {
+            Self::Integer { value, is_long, is_signed } => Some((value, is_long, is_signed)),
+            Self::Truth(value) => Some((value.into(), false, true)),
+            Self::Single(_) | Self::Double(_) => None,
+        }
+    }
+
+    /// Any binary operator but `&&` and `||`.
+    pub fn apply(self, operator: &str, other: Self) -> Result<Self> {
+        let compare = |order: Option<std::cmp::Ordering>| {
+            let sign = order.map(|order| ['<', '=', '>'][(order as i8 + 1) as usize]);
+            Self::Truth(if operator == "!=" {
+                sign != Some('=')
+            } else {
+                sign.is_some_and(|sign| operator.contains(sign))
+            })
+        };
+        let is_comparison = ["==", "!=", "<", "<=", ">", ">="].contains(&operator);
+        let (Some(left), Some(right)) = (self.integer(), other.integer()) else {
+            let is_double = matches!(self, Self::Double(_)) || matches!(other, Self::Double(_));
+            let [left, right] =
+                [self, other].map(|side| if is_double { side.real() } else { (side.real() as f32).into() });
+            let result = match operator {
+                _ if is_comparison => return Ok(compare(left.partial_cmp(&right))),
+                "+" => left + right,
+                "-" => left - right,
+                "*" => left * right,
+                "/" => left / right,
+                _ => return Err(Error::Request(format!("`{operator}` needs integers"))),
+            };
+            return Ok(if is_double { Self::Double(result) } else { Self::Single(result as f32) });
+        };
+        let is_shift = ["<<", ">>"].contains(&operator);
+        let is_long = left.1 || (right.1 && !is_shift);
+        let is_signed = (left.2 || left.1 != is_long) && (right.2 || right.1 != is_long || is_shift);
+        let bits = if is_long { 64 } else { 32 };
+        let [left, right] = [left.0, right.0].map(|side| wrap(side, bits, is_signed));
+        let result = match operator {
+            _ if is_comparison => return Ok(compare(Some(left.cmp(&right)))),
+            "+" => Some(left + right),
+            "-" => Some(left - right),
+            "*" => Some(left.wrapping_mul(right)),
+            "/" => left.checked_div(right),
+            "%" => left.checked_rem(right),
+            "&" => Some(left & right),
+            "|" => Some(left | right),
+            "^" => Some(left ^ right),
+            _ if !(0..bits.into()).contains(&right) => None,
+            "<<" => Some(left << right),
+            _ => Some(left >> right),
+        };
+        let result = result.ok_or_else(|| Error::Request(format!("{left} {operator} {right} is undefined")))?;
+        Ok(Self::Integer { value: wrap(result, bits, is_signed), is_long, is_signed })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arithmetic_is_that_of_c() {
+        for (left, operator, right, expected) in [
+            ("0u", "-", "1", "4294967295"),
+            ("0u", "-", "1l", "-1"),
+            ("2147483647", "+", "1", "-2147483648"),
+            ("1ul", "<<", "63", "9223372036854775808"),
+            ("7", "/", "2", "3"),
+            ("7", "/", "2.", "3.5"),
+            ("0.1f", "==", "0.1", "false"),
+            ("1e-3", "<=", ".001", "true"),
+            ("0x10", ">", "017", "true"),
+        ] {
+            let result = Number::parse(left).unwrap().apply(operator, Number::parse(right).unwrap());
+            assert_eq!(result.unwrap().to_string(), expected, "{left} {operator} {right}");
+        }
+    }
+
+    #[test]
+    fn the_extremes_of_the_small_floats() {
+        for (name, bits, expected) in [
+            ("__half", 0x7bff, "65504"),
+            ("__half", 0x0001, "5.9604645e-8"),
+            ("__half", 0xfc00, "-inf"),
+            ("__nv_bfloat16", 0x3fc0, "1.5"),
+            ("__nv_fp8_e4m3", 0x7e, "448"),
+            ("__nv_fp8_e4m3", 0x7f, "NaN"),
+            ("__nv_fp8_e5m2", 0x7b, "57344"),
+        ] {
+            assert_eq!(Format::of_struct(name).unwrap().decode(bits).to_string(), expected);
+        }
+    }
+}

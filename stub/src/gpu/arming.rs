@@ -1,0 +1,42 @@
+//! Whether the driver is armed, and whether it should be.
+
+use super::{GpuSide, Phase};
+
+impl GpuSide {
+    pub fn is_armed(&self) -> bool {
+        self.driver.is_some()
+    }
+
+    /// CUDA is at work with no debugger, and one could attach.
+    pub fn is_dormant(&self) -> bool {
+        self.phase == Phase::Started && !self.is_armed()
+    }
+
+    pub fn has_fault_waiting(&self) -> bool {
+        self.has_fault_waiting
+    }
+
+    pub fn wants_driver(&self) -> bool {
+        let arming = self.preferences.arming;
+        // A program that was attached to has a driver that does not wait at a fault.
+        let would_miss_faults = arming.catches_faults && self.phase == Phase::Started && !self.hooks.catches_faults;
+        let as_a_precaution = arming.is_eager || arming.by_client == Some(true) || would_miss_faults;
+        let has_breakpoints = !self.points.is_empty() || !self.muted.is_empty() || self.preferences.need_driver();
+        has_breakpoints || self.has_fault_waiting || arming.by_user.unwrap_or(as_a_precaution)
+    }
+
+    /// Whether going dormant would interrupt nothing.
+    pub fn may_rest(&self) -> bool {
+        self.phase == Phase::Started && !self.gpu.is_following() && self.gpu.fatal_fault().is_none()
+    }
+
+    /// For the user.
+    pub fn state(&self) -> &'static str {
+        match self.phase {
+            _ if self.is_armed() => "armed",
+            Phase::Waiting | Phase::Starting => "CUDA has not started",
+            Phase::Started => "dormant",
+            Phase::OutOfReach => "out of reach",
+        }
+    }
+}
