@@ -1,5 +1,7 @@
 """lldb as the client. Set LLDB to choose which."""
 
+import re
+
 from .harness import Case, Lldb, dump, find_tool, gpu_program, host_program, jit_program, line_of, needs_gpu, standin
 from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, output
 
@@ -55,6 +57,14 @@ class Dumps(Case):
             lldb, {"*into_local": "4", "table[1][2]": "21", "precise": "21.125", "particle.charge": "-1.5"}
         )
 
+    def test_small_floats_registers_and_tables(self):
+        lldb = self.lldb("--core", dump("spaces"))
+        stack_pointer = re.search(r"R1 (\w+)", lldb("info cuda lane"))[1]
+        self.assertIn(f"R1 = 0x{stack_pointer}", lldb("register read R1"))
+        shown = lldb("up", "frame variable brain narrow broad")
+        self.assertEqual(re.findall(r"= (\S+)\n", shown), ["-2.5", "1.25", "1280"])
+        self.assertEqual(len(self.rows(lldb("cuda set coalescing off", "info cuda threads"))), 64)
+
     def test_a_bare_lldb(self):
         port = self.warpstub("--core", dump("stencil"), ":0").listen().port
         client = self.LLDB or find_tool("lldb")
@@ -67,6 +77,11 @@ class Dumps(Case):
 
 
 class Kernel:
+    def test_a_condition_that_cannot_miss(self):
+        lldb = self.lldb(self.program)
+        lldb(f"cuda condition bitreverse.cu:{STORE} threadIdx.x == 170", f"b bitreverse.cu:{STORE}", "continue")
+        self.assertEqual(lldb.value("value"), str(REVERSED[170]))
+
     def test_stepping_and_focus(self):
         lldb = self.lldb(self.program)
         self.assertRegex(lldb("b bitreverse", "continue"), r"stop reason = breakpoint 1\.")

@@ -54,15 +54,16 @@ def _register_disassembler() -> None:
 
     class Sass(gdb.disassembler.Disassembler):
         def __call__(self, info: Any) -> Any:
-            if info.address >> 44 != 0xFFFFA:
+            address = info.address % 2**64
+            if address >> 44 != 0xFFFFA:
                 return None
             try:
-                text = _monitor(f"cuda disassemble {info.address:#x} 1").partition(":")[2].strip()
+                text = _monitor(f"cuda disassemble {address:#x} 1").partition(":")[2].strip()
             except gdb.GdbError as error:
                 text = f"<{error}>"
             return gdb.disassembler.DisassemblerResult(_INSTRUCTION_SIZE, text or "<padding>")
 
-    gdb.disassembler.register_disassembler(Sass("warpstub"))
+    gdb.disassembler.register_disassembler(Sass("warpstub"))  # type: ignore[arg-type]
 
 
 def _may_be_for_gpu(breakpoint: gdb.Breakpoint) -> bool:
@@ -75,7 +76,7 @@ class _Hints(gdb.Command):
     """Used by warpstub's other commands."""
 
     def __init__(self) -> None:
-        super().__init__("_warpstub_hint", gdb.COMMAND_OBSCURE)
+        super().__init__("_warpstub_catch_up", gdb.COMMAND_OBSCURE)
         self.sent: tuple[object, bool] | None = None
         self.is_deferring = False
         for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified):
@@ -87,10 +88,7 @@ class _Hints(gdb.Command):
         gdb.events.connection_removed.connect(lambda _: self.defer(False))
 
     def invoke(self, argument: str, from_tty: bool) -> None:
-        if argument == "stop":
-            self.catch_up()
-        else:
-            self.update()
+        self.catch_up()
 
     def update(self, deleted: gdb.Breakpoint | None = None) -> None:
         """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
@@ -109,7 +107,8 @@ class _Hints(gdb.Command):
     def note_file(self, event: gdb.NewObjFileEvent) -> None:
         """With no breakpoint to place, the libraries that a running program opens can wait for the next stop."""
         objfile = event.new_objfile
-        if objfile.filename == objfile.progspace.filename:
+        self.update()
+        if objfile.progspace and objfile.filename == objfile.progspace.filename:
             self.defer(False)
         elif "/libc.so" in (objfile.filename or "") and self.sent and not gdb.breakpoints():
             self.defer(self.sent[0] is gdb.selected_inferior().connection)
@@ -131,6 +130,8 @@ for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
     _register_disassembler()
     _Hints().update()
-    gdb.execute("define target hookpost-remote\n_warpstub_hint\nend")
-    gdb.execute("define target hookpost-extended-remote\n_warpstub_hint\nend")
-    gdb.execute("define hook-stop\n_warpstub_hint stop\nend")
+    try:
+        gdb.execute("help hook-stop", to_string=True)
+    except gdb.error:
+        # Unlike the event, this runs before the frame is printed. A hook of the user's own is left alone.
+        gdb.execute("define hook-stop\n_warpstub_catch_up\nend")

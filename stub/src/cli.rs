@@ -157,6 +157,9 @@ pub struct Client {
     /// Open an NVIDIA GPU core dump
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
+    /// Open the host's core file of the same process beside it
+    #[arg(long, value_name = "FILE", requires = "core", conflicts_with = "host")]
+    pub host_core: Option<PathBuf>,
     /// Run the stub on this machine, through ssh. It must have warpstub on its PATH
     #[arg(long, value_name = "SSH_HOST")]
     pub host: Option<String>,

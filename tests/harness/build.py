@@ -80,7 +80,7 @@ def dump(name):
     return _unpacked(f"{name}.nvcudmp")
 
 
-def standin(hides_cubin=False):
+def standin(hides_cubin=False, fate=""):
     """bitreverse linked against the stand-in driver, and the environment that it and the stub need."""
     sources = [STANDIN / name for name in ("runtime.cpp", "debugger.cpp", "trace.h", "link.h")]
     shared = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
@@ -97,7 +97,12 @@ def standin(hides_cubin=False):
             output.chmod(0o755)
 
         program = _cached("bitreverse", [program], "hide", hide)
-    return program, {"LD_LIBRARY_PATH": str(libcuda.parent), "CUDA_STANDIN_TRACE": str(_unpacked("bitreverse.trace"))}
+    trace = _unpacked("bitreverse.trace")
+    return program, {
+        "LD_LIBRARY_PATH": str(libcuda.parent),
+        "CUDA_STANDIN_TRACE": str(trace),
+        "CUDA_STANDIN_FATE": fate,
+    }
 
 
 def line_of(source, text):

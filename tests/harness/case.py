@@ -6,11 +6,12 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
 from .build import CACHE, WARPSTUB, has_gpu
-from .clients import Gdb, Lldb, Process, Stub, Wire
+from .clients import TIMEOUT, Gdb, Lldb, Process, Stub, Wire
 
 needs_gpu = unittest.skipUnless(has_gpu(), "needs an NVIDIA GPU")
 LOGS = os.environ.get("WARPSTUB_TEST_LOGS")
@@ -20,7 +21,9 @@ LOGS = os.environ.get("WARPSTUB_TEST_LOGS")
 def helper(name):
     CACHE.mkdir(parents=True, exist_ok=True)
     path = CACHE / {"gdbinit": "warpstub.gdb", "lldbinit": "warpstub_lldb.py"}[name]
-    path.write_bytes(subprocess.run([WARPSTUB, name], check=True, capture_output=True).stdout)
+    partial = path.with_suffix(f".{os.getpid()}")
+    partial.write_bytes(subprocess.run([WARPSTUB, name], check=True, capture_output=True).stdout)
+    partial.rename(path)
     return path
 
 
@@ -93,6 +96,12 @@ class Case(unittest.TestCase):
         self.assertEqual(len(process.transcript.splitlines()), 1, process.transcript)
         for phrase in phrases:
             self.assertIn(phrase, process.transcript)
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + TIMEOUT
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.02)
 
     def follow_directions(self, gdb, reply):
         for command in re.findall(r"`(.*?)`", reply):

@@ -77,6 +77,11 @@ class Stub(Process):
         self.port = int(self.expect(r"Listening on port (\d+)")[1])
         return self
 
+    def workers(self):
+        """The processes that host the driver for it. There is one while the driver is armed."""
+        found = subprocess.run(["pgrep", "-P", str(self.pid), "-f", "driver-worker"], capture_output=True)
+        return found.stdout.split()
+
 
 class Gdb(Process):
     """Call it with commands, and get the last one's output."""

@@ -1,5 +1,4 @@
 // The debugger's side: the table of functions, moving warps through the trace as the real driver was seen to.
-// With CUDA_STANDIN_CRASH set, it aborts at the first step.
 #include <elf.h>
 #include <unistd.h>
 
@@ -19,6 +18,7 @@ using u64 = uint64_t;
 enum Result : u32 { OK, INVALID = 8, INVALID_WARP = 0xd, SUSPENDED = 0xf, RUNNING = 0x10, NO_EVENT = 0x16 };
 constexpr u32 SM = 124, ALL_LANES = ~0u;
 constexpr u64 MODULE = 0x1234;
+constexpr u32 DOOMED_WARP = 5, DOOMED_STATE = 12, ILLEGAL_ADDRESS = 14;
 
 namespace {
 struct Warp {
@@ -54,9 +54,15 @@ void announce(std::string event) {
   callback(callback_data);
 }
 
+// A second device mirrors the first, with its code at other addresses.
+u32 device_count() { return getenv("CUDA_STANDIN_TWIN") ? 2 : 1; }
+u64 shift(u32 device) { return u64(device) << 36; }
+
 void answer_program() { send(program, "", 1, MSG_NOSIGNAL); }
 bool is_live(u32 w) { return is_launched && w < WARPS && warps[w].at < trace->warps[w].size(); }
 State &state(u32 w) { return trace->warps[w][warps[w].at]; }
+bool is_doomed(u32 w) { return *fate() && w == DOOMED_WARP && warps[w].at == DOOMED_STATE; }
+bool has_fault(u32 w) { return is_doomed(w) && !strcmp(fate(), "fault"); }
 bool is_at_barrier(u32 w) { return barriers.count(state(w).pc); }
 
 u64 mask_of(bool (*has)(u32)) {
@@ -67,7 +73,7 @@ u64 mask_of(bool (*has)(u32)) {
 
 // Returns false if the warp has exited, or waits for others at a barrier.
 bool advance(u32 w) {
-  if (!is_live(w)) return false;
+  if (!is_live(w) || is_doomed(w)) return false;
   if (is_at_barrier(w)) {
     for (u32 other = 0; other < WARPS; other++)
       if (is_live(other) && warps[other].barriers_passed + is_at_barrier(other) <= warps[w].barriers_passed) return false;
@@ -83,13 +89,15 @@ bool advance(u32 w) {
   return true;
 }
 
+bool has_breakpoint(u64 pc) { return breakpoints.count(pc) || breakpoints.count(pc + shift(1)); }
+
 void run(u64 mask, u64 target) {
   for (Warp &warp : warps) warp.is_trapped = false;
   for (bool moved = true; moved;) {
     moved = false;
     for (u32 w = 0; w < WARPS; w++) {
       if (!(mask >> w & 1) || !is_live(w) || warps[w].is_trapped) continue;
-      if (!warps[w].was_reported && (breakpoints.count(state(w).pc) || state(w).pc == target))
+      if (!warps[w].was_reported && (has_breakpoint(state(w).pc) || state(w).pc == target))
         warps[w].is_trapped = warps[w].was_reported = moved = true;
       else
         moved |= advance(w);
@@ -99,7 +107,7 @@ void run(u64 mask, u64 target) {
 
 void run_freely() {
   run(~0ull, 0);
-  is_suspended = mask_of([](u32 w) { return warps[w].is_trapped; });
+  is_suspended = mask_of([](u32 w) { return warps[w].is_trapped || has_fault(w); });
   if (is_suspended) announce(pack(u32(0xe), u64(1), u64(0)));
 }
 
@@ -134,12 +142,15 @@ void serve_program(int listener) {
       image.resize(size);
       recv(program, image.data(), size, MSG_WAITALL);
       relocate();
-      announce(pack(u32(1), u32(0), u64(1), MODULE, size, MODULE));
     }
-    if (message == LOAD_FUNCTIONS) announce(pack(u32(0xd), u32(0), u32(functions.size()), u64(1), MODULE));
-    program_waits = message != LAUNCH;
-    is_launched = message == LAUNCH;
-    if (is_launched && !is_suspended) run_freely();
+    for (u32 device = 0; device < device_count(); device++) {
+      if (message == LOAD_MODULE) announce(pack(u32(1), device, u64(1), MODULE, u64(image.size()), MODULE));
+      if (message == LOAD_FUNCTIONS) announce(pack(u32(0xd), device, u32(functions.size()), u64(1), MODULE));
+    }
+    if (message == ATTACHED) announce(pack(u32(0xa)));
+    program_waits = message == LOAD_MODULE || message == LOAD_FUNCTIONS;
+    is_launched |= message == LAUNCH;
+    if (message == LAUNCH && !is_suspended) run_freely();
   }
 }
 
@@ -178,37 +189,48 @@ Result step(u32, u32, u32 w, u32, u32, u32, u64 *moved) {
   return OK;
 }
 
-Result run_until(u32, u32, u64 mask, u64 target) {
+Result run_until(u32 device, u32, u64 mask, u64 target) {
   for (u32 w = 0; w < WARPS; w++) warps[w].was_reported |= mask >> w & 1;
-  run(mask, target);
+  run(mask, target - shift(device));
   return OK;
 }
 
-Result warp_state(u32, u32, u32 w, char *into) {
+Result warp_state(u32 device, u32, u32 w, char *into) {
   if (!is_live(w)) return INVALID_WARP;
   std::string bytes = pack(u64(1), u64(0), u32(0), u32(0), u32(0), ALL_LANES, ALL_LANES, u32(0));
-  for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc, w * LANES + lane, u32(0), u32(0), u32(0));
+  for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc + shift(device), w * LANES + lane, u32(0), u32(0), u32(0));
   return give(into, bytes);
 }
 
 Result device_info_sizes(u32, u32 *sizes) {
-  // The buffer, then 33 sizes each for devices, SMs, warps and lanes. The one attribute is the mask of active SMs.
-  sizes[0] = 8192, sizes[1] = 8, sizes[3] = 32, sizes[34] = 20, sizes[67] = 44, sizes[100] = 8;
+  // The buffer, then 33 sizes each for devices, SMs, warps and lanes. The attributes are active SMs, exception and error PC.
+  sizes[0] = 8192, sizes[1] = 8, sizes[3] = 32, sizes[34] = 20, sizes[67] = 44, sizes[70] = 4, sizes[71] = 8, sizes[100] = 8;
   return OK;
 }
 
-Result device_info(u32, u32, char *into, u32, u32 *used) {
+Result device_info(u32 device, u32, char *into, u32, u32 *used) {
   if (!is_suspended) return RUNNING;
   u64 valid = mask_of(is_live), trapped = mask_of([](u32 w) { return warps[w].is_trapped; });
   std::string bytes = pack(u32(0), u32(2), u64(0), u64(valid != 0) << (SM - 64), u64(0), u64(0));
   if (valid) bytes += pack(valid, trapped, u32(0));
   for (u32 w = 0; w < WARPS; w++) {
     if (!is_live(w)) continue;
-    bytes += pack(u64(1), u32(0), u32(0), u32(0), w * LANES, u32(0), u32(0), ALL_LANES, ALL_LANES, u32(0));
-    for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc);
+    bytes += pack(u64(1), u32(0), u32(0), u32(0), w * LANES, u32(0), u32(0), ALL_LANES, ALL_LANES, u32(12 * has_fault(w)));
+    if (has_fault(w)) bytes += pack(ILLEGAL_ADDRESS, state(w).pc);
+    for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc + shift(device));
   }
   *used = bytes.size();
   return give(into, bytes);
+}
+
+Result loaded_functions(u32 device, u64, u64 *into, u32 first, u32 count) {
+  for (u32 i = first; i < first + count; i++) *into++ = functions[i][0], *into++ = functions[i][1] + shift(device);
+  return OK;
+}
+
+Result return_addresses(u32 device, u32, u32 w, u32, u64 *callers, u32, u32 *depth, u32 *) {
+  *callers = state(w).caller + shift(device), *depth = state(w).caller != 0;
+  return OK;
 }
 
 Result fetch(const Memory &memory, u64 address, char *into, u32 size) { return memory.read(address, into, size) ? OK : INVALID; }
@@ -243,7 +265,7 @@ extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
   provide<0>(initialize);
   provide<1>(+[] { return OK; });
   provide<2>(+[](u32) { return std::exchange(is_suspended, true) ? SUSPENDED : OK; });
-  provide<3>(+[](u32) { return std::exchange(is_suspended, false) && is_launched ? run_freely(), OK : OK; });
+  provide<3>(+[](u32 device) { return device + 1 == device_count() && std::exchange(is_suspended, false) && is_launched ? run_freely(), OK : OK; });
   provide<10>(+[](u32, u32, u64 *mask) { return *mask = mask_of([](u32 w) { return warps[w].is_trapped; }), OK; });
   provide<11>(+[](u32, u32, u64 *mask) { return *mask = mask_of(is_live), OK; });
   provide<17>(+[](u32, u32, u32, u64 at, char *into, u32 size) { return fetch(global, trace->bank + at, into, size); });
@@ -251,7 +273,7 @@ extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
   provide<26>(+[](u32, u32, u32, u64 at, const char *bytes, u32 size) { return store(shared, at, bytes, size); });
   provide<28>(+[](u32, u32, u32 w, u32 lane, u32 index, u32 value) { return registers(w, lane)[index] = value, OK; });
   provide<34>(+[](u32, char *text, u32) { return give(text, "sm_90"); });
-  provide<35>(+[](u32 *count) { return *count = 1, OK; });
+  provide<35>(+[](u32 *count) { return *count = device_count(), OK; });
   provide<36>(+[](u32, u32 *count) { return *count = 132, OK; });
   provide<37>(+[](u32, u32 *count) { return *count = 64, OK; });
   provide<44>(+[](void (*function)(void *), void *data) { return callback = function, callback_data = data, OK; });
@@ -268,14 +290,14 @@ extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
   provide<101>(+[](u64 at, char *into, u32 size) { return fetch(global, at, into, size); });
   provide<102>(+[](u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
   provide<111>(+[](u32, char *text, u32) { return give(text, "Stand-in"); });
-  provide<126>(+[](u32, u64, char *into, u32 first, u32 count) { return memcpy(into, &functions[first], 16 * count), OK; });
+  provide<126>(loaded_functions);
   provide<129>(device_info_sizes);
   provide<130>(device_info);
   provide<131>(+[](u32, u64, u32, u64 *address, u32 *) { return *address = trace->bank, OK; });
   provide<132>(step);
-  provide<133>(+[](u32, u32, u32 w, u32, u64 *callers, u32, u32 *depth, u32 *) { return *depth = (*callers = state(w).caller) != 0, OK; });
-  provide<137>(+[](u32, u64, char *into) { return give(into, trace->grid); });
-  provide<141>(+[](u32, u32, u32, u32 *resources) { return resources[1] = REGISTERS, OK; });
+  provide<133>(return_addresses);
+  provide<137>(+[](u32 device, u64, u64 *into) { return give(into, trace->grid), into[5] += shift(device), OK; });
+  provide<141>(+[](u32, u32, u32, u32 *resources) { return resources[0] = 2048, resources[1] = REGISTERS, OK; });
   provide<143>(warp_state);
   *api = table;
   return OK;

@@ -5,9 +5,13 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 
-// Each is answered with one byte: the first two when acknowledged, the last when the kernel has finished.
-enum Message : char { LOAD_MODULE = 'm', LOAD_FUNCTIONS = 'f', LAUNCH = 'l' };
+// The first two are answered with one byte when acknowledged, and the third when the kernel has finished.
+enum Message : char { LOAD_MODULE = 'm', LOAD_FUNCTIONS = 'f', LAUNCH = 'l', ATTACHED = 'a' };
+
+// With `hang` or `fault`, warp 5 never comes to the first barrier.
+inline const char *fate() { return getenv("CUDA_STANDIN_FATE") ?: ""; }
 
 extern "C" uint32_t cudbgApiClientPid;
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstring>
 
 #include "link.h"
@@ -11,7 +12,8 @@
 static const char *cubin;
 static uint64_t cubin_size;
 static int debugger = -1;
-static bool is_launched;
+static std::atomic<bool> is_loaded, is_running, must_attach, must_announce_fault;
+static bool waits_at_faults;
 
 static const Trace &trace() {
   static Trace loaded;
@@ -32,17 +34,45 @@ static void tell(Message message) { tell(&message, 1); }
 extern "C" {
 uint32_t cudbgIpcFlag, cudbgApiClientPid, cudbgApiClientRevision, cudbgSessionId, cudbgDebuggerCapabilities,
     cudbgDebuggerInitialized, cudbgAttachHandlerAvailable, cudbgResumeForAttachDetach;
+uint64_t cudbgReportedDriverInternalErrorCode;
+}
 
+static void reach_debugger() {
+  sockaddr_un address = link_address();
+  debugger = socket(AF_UNIX, SOCK_STREAM, 0);
+  while (connect(debugger, (sockaddr *)&address, sizeof address)) usleep(1000);
+}
+
+static void tell_of_module() {
+  tell(LOAD_MODULE), tell(&cubin_size, sizeof cubin_size), tell(cubin, cubin_size), await_answer();
+  tell(LOAD_FUNCTIONS), await_answer();
+}
+
+static void *handle_events(void *) {
+  for (char host[64];; usleep(1000)) {
+    if (must_announce_fault.exchange(false)) gethostname(host, sizeof host);
+    if (!must_attach.exchange(false)) continue;
+    reach_debugger();
+    if (is_loaded) tell_of_module();
+    if (is_running) tell(LAUNCH);
+    cudbgIpcFlag = 1, cudbgResumeForAttachDetach = 0;
+    tell(ATTACHED);
+  }
+}
+
+extern "C" {
+void cudbgApiAttach() { cudbgResumeForAttachDetach = must_attach = true; }
 void cudbgApiDetach() {}
 
 int cuInit(unsigned) {
+  const char *waits = getenv("CUDA_DEVICE_WAITS_ON_EXCEPTION");
+  waits_at_faults = waits && !strcmp(waits, "1");
   pthread_t thread;
-  pthread_create(&thread, nullptr, [](void *) -> void * { for (;;) pause(); }, nullptr);
+  pthread_create(&thread, nullptr, handle_events, nullptr);
   pthread_setname_np(thread, "cuda-EvtHandlr");
-  if (!cudbgIpcFlag) return 0;
-  sockaddr_un address = link_address();
-  debugger = socket(AF_UNIX, SOCK_STREAM, 0);
-  return connect(debugger, (sockaddr *)&address, sizeof address);
+  if (cudbgIpcFlag) reach_debugger();
+  cudbgAttachHandlerAvailable = 1;
+  return 0;
 }
 
 void **__cudaRegisterFatBinary(const char *const *wrapper) {
@@ -61,7 +91,7 @@ int __cudaInitModule() { return 0; }
 int __cudaPushCallConfiguration() { return 0; }
 int __cudaPopCallConfiguration() { return 0; }
 int __cudaGetKernel() { return 0; }
-const char *cudaGetErrorString(int) { return "the stand-in has no errors"; }
+const char *cudaGetErrorString(int) { return "an illegal memory access was encountered"; }
 
 // Like the real one, it leaves reserved pages where the device's memory is.
 int cudaMalloc(void **pointer, size_t size) {
@@ -72,20 +102,29 @@ int cudaMalloc(void **pointer, size_t size) {
 }
 
 int __cudaLaunchKernel() {
-  tell(LOAD_MODULE), tell(&cubin_size, sizeof cubin_size), tell(cubin, cubin_size), await_answer();
-  tell(LOAD_FUNCTIONS), await_answer();
-  is_launched = true;
+  tell_of_module();
+  is_loaded = true;
   return 0;
 }
 
 // The kernel starts only now, so that a stop in it always finds the host waiting.
 int cudaDeviceSynchronize() {
-  tell(LAUNCH), await_answer();
+  const int ILLEGAL_ADDRESS = 700;
+  is_running = true;
+  if (*fate()) puts("launched"), fflush(stdout);
+  tell(LAUNCH);
+  if (!strcmp(fate(), "fault") && !cudbgIpcFlag) {
+    if (!waits_at_faults) return ILLEGAL_ADDRESS;
+    must_announce_fault = true;
+  }
+  while (*fate()) pause();
+  await_answer();
+  is_running = false;
   return 0;
 }
 
 int cudaMemcpy(void *to, const void *from, size_t size, int) {
-  if (!is_launched) return 0;
+  if (!is_loaded) return 0;
   Memory result = trace().start.global;
   for (auto &states : trace().warps)
     for (auto &state : states)

@@ -52,6 +52,13 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
         None => {}
     }
 
+    if let Some(core) = &options.host_core {
+        // gdb's versions disagree on how this name is quoted, so it gets a plain one.
+        let link = workspace.link("host-core", core)?;
+        commands.extend(["add-inferior -no-connection", "inferior 2"].map(String::from));
+        commands.push(format!("file {}", quote(&[super::host_core::program_of(core)?])?));
+        commands.extend([format!("core-file {}", link.display()), "inferior 1".into()]);
+    }
     let mut client = client_command(options, "gdb".as_ref());
     // A script ends at its first error, and gdb then goes on to the user's own arguments.
     client.arg("-q").arg("-x").arg(workspace.write("start.gdb", commands.join("\n") + "\n")?).args(client_arguments);

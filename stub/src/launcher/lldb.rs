@@ -34,6 +34,9 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     } else if let Some(pid) = options.pid {
         program = crate::host::procfs::executable(pid).ok();
     }
+    if let Some(core) = &options.host_core {
+        commands.push(format!("target create --core {}", quote(&[core, &super::host_core::program_of(core)?])?));
+    }
     if options.core.is_some() {
         program = Some(std::env::current_exe()?);
     }

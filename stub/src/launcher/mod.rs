@@ -2,6 +2,7 @@
 
 mod gdb;
 mod helpers;
+mod host_core;
 mod lldb;
 
 use std::ffi::{OsStr, OsString};
@@ -66,6 +67,12 @@ impl Workspace {
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.folder.path().join(name);
         std::fs::write(&path, contents).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    fn link(&self, name: &str, original: &Path) -> Result<PathBuf> {
+        let path = self.folder.path().join(name);
+        std::os::unix::fs::symlink(std::path::absolute(original)?, &path)?;
         Ok(path)
     }
 

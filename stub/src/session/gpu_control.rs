@@ -42,7 +42,7 @@ impl GpuMotion {
     }
 
     pub fn is_free_running(&self) -> bool {
-        self.all && !self.is_new && self.held.is_none() && !self.is_step()
+        self.all && self.held.is_none() && !self.is_step()
     }
 
     pub fn is_step(&self) -> bool {

@@ -2,6 +2,7 @@
 #include <cassert>
 #include <cstdio>
 #include <cstring>
+#include <initializer_list>
 #include <unistd.h>
 
 __device__ int factorial(int n) {
@@ -59,6 +60,12 @@ __global__ void insist(int *out) {
 
 __global__ void tick(int *out) { out[threadIdx.x] += 1; }
 
+__global__ void converse(volatile int *out, int side) {
+  if (side) out[0] = 1;
+  while (!out[side]) {}
+  out[1] = 2;
+}
+
 int main(int argc, char **argv) {
   const char *kernel = argc > 1 ? argv[1] : "paths";
   int blocks = argc > 2 ? atoi(argv[2]) : 1, *out, first[2] = {};
@@ -72,6 +79,13 @@ int main(int argc, char **argv) {
   if (!strcmp(kernel, "insist")) insist<<<1, 64>>>(out);
   if (!strcmp(kernel, "tick"))
     for (int launch = 0; launch < 200; launch++) tick<<<1, 64>>>(out), usleep(10000);
+  if (!strcmp(kernel, "converse")) {
+    cudaStream_t streams[2];
+    for (auto &stream : streams) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    cudaDeviceSynchronize();
+    for (int side : {0, 1}) converse<<<1, 1, 0, streams[side]>>>(out, side);
+  }
+  if (!strcmp(kernel, "late")) sleep(2), wild<<<1, 64>>>(out);
   printf("launched\n"), fflush(stdout);
   cudaError_t status = cudaDeviceSynchronize();
   cudaMemcpy(first, out, sizeof first, cudaMemcpyDeviceToHost);

@@ -3,7 +3,11 @@
 import sys
 
 import numpy
-from numba import cuda
+
+# NumPy 2.5 has dropped this name, which Numba still asks for.
+numpy.row_stack = numpy.vstack
+
+from numba import cuda  # noqa: E402
 
 
 @cuda.jit(debug=True, opt=False)

@@ -46,7 +46,15 @@ impl Session<'_> {
                 preferences.dump_on_fault.map_or("off".into(), |kind| format!("{kind:?}").to_lowercase()),
             ),
             ("software_preemption", switch(false)),
-            ("state", self.side().map_or("no process", |side| side.state()).into()),
+            (
+                "state",
+                if self.debugger.is_dump() {
+                    "core dump"
+                } else {
+                    self.side().map_or("no process", |side| side.state())
+                }
+                .into(),
+            ),
         ];
         let shown = settings.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
         let text: String = shown.map(|(name, value)| format!("{name}: {value}\n")).collect();

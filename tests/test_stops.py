@@ -1,0 +1,143 @@
+"""Ways to stop in a kernel besides a plain breakpoint, and the dormant driver. On the stand-in, and on a real GPU."""
+
+import struct
+
+from .harness import Case, gpu_program, needs_gpu, standin
+from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at, output
+
+
+class Stops:
+    def test_break_on_launch(self):
+        gdb = self.debug(self.program, "set cuda break_on_launch application")
+        self.assertIn(f"[Launch of {LAUNCH}]", gdb("run"))
+        self.assertEqual(gdb.line(), FIRST_LINE)
+        self.assertIn("exited normally", gdb("continue"))
+
+    def test_a_temporary_breakpoint_at_an_address(self):
+        gdb = self.debug(self.program, "tbreak bitreverse", "run")
+        target = gdb.value("(long) $pc + 64")
+        self.assertIn("Temporary breakpoint 2", gdb(f"tbreak *{target}", "continue"))
+        self.assertEqual(gdb.value("(long) $pc"), target)
+        self.assertIn("exited normally", gdb("continue"))
+
+    def test_a_condition_on_a_register(self):
+        gdb = self.debug(self.program, f"tbreak bitreverse.cu:{FIRST_CALL}", "run", "cuda thread 170")
+        register = next(number for number in range(24) if gdb.value(f"$R{number}") == "170")
+        gdb(f"tbreak {AFTER_BARRIER}", "run", f"break {FIRST_CALL} if $R{register} == 171")
+        self.assertIn("thread (171,0,0)", gdb("continue"))
+
+    def test_a_float_condition_warns_and_has_a_way_that_cannot_miss(self):
+        test = f"value * 0.5 == {REVERSED[170] / 2}"
+        gdb = self.debug(self.program, "tbreak bitreverse", "run", f"break {STORE} if {test}")
+        self.assertIn("`cuda condition PLACE EXPRESSION` tests every lane", gdb("continue"))
+        gdb("condition 2", f"cuda condition bitreverse.cu:{STORE} {test}")
+        self.assertIn("thread (170,0,0)", gdb("run"))
+        self.assertNotIn("cuda condition", gdb("continue"))
+
+    def test_registers_and_restore(self):
+        gdb = self.debug(self.program, f"tbreak bitreverse.cu:{AFTER_BARRIER}", "run", "set var $R9 = 1234")
+        rows = self.rows(gdb("cuda print $R9 == 1234"))
+        self.assertEqual([(row["Lanes"], row["Value"]) for row in rows], [("0", "true"), ("1-31", "false")])
+        path = self.folder() / "words"
+        path.write_bytes(struct.pack("2I", 7, 8))
+        gdb(f"restore {path} binary &array[100]")
+        self.assertEqual(gdb.value("array[99]@4"), "{99, 7, 8, 102}")
+
+    def test_nexti_steps_over_a_call(self):
+        gdb = self.debug(self.program, f"tbreak bitreverse.cu:{FIRST_CALL}", "run")
+        while "CALL" not in gdb("x/i $pc"):
+            gdb("nexti")
+        after = gdb.value("(long) $pc + 16")
+        gdb("nexti")
+        self.assertEqual(gdb.value("(long) $pc"), after)
+
+    def test_autosteps_are_kept_and_change_no_result(self):
+        gdb = self.debug(self.program)
+        self.assertIn("Autostep 1", gdb(f"autostep bitreverse.cu:{FIRST_LINE} for 5 lines"))
+        self.assertIn("overlaps autostep 1", gdb(f"astep bitreverse.cu:{FIRST_LINE + 2}"))
+        gdb("astep swap_bits for 3 instructions", "disable autosteps 2")
+        shown = [(row["Enabled"], row["Extent"]) for row in self.rows(gdb("info autosteps"))]
+        self.assertEqual(shown, [("y", "5 lines"), ("n", "3 instructions")])
+        self.assertIn("exited normally", gdb("enable autosteps", "run"))
+        self.stub.expect(output())
+        self.assertEqual(gdb("delete autosteps", "info autosteps"), "No autosteps.\n")
+
+    def test_a_late_breakpoint_wakes_the_driver(self):
+        gdb = self.debug(self.program, "cuda disarm", f"break bitreverse.cu:{at('<<<1, N>>>')}", "run")
+        self.assertEqual(gdb("show cuda state"), "state: dormant\n")
+        before = gdb.value("$pc"), gdb.value("$sp")
+        self.assertIn("sm_", gdb("info cuda devices"))
+        self.assertEqual(gdb("maintenance flush register-cache", "show cuda state"), "state: armed\n")
+        self.assertEqual((gdb.value("$pc"), gdb.value("$sp")), before)
+        self.assertIn(LAUNCH, gdb(f"break {STORE}", "continue"))
+
+
+class OnStandIn(Stops, Case):
+    def setUp(self):
+        self.program, self.environment = standin()
+
+    def test_two_devices(self):
+        self.environment["CUDA_STANDIN_TWIN"] = "1"
+        gdb = self.debug(self.program, "set cuda device 1", f"break bitreverse.cu:{STORE}")
+        self.assertIn("device 1,", gdb("run"))
+        self.assertIn("only device 1 is shown", gdb("cuda device 0"))
+        self.assertEqual([row["Device"] for row in self.rows(gdb("info cuda kernels"))], ["1"])
+        self.assertEqual(
+            [row["Device"] for row in self.rows(gdb("set cuda device all", "info cuda kernels"))], ["0", "1"]
+        )
+        for device in (0, 1):
+            self.assertIn(f"device {device},", gdb(f"cuda device {device} thread 170"))
+            self.assertEqual((gdb.line(), gdb.value("value")), (STORE, str(REVERSED[170])))
+        gdb("delete", "next")
+        self.assertEqual(gdb.line(), STORE + 1)
+
+
+class DormantStandIn(Case):
+    """The stub sees no GPU code in this program, as in Python."""
+
+    def prepare(self, fate, **options):
+        program, self.environment = standin(hides_cubin=True, fate=fate)
+        return self.debug(program, **options)
+
+    def test_a_fault_stops_in_its_warp(self):
+        gdb = self.prepare("fault")
+        self.assertIn("Warp Illegal Address in bitreverse", gdb("run"))
+        self.assertEqual(gdb.value("threadIdx.x"), "160")
+
+    def test_without_faults_the_program_gets_its_error(self):
+        self.assertIn("exited with code 01", self.prepare("fault", options=["--faults=off"])("run"))
+
+    def test_ctrl_c_attaches_and_running_on_detaches(self):
+        gdb = self.prepare("hang")
+        gdb.begin("run")
+        self.stub.expect("launched")
+        self.assertEqual(self.stub.workers(), [])
+        for _ in range(2):
+            self.assertIn(LAUNCH, gdb.interrupt())
+            self.assertEqual(len(self.stub.workers()), 1)
+            gdb.begin("continue")
+            self.wait_until(lambda: not self.stub.workers())
+
+    def test_a_bare_gdb_is_told_to_arm(self):
+        self.assertIn("`monitor cuda arm`", self.prepare("", with_helper=False)("run"))
+        gdb = self.prepare("", with_helper=False)
+        self.assertIn(LAUNCH, gdb("set breakpoint pending on", "break swap_bits", "monitor cuda arm", "run"))
+
+    def test_with_the_helper_a_pending_breakpoint_arms(self):
+        self.assertNotIn("dormant", self.prepare("")("run"))
+        self.assertIn(LAUNCH, self.prepare("")("set breakpoint pending on", "break swap_bits", "run"))
+
+    def test_attach_and_detach(self):
+        path, self.environment = standin(fate="hang")
+        program = self.start(path)
+        program.expect("launched")
+        gdb = self.debug(path)
+        for _ in range(2):
+            self.assertIn(LAUNCH, gdb(f"attach {program.pid}", "info threads"))
+            self.assertIn("detached", gdb("detach"))
+
+
+@needs_gpu
+class OnGpu(Stops, Case):
+    def setUp(self):
+        self.program = gpu_program("bitreverse")
