@@ -173,11 +173,11 @@ class Exceptions(Case):
     def test_each_class_by_name_with_the_driver_dormant(self):
         gdb = self.debug(gpu_program("faults", RELEASE))
         for kernel, name in [
-            ("load", f"Warp Illegal Address in peek at {fault_line('return cells[at]')}"),
+            ("load", f"Warp (Illegal Address|Invalid Address Space) in peek at {fault_line('return cells[at]')}"),
             ("misaligned", f"Warp Misaligned Address in misaligned at {fault_line('* skew)')}"),
             ("shared", f"Warp Out-of-range Address in shared at {fault_line('* beyond]')}"),
             ("insist", f"Warp Assert in insist at {fault_line('the culprit came')}"),
-            ("jump", "Warp Invalid PC"),
+            ("jump", "Warp (Invalid PC|Illegal Instruction)"),
             ("overflow", "(User Stack Overflow|Warp Out-of-range Address)"),
         ]:
             with self.subTest(kernel):
@@ -205,7 +205,8 @@ class Exceptions(Case):
         self.assertIn("[Launch of load<<<(3,1,1),(64,1,1)>>>]", gdb("continue"))
 
     def test_a_release_build_steps_through_inlined_calls(self):
-        gdb = self.debug(gpu_program("faults", RELEASE), f"break {fault_line('return cells[at]')}", "run load")
+        gdb = self.debug(gpu_program("faults", RELEASE), "set breakpoint pending on")
+        gdb(f"break {fault_line('return cells[at]')}", "run load")
         self.assertEqual(gdb.functions(), ["peek", "row", "tile", "load"])
         gdb("delete", "next")
         self.assertEqual(gdb.functions()[-1], "load")

@@ -20,6 +20,12 @@ class Stops:
         self.assertEqual(gdb.value("(long) $pc"), target)
         self.assertIn("exited normally", gdb("continue"))
 
+    def test_a_condition_before_the_first_run(self):
+        gdb = self.debug(self.program)
+        self.assertIn(f"line {STORE}.", gdb(f"break bitreverse.cu:{STORE} if threadIdx.x == 170 && value > 0"))
+        self.assertIn("thread (170,0,0)", gdb("run"))
+        self.assertNotIn("<MULTIPLE>", gdb("info breakpoints"))
+
     def test_a_condition_on_a_register(self):
         gdb = self.debug(self.program, f"tbreak bitreverse.cu:{FIRST_CALL}", "run", "cuda thread 170")
         register = next(number for number in range(24) if gdb.value(f"$R{number}") == "170")
@@ -78,7 +84,7 @@ class OnStandIn(Stops, Case):
 
     def test_two_devices(self):
         self.environment["CUDA_STANDIN_TWIN"] = "1"
-        gdb = self.debug(self.program, "set cuda device 1", f"break bitreverse.cu:{STORE}")
+        gdb = self.debug(self.program, "set cuda device 1", f"break bitreverse.cu:{FIRST_CALL}")
         self.assertIn("device 1,", gdb("run"))
         self.assertIn("only device 1 is shown", gdb("cuda device 0"))
         self.assertEqual([row["Device"] for row in self.rows(gdb("info cuda kernels"))], ["1"])
@@ -87,9 +93,9 @@ class OnStandIn(Stops, Case):
         )
         for device in (0, 1):
             self.assertIn(f"device {device},", gdb(f"cuda device {device} thread 170"))
-            self.assertEqual((gdb.line(), gdb.value("value")), (STORE, str(REVERSED[170])))
+            self.assertEqual((gdb.line(), gdb.value("value")), (FIRST_CALL, "170"))
         gdb("delete", "next")
-        self.assertEqual(gdb.line(), STORE + 1)
+        self.assertEqual(gdb.line(), FIRST_CALL + 1)
 
 
 class DormantStandIn(Case):

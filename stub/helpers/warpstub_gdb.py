@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 import gdb
 from small_floats import decode_small_float
 
+_FIRST_CODE = 0xFFFFA << 44
 _INSTRUCTION_SIZE = 16
 
 
@@ -55,7 +59,7 @@ def _register_disassembler() -> None:
     class Sass(gdb.disassembler.Disassembler):
         def __call__(self, info: Any) -> Any:
             address = info.address % 2**64
-            if address >> 44 != 0xFFFFA:
+            if address >> 44 != _FIRST_CODE >> 44:
                 return None
             try:
                 text = _monitor(f"cuda disassemble {address:#x} 1").partition(":")[2].strip()
@@ -72,11 +76,49 @@ def _may_be_for_gpu(breakpoint: gdb.Breakpoint) -> bool:
     return place is not None and not re.search(r"^\*|(^|\s)main$|\.c:\d+$|\.c -line \d+$", place)
 
 
-class _Hints(gdb.Command):
-    """Used by warpstub's other commands."""
+def _hook(commands: str, action: Callable[[], None]) -> None:
+    """Runs `action` before each of these commands, unless the user has a hook of their own there."""
+
+    class Action(gdb.Command):
+        """Used by warpstub's other commands."""
+
+        def invoke(self, argument: str, from_tty: bool) -> None:
+            action()
+
+    Action(f"_warpstub_{action.__name__}", gdb.COMMAND_OBSCURE)
+    for command in commands.split():
+        try:
+            gdb.execute(f"help hook-{command}", to_string=True)
+        except gdb.error:
+            gdb.execute(f"define hook-{command}\n_warpstub_{action.__name__}\nend")
+
+
+class _Preview:
+    """Before the program runs gdb knows no GPU code, and would refuse a condition such as `threadIdx.x == 3`."""
 
     def __init__(self) -> None:
-        super().__init__("_warpstub_catch_up", gdb.COMMAND_OBSCURE)
+        self.count = 0
+
+    def load_preview(self) -> None:
+        inferior = gdb.selected_inferior()
+        program = gdb.parameter("remote exec-file") or inferior.progspace.filename
+        if self.count or inferior.pid or not isinstance(inferior.connection, gdb.RemoteTargetConnection):
+            return
+        with contextlib.suppress(gdb.error):
+            while True:
+                path = f"target:/warpstub/preview/{self.count}/{program}"
+                gdb.execute(f"add-symbol-file {shlex.quote(path)}", to_string=True)
+                self.count += 1
+
+    def drop_preview(self) -> None:
+        for number in range(self.count):
+            with contextlib.suppress(gdb.error):
+                gdb.execute(f"remove-symbol-file -a {_FIRST_CODE + (number << 28):#x}", to_string=True)
+        self.count = 0
+
+
+class _Hints:
+    def __init__(self) -> None:
         self.sent: tuple[object, bool] | None = None
         self.is_deferring = False
         for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified):
@@ -86,9 +128,8 @@ class _Hints(gdb.Command):
         gdb.events.stop.connect(lambda _: self.catch_up())
         gdb.events.exited.connect(lambda _: self.defer(False))
         gdb.events.connection_removed.connect(lambda _: self.defer(False))
-
-    def invoke(self, argument: str, from_tty: bool) -> None:
-        self.catch_up()
+        # Unlike the event, this runs before the frame is printed.
+        _hook("stop", self.catch_up)
 
     def update(self, deleted: gdb.Breakpoint | None = None) -> None:
         """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
@@ -130,8 +171,6 @@ for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
     _register_disassembler()
     _Hints().update()
-    try:
-        gdb.execute("help hook-stop", to_string=True)
-    except gdb.error:
-        # Unlike the event, this runs before the frame is printed. A hook of the user's own is left alone.
-        gdb.execute("define hook-stop\n_warpstub_catch_up\nend")
+    _preview = _Preview()
+    _hook("break tbreak condition", _preview.load_preview)
+    _hook("run start starti attach file", _preview.drop_preview)

@@ -51,6 +51,11 @@ impl Gpu {
         self.breakpoints.solo_hint = true;
     }
 
+    /// Whether the devices run with a breakpoint in them.
+    pub fn is_waiting_for_hit(&self) -> bool {
+        !self.halted && !self.breakpoints.planted.is_empty()
+    }
+
     /// Those of these stable addresses, and of the stub's own breakpoints.
     fn real_places(&mut self, addresses: impl IntoIterator<Item = u64>) -> BTreeSet<(u32, u64)> {
         let mut places = self.own_places();

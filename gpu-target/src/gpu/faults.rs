@@ -253,7 +253,7 @@ impl Gpu {
         text.extend(culprits.as_ref().map(|culprits| self.describe_culprits(culprits, warp.as_ref())));
         match frame {
             Some(_) if matches!(culprits, Some(Culprits::Seen(..))) => {}
-            Some(frame) if fault.pc.is_some() && !self.modules.is_code(fault.device, frame.pc) => {
+            Some(frame) if culprit.is_some() && !self.modules.is_code(fault.device, frame.pc) => {
                 text +=
                     "The warp ran on into code with no symbols, so it is shown at the fault, without its variables.\n";
             }

@@ -52,6 +52,16 @@ pub fn embeds_gpu_code(path: &Path) -> bool {
     libraries::inspect(path, |elf| elf.section_by_name(FATBIN_SECTION).map(drop)).is_some()
 }
 
+/// Makes shadows of the cubins in a program's file that were built with `-G`.
+pub fn expect_embedded_modules(gpu: &mut Gpu, program: &Path) {
+    libraries::inspect(program, |elf| {
+        for cubin in fatbin::debug_cubins(elf.section_by_name(FATBIN_SECTION)?.data().ok()?) {
+            let _ = gpu.expect_module(cubin).inspect_err(|error| tracing::debug!(%error, "an embedded cubin"));
+        }
+        Some(())
+    });
+}
+
 /// How far CUDA has come in a process.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -100,12 +110,7 @@ impl GpuSide {
         side.prefer(preferences, tracer, pid);
         // With the program's own debug cubins known from the start, a line in a kernel is never taken for the
         // nearest line of host code.
-        libraries::inspect(format!("/proc/{pid}/exe").as_ref(), |elf| {
-            for cubin in fatbin::debug_cubins(elf.section_by_name(FATBIN_SECTION)?.data().ok()?) {
-                let _ = side.gpu.expect_module(cubin).inspect_err(|error| tracing::debug!(%error, "an embedded cubin"));
-            }
-            Some(())
-        });
+        expect_embedded_modules(&mut side.gpu, format!("/proc/{pid}/exe").as_ref());
         side.watch_for_driver(tracer, pid);
         side.jit.publish_all(&side.gpu);
         side

@@ -32,6 +32,8 @@ pub fn dump_program() -> io::Result<Vec<u8>> {
 pub(super) struct Files {
     open: HashMap<u32, File>,
     viewer: Option<i32>,
+    /// The shadows of the program that was last asked about.
+    preview: Vec<Vec<u8>>,
 }
 
 pub(super) struct View<'a> {
@@ -46,7 +48,21 @@ impl Files {
 }
 
 impl View<'_> {
-    fn invented(&self, path: &Path) -> Option<io::Result<Vec<u8>>> {
+    /// `/warpstub/preview/N/PROGRAM` is a shadow of a program that has not started. The helper reads them from 0 up.
+    fn preview(&mut self, path: &Path) -> Option<Vec<u8>> {
+        let (number, program) = path.to_str()?.strip_prefix("/warpstub/preview/")?.split_once('/')?;
+        if number == "0" && self.debugger.has_gpu {
+            let mut gpu = gpu_target::Gpu::default();
+            crate::gpu::expect_embedded_modules(&mut gpu, &crate::host::find_program(program.as_ref()).ok()?);
+            self.files.preview = gpu.shadows().map(Vec::from).collect();
+        }
+        self.files.preview.get(number.parse::<usize>().ok()?).cloned()
+    }
+
+    fn invented(&mut self, path: &Path) -> Option<io::Result<Vec<u8>>> {
+        if let Some(shadow) = self.preview(path) {
+            return Some(Ok(shadow));
+        }
         if self.debugger.is_dump() && path == Path::new(DUMP_PROGRAM) {
             return Some(dump_program());
         }

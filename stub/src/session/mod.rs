@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
         let gpus = self.debugger.sides.iter().filter_map(|(&pid, side)| Some((pid, side.doorbell()?)));
         let (pids, gpu_doorbells): (Vec<i32>, Vec<_>) = gpus.unzip();
         let own = vec![self.debugger.stop_doorbell(), self.connection.doorbell(), self.debugger.tracer.doorbell()];
-        let rung = wait_for(&[own, gpu_doorbells].concat(), self.time_to_rest().filter(|_| self.is_running));
+        let rung = wait_for(&[own, gpu_doorbells].concat(), self.time_to_adjust().filter(|_| self.is_running));
         let [stop, client, tracer, ref gpus @ ..] = rung[..] else { return };
         self.must_exit |= stop;
         if client {
