@@ -6,6 +6,8 @@ if ! compgen -c lldb-dap >/dev/null; then
   # lldb-dap came with version 18, and a distribution's default lldb may be older.
   scripts/install-packages '^lldb-[0-9]+$'
 fi
+# Older versions do not know CUDA 13.
+scripts/install-packages '^clang-[0-9]+$'
 
 venv=$PWD/target/test-tools
 if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then

@@ -1,6 +1,6 @@
 """Cubins for other GPUs than the one that the dumps came from. They cannot run here, but they must translate."""
 
-from .harness import Case, gpu_program, line_of
+from .harness import Case, clang_program, gpu_program, line_of
 
 
 class Translation(Case):
@@ -15,3 +15,19 @@ class Translation(Case):
                 self.assertRegex(scope, rf"Symbol {name} is (multi-location|a complex DWARF expression)")
             # A line of an inlined function, which has no code on the host.
             self.assertIn("at 0xffffa", gdb(f"break language.cu:{line_of('language.cu', 'int doubled')}"))
+
+    def test_every_architecture_between(self):
+        self.pretend_driver()
+        for architecture in ("sm_80", "sm_86", "sm_89", "sm_100"):
+            self.assertFindsBitreverse(gpu_program("bitreverse", architecture=architecture))
+
+    def test_clang(self):
+        self.pretend_driver()
+        self.assertFindsBitreverse(clang_program("bitreverse"))
+
+    def assertFindsBitreverse(self, program):
+        gdb, line = self.debug(program, "start"), line_of("bitreverse.cu", "array[index] = value")
+        self.assertRegex(gdb(f"break bitreverse.cu:{line}"), rf"at 0xffffa\w+: file \S*bitreverse.cu, line {line}\.")
+        scope = gdb(f"info scope bitreverse.cu:{line}")
+        for name in ("array", "data", "index", "value"):
+            self.assertRegex(scope, rf"Symbol {name} is (multi-location|a complex DWARF expression)")

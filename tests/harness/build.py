@@ -71,6 +71,16 @@ def gpu_program(name, flags=("-g", "-G"), architecture=None):
     return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", f"-arch={architecture}", *flags])
 
 
+def clang_program(name):
+    """Compiled by clang, which asks for two headers that it does not need and that the toolkit's wheels lack."""
+    (headers := CACHE / "empty-headers").mkdir(parents=True, exist_ok=True)
+    for header in ("curand_mtgp32_kernel.h", "texture_fetch_functions.h"):
+        (headers / header).touch()
+    options = ["-c", "-g", "--cuda-gpu-arch=sm_90", f"--cuda-path={Path(find_tool('nvcc')).parents[1]}", f"-I{headers}"]
+    compiled = compile_to(f"{name}.o", [PROGRAMS / f"gpu/{name}.cu"], [find_tool("clang++"), *options])
+    return compile_to(name, [compiled], ["g++", "-lcudart_static"])
+
+
 def _unpacked(name):
     packed = DATA / f"{name}.xz"
     return _cached(name, [packed], "unpack", lambda output: output.write_bytes(lzma.decompress(packed.read_bytes())))
