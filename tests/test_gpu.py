@@ -53,6 +53,15 @@ class Stepping(Case):
         self.assertIn("exited normally", gdb("next", "next"))
         self.stub.expect(PATHS_OUTPUT)
 
+    def test_inlined_loops(self):
+        gdb = self.stopped_at("int small", "inlined")
+        gdb("next")
+        self.assertEqual((gdb.line(), gdb.value("small")), (at("int large"), "500500"))
+        gdb("step", "step 2")
+        self.assertEqual(gdb.functions(), ["triangle", "inlined"])
+        gdb("finish", f"advance {at('= large')}")
+        self.assertEqual(gdb.value("large"), str(500500 + sum(range(50001))))
+
     def test_a_float_result(self):
         gdb = self.stopped_at("tile[threadIdx.x] = mine")
         self.assertRegex(gdb("finish"), rf"Value returned is \$\d+ = {SUM_OF_IDS}\n")

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import subprocess
 import time
 
 from .harness import WARPSTUB, Case, Gdb, host_program, jit_program, line_of
@@ -73,6 +74,25 @@ class Basics(Case):
         self.assertIn('"wrapped"', gdb.value('(char *) getenv("MARK")'))
         gdb("monitor exit")
         self.assertEqual(stub.finish(), 0)
+
+
+class Speed(Case):
+    """The short cuts must change no result."""
+
+    def test_a_condition_that_is_false_many_times(self):
+        gdb = self.debug(host_program("busy"), "handle SIG34 nostop noprint pass", "break add if term % 40 == 0", "run")
+        for _ in range(3):
+            self.assertValues(gdb, {"term": "40", "sum": str(sum(range(40)))})
+            self.assertIn("hit Breakpoint 1, add", gdb("continue"))
+
+    def test_a_large_library_that_gdb_has_too_is_not_sent(self):
+        (folder := self.folder()).joinpath("large.c").write_text("const char large[5 << 20] = {1, 2, 3};")
+        subprocess.run(["gcc", "-g", "-shared", "large.c", "-o", "large.so"], cwd=folder, check=True)
+        preload = f"set environment LD_PRELOAD={folder}/large.so"
+        gdb = self.debug(host_program("counter"), "set sysroot target:", preload, "start")
+        self.assertEqual(gdb.value("(int) large[2]"), "3")
+        self.assertRegex(gdb.transcript, r"Reading \S+/libc.so.6 from remote target")
+        self.assertNotIn("large.so from remote target", gdb.transcript)
 
 
 class ReplacementVdso(Case):

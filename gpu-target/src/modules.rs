@@ -6,6 +6,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::cubin::{self, Cubin, Function, ManagedVariable, Outline, fingerprint};
@@ -107,6 +108,31 @@ impl Code {
         let name = inlined.or_else(described).or(self.function().map(|function| function.name.as_str()));
         let function = name.map_or("??".into(), names::shorten);
         self.source().map_or(format!("in {function}"), |(file, line)| format!("in {function} at {file}:{line}"))
+    }
+
+    /// The addresses of the innermost inlined call that it is in, if there is one.
+    pub fn inlined_call(&self) -> Option<Vec<Range<u64>>> {
+        let (info, lines) = (&self.image.cubin.debug_info, &self.image.cubin.lines);
+        let mut scopes = info.scopes_at(self.offset).into_iter().map(|scope| &info.entries[scope]);
+        let offsets = match scopes.rfind(|scope| scope.tag == gimli::DW_TAG_inlined_subroutine) {
+            Some(call) => call.code.clone(),
+            None => {
+                let wanted = lines.position(self.offset)?.inside?;
+                let calls = |inside| std::iter::successors(inside, |&call: &usize| lines.calls[call].site.inside);
+                let spans = lines.within(&self.function()?.range).iter();
+                spans
+                    .filter(|span| calls(span.position.inside).any(|call| call == wanted))
+                    .map(|span| span.range.clone())
+                    .collect()
+            }
+        };
+        let last = crate::window::IMAGE_SIZE - 1;
+        Some(
+            offsets
+                .into_iter()
+                .map(|range| self.address_of(range.start.min(last))..self.address_of(range.end.min(last)))
+                .collect(),
+        )
     }
 
     /// The source file's name without its directory, and the line.

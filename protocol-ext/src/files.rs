@@ -1,4 +1,4 @@
-//! File transfer (`vFile`). The gdbstub crate parses and answers these packets; a [`FileSystem`] does the work.
+//! File transfer (`vFile`). The gdbstub crate parses and answers most of these packets; a [`FileSystem`] does the work.
 //!
 //! gdbstub ends its session at the first bad packet, so each packet gets a session of its own, in memory.
 
@@ -19,12 +19,12 @@ use gdbstub::target::ext::host_io::{
 };
 use gdbstub::target::{Target, TargetError, TargetResult};
 
-use crate::{Malformed, frame};
+use crate::{Malformed, frame, text};
 
 /// The most bytes in one read. Escaping can double them, and the reply must still fit a packet.
 const MAX_READ: usize = frame::MAX_PACKET / 2 - 16;
 
-const OPERATIONS: [&[u8]; 8] = [b"open", b"close", b"pread", b"pwrite", b"fstat", b"unlink", b"readlink", b"setfs"];
+const OPERATIONS: [&[u8]; 7] = [b"open", b"close", b"pwrite", b"fstat", b"unlink", b"readlink", b"setfs"];
 
 /// The files that a client can reach. Methods are named after their system calls.
 #[allow(missing_docs)]
@@ -55,6 +55,10 @@ impl Default for FileService {
 impl FileService {
     /// The reply to `packet`.
     pub fn answer(&mut self, packet: &[u8], files: &mut dyn FileSystem) -> Result<Vec<u8>, Malformed> {
+        // gdbstub writes a byte at a time, which is too slow for whole libraries.
+        if let Some(arguments) = packet.strip_prefix(b"vFile:pread:") {
+            return self.read(arguments, files);
+        }
         // gdbstub matches names by prefix, so it sees only the ones that it knows.
         if !packet.split(|&byte| byte == b':').nth(1).is_some_and(|operation| OPERATIONS.contains(&operation)) {
             return Ok(Vec::new());
@@ -70,6 +74,21 @@ impl FileService {
         drop(state);
         // What is left of `+$payload#xx`.
         output.get(2..output.len().saturating_sub(3)).map(<[u8]>::to_vec).ok_or(refused)
+    }
+
+    fn read(&mut self, arguments: &[u8], files: &mut dyn FileSystem) -> Result<Vec<u8>, Malformed> {
+        let (descriptor, rest) = text::split(arguments, b',')?;
+        let (count, offset): (usize, u64) = text::pair(rest)?;
+        let buffer = &mut self.packet_buffer[..count.min(MAX_READ)];
+        Ok(match files.pread(text::number(descriptor)?, offset, buffer).map_err(errno) {
+            Ok(count) => {
+                let mut reply = format!("F{count:x};").into_bytes();
+                frame::escape_with_runs(&buffer[..count], &mut reply);
+                reply
+            }
+            Err(HostIoError::Errno(code)) => format!("F-1,{:x}", code as u32).into_bytes(),
+            Err(HostIoError::Fatal(never)) => match never {},
+        })
     }
 }
 
@@ -164,7 +183,7 @@ macro_rules! supports {
 
 impl io_ext::HostIo for Adapter<'_> {
     supports!(
-        support_open: HostIoOpenOps, support_close: HostIoCloseOps, support_pread: HostIoPreadOps,
+        support_open: HostIoOpenOps, support_close: HostIoCloseOps,
         support_pwrite: HostIoPwriteOps, support_fstat: HostIoFstatOps, support_unlink: HostIoUnlinkOps,
         support_readlink: HostIoReadlinkOps, support_setfs: HostIoSetfsOps
     );
@@ -199,13 +218,6 @@ impl io_ext::HostIoOpen for Adapter<'_> {
 impl io_ext::HostIoClose for Adapter<'_> {
     fn close(&mut self, descriptor: u32) -> HostIoResult<(), Self> {
         self.0.close(descriptor).map_err(errno)
-    }
-}
-
-impl io_ext::HostIoPread for Adapter<'_> {
-    fn pread(&mut self, descriptor: u32, count: usize, offset: u64, buffer: &mut [u8]) -> HostIoResult<usize, Self> {
-        let count = count.min(buffer.len()).min(MAX_READ);
-        self.0.pread(descriptor, offset, &mut buffer[..count]).map_err(errno)
     }
 }
 

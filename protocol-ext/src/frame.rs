@@ -104,6 +104,22 @@ pub fn escape(data: &[u8], payload: &mut Vec<u8>) {
     }
 }
 
+/// As [`escape`], with runs of zeros shortened. gdb spends most of a transfer on the bytes that it receives.
+pub fn escape_with_runs(data: &[u8], payload: &mut Vec<u8>) {
+    const COUNT_BIAS: u8 = 29;
+    const MOST_REPEATS: usize = (b'~' - COUNT_BIAS) as usize;
+    let mut rest = data;
+    while let Some(start) = rest.windows(4).position(|bytes| bytes == [0; 4]) {
+        escape(&rest[..=start], payload);
+        let repeats = rest[start + 1..].iter().take(MOST_REPEATS).take_while(|&&byte| byte == 0).count() as u8;
+        // A count must not look like the start or the end of a packet.
+        let repeats = if b"#$".contains(&(repeats + COUNT_BIAS)) { b'"' - COUNT_BIAS } else { repeats };
+        payload.extend([b'*', repeats + COUNT_BIAS]);
+        rest = &rest[start + 1 + usize::from(repeats)..];
+    }
+    escape(rest, payload);
+}
+
 pub(crate) fn unescape(payload: &[u8]) -> Vec<u8> {
     let mut bytes = payload.iter().copied();
     std::iter::from_fn(|| match bytes.next()? {
@@ -133,6 +149,19 @@ mod tests {
         let huge = packet(&vec![b'a'; MAX_PACKET + 1]);
         let input = [b"$g#00$cut short", huge.as_slice(), b"$g#67"].concat();
         assert_eq!(decode(&input), [Frame::Corrupt, Frame::Oversized, Frame::Packet(b"g".into())]);
+    }
+
+    #[test]
+    fn runs_of_every_length_expand_to_themselves() {
+        for length in 0..300 {
+            let (data, mut payload) = ([b"a".as_slice(), &vec![0; length], b"b"].concat(), Vec::new());
+            escape_with_runs(&data, &mut payload);
+            assert!(!payload.contains(&b'#') && !payload.contains(&b'$') && payload.len() < 20);
+            while let Some(at) = payload.iter().position(|&byte| byte == b'*') {
+                payload.splice(at..at + 2, vec![0; usize::from(payload[at + 1] - 29)]);
+            }
+            assert_eq!(payload, data);
+        }
     }
 
     #[test]

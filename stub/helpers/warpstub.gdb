@@ -29,7 +29,7 @@ Used by warpstub's other commands.
 end
 
 @FORWARDERS@
-# These two look to the stub like a breakpoint and a continue. The hint makes them move one warp.
+# These look to the stub like a breakpoint and a continue, or like single steps. The hint moves one warp, at once.
 define _warpstub_solo
   if $_thread
     if (unsigned long) $pc >> 44 == 0xffffa
@@ -45,6 +45,9 @@ define hook-until
   _warpstub_solo
 end
 
+define hook-finish
+  _warpstub_solo
+end
 define hook-advance
   _warpstub_solo
 end

@@ -102,6 +102,7 @@ pub struct Gpu {
     fault: Option<Fault>,
     /// A step that could not finish alone, and goes on while everything runs.
     following: Option<Journey>,
+    is_passing: bool,
     /// A warp that exited in the step just reported, with the PC to show for it until the next resume.
     ghost: Option<(Handle, u64)>,
 }
@@ -123,6 +124,7 @@ impl Default for Gpu {
             own_stops: OwnStops::default(),
             fault: None,
             following: None,
+            is_passing: false,
             ghost: None,
         }
     }

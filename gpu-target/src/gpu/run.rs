@@ -1,6 +1,7 @@
 //! Run control: whether one warp moves or all of them, and what ends that.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::frames::Frame;
 use super::stepping::{Journey, Outcome};
@@ -77,6 +78,10 @@ impl Gpu {
     ) -> Result<Progress> {
         (self.ghost, self.following) = (None, None);
         let journey = match mover {
+            Some((warp, Some(Goal::Instruction))) if others_resumed => {
+                let goal = self.rest_of_inlined_call(warp).map_or(Goal::Instruction, Goal::Leave);
+                self.journey(warp, goal, true)
+            }
             Some((warp, Some(goal))) => self.journey(warp, goal, others_resumed),
             Some((warp, None)) => self.journey(warp, Goal::Reach(BTreeSet::new()), others_resumed),
             None => self.step_in_disguise()?,
@@ -179,6 +184,18 @@ impl Gpu {
         }
         places.into_iter().for_each(|(device, real)| drop(self.code_at(device, real)));
         Ok(view.warp)
+    }
+
+    /// Says that the client is in the middle of stepping over or out of something, until it says otherwise.
+    pub fn hint_passing(&mut self, is_passing: bool) {
+        self.is_passing = is_passing;
+    }
+
+    /// gdb gets through an inlined call by single steps, however long that takes. Any place after it will do as well.
+    fn rest_of_inlined_call(&mut self, warp: Handle) -> Option<Vec<Range<u64>>> {
+        let view = self.viewpoint(warp).ok().filter(|_| self.is_passing)?;
+        let pc = self.host_registers(view).ok()?.pc;
+        self.modules.code(pc)?.inlined_call()
     }
 
     /// Clients do `finish`, `next` over a call and `step` past a prologue by planting a breakpoint and continuing

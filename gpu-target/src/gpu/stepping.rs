@@ -19,8 +19,8 @@ use crate::{Error, Result};
 pub enum Goal {
     /// The lane in view has executed one instruction.
     Instruction,
-    /// It has left this range.
-    Leave(Range<u64>),
+    /// It has left these ranges.
+    Leave(Vec<Range<u64>>),
     /// It has reached one of these breakpoints, which are meant for it alone.
     Reach(BTreeSet<u64>),
 }
@@ -119,7 +119,7 @@ impl Gpu {
         let (pc, has_moved) = (self.stable_address(warp.id.device, real), lane_has_run || real != journey.origin);
         let stop = match &journey.goal {
             Goal::Instruction if has_moved => Stop::Stepped,
-            Goal::Leave(range) if has_moved && !range.contains(&pc) => Stop::Stepped,
+            Goal::Leave(ranges) if has_moved && !is_within(ranges, pc) => Stop::Stepped,
             Goal::Reach(targets) if has_moved && targets.contains(&pc) => Stop::Breakpoint,
             goal => {
                 // The lane in view was at its own PC already, and targets are not for the other lanes.
@@ -251,7 +251,7 @@ impl Gpu {
         let Some(code) = self.code_at(warp.id.device, warp.pc(journey.lane)) else { return Ok(BTreeSet::new()) };
         let is_active = has_lane(warp.active, journey.lane);
         Ok(match &journey.goal {
-            Goal::Leave(range) if is_active && range.contains(&code.address()) => exits(&code, range),
+            Goal::Leave(ranges) if is_active && is_within(ranges, code.address()) => exits(&code, ranges),
             // With no target it runs to a breakpoint of the user's, or to its end. The driver needs an address to aim for.
             Goal::Reach(targets) => {
                 barriers(&code).into_iter().chain(targets.iter().copied()).chain(code.last_address()).collect()
@@ -267,20 +267,28 @@ fn barriers(code: &Code) -> BTreeSet<u64> {
     code.image.barriers().iter().map(|&offset| code.address_of(offset)).collect()
 }
 
-/// The places where a lane could leave `range`, which contains `code`.
-fn exits(code: &Code, range: &Range<u64>) -> BTreeSet<u64> {
+fn is_within(ranges: &[Range<u64>], address: u64) -> bool {
+    ranges.iter().any(|range| range.contains(&address))
+}
+
+/// The places where a lane could leave `ranges`, which contain `code`.
+fn exits(code: &Code, ranges: &[Range<u64>]) -> BTreeSet<u64> {
     let (cubin, base) = (&code.image.cubin, code.address_of(0));
-    let Some(section) = cubin.section_at(code.offset) else { return BTreeSet::new() };
-    let start = range.start.saturating_sub(base).next_multiple_of(INSTRUCTION_SIZE).max(section.range.start);
-    let inside = start..(range.end - base).min(section.range.end).next_multiple_of(INSTRUCTION_SIZE);
-    let exits = cubin.instructions(inside.clone()).filter_map(|(offset, instruction)| match instruction.flow() {
+    let Some(section) = cubin.section_at(code.offset).map(|section| &section.range) else { return BTreeSet::new() };
+    let offset_of = |address: u64| {
+        address.saturating_sub(base).clamp(section.start, section.end).next_multiple_of(INSTRUCTION_SIZE)
+    };
+    let inside: Vec<Range<u64>> = ranges.iter().map(|range| offset_of(range.start)..offset_of(range.end)).collect();
+    let instructions = inside.iter().flat_map(|range| cubin.instructions(range.clone()));
+    let exits = instructions.filter_map(|(offset, instruction)| match instruction.flow() {
         Flow::Straight | Flow::Converge => None,
         Flow::Branch(distance) => match (offset + INSTRUCTION_SIZE).checked_add_signed(distance) {
-            Some(target) if inside.contains(&target) => None,
-            Some(target) if section.range.contains(&target) => Some(target),
+            Some(target) if is_within(&inside, target) => None,
+            Some(target) if section.contains(&target) => Some(target),
             _ => Some(offset),
         },
         Flow::Barrier | Flow::Trap | Flow::Elsewhere => Some(offset),
     });
-    exits.chain([inside.end]).filter(|offset| section.range.contains(offset)).map(|offset| base + offset).collect()
+    let ends = inside.iter().map(|range| range.end).filter(|&end| !is_within(&inside, end));
+    exits.chain(ends).filter(|offset| section.contains(offset)).map(|offset| base + offset).collect()
 }

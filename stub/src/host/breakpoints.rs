@@ -13,6 +13,7 @@ impl Tracer {
     /// Inserting one again replaces its conditions.
     pub fn insert(&mut self, pid: i32, point: Point) -> io::Result<()> {
         let process = self.process(pid)?;
+        process.demote();
         if point.kind == PointKind::Software {
             return process.memory.update_site(point.address, |site| site.client = Some(point));
         }
@@ -24,6 +25,7 @@ impl Tracer {
 
     pub fn remove(&mut self, pid: i32, point: &Point) -> io::Result<()> {
         let process = self.process(pid)?;
+        process.demote();
         if point.kind == PointKind::Software {
             process.memory.update_site(point.address, |site| site.client = None)?;
             // The client is told when the code has been unmapped.
@@ -35,11 +37,14 @@ impl Tracer {
 
     /// A breakpoint of the stub's own. A hit is a [`Milestone`], and the client never hears of it.
     pub fn set_hook(&mut self, pid: i32, address: u64, is_set: bool) -> io::Result<()> {
-        self.process(pid)?.memory.update_site(address, |site| site.is_hook = is_set)
+        let process = self.process(pid)?;
+        process.demote();
+        process.memory.update_site(address, |site| site.is_hook = is_set)
     }
 
     pub fn remove_client_points(&mut self, pid: i32) {
         if let Some(process) = self.processes.get_mut(&pid) {
+            process.demote();
             process.memory.update_all_sites(|site| site.client = None);
             (process.debug_registers, process.caught_syscalls) = Default::default();
         }
@@ -74,6 +79,11 @@ impl Tracer {
         match process.debug_registers.triggered(id.tid, &thread.debug_values)? {
             Some((point, _)) if point.kind == PointKind::Hardware => {
                 let stops = point.stops(&mut Stopped { tid: id.tid, registers, memory: &process.memory });
+                // Once it is an instruction again, the thread hits it in the usual way.
+                if stops && process.promoted.is_some() {
+                    self.process(id.pid)?.demote();
+                    return Ok(None);
+                }
                 return Ok(stops.then_some(EventKind::HardwareBreakpoint(pc)));
             }
             Some((point, address)) => return Ok(Some(EventKind::Watchpoint(point.kind, address))),

@@ -181,10 +181,11 @@ impl Tracer {
     fn adopt_process(&mut self, parent: ThreadId, is_vfork: bool) -> io::Result<Option<EventKind>> {
         let (pid, status) = self.claim_child(parent)?;
         let original = self.process(parent.pid)?;
+        let promoted = original.promoted.clone();
         let (memory, debug_registers) = (original.memory.of_child(pid)?, original.debug_registers.clone());
         let was_attached = original.was_attached;
         let child = self.add_process(pid, memory, was_attached);
-        (child.debug_registers, child.is_hidden) = (debug_registers, true);
+        (child.debug_registers, child.promoted, child.is_hidden) = (debug_registers, promoted, true);
         if is_vfork {
             child.memory.forget_hooks();
             self.threads.entry(parent.tid).and_modify(|thread| thread.vfork_child = Some(pid));
@@ -208,6 +209,7 @@ impl Tracer {
             .for_each(|thread| thread.vfork_child = thread.vfork_child.filter(|&child| child != pid));
         let process = self.process(pid)?;
         (process.memory, process.debug_registers, process.is_dying) = (Memory::open(pid)?, Default::default(), false);
+        process.promoted = None;
         self.milestones.push(Milestone::Executed(pid));
         self.events.push_back(Event { thread: ThreadId { pid, tid: pid }, kind: EventKind::Exec });
         Ok(())

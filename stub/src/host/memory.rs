@@ -17,6 +17,10 @@ pub(super) struct Site {
     pub original: u8,
     pub client: Option<Point>,
     pub is_hook: bool,
+    /// How often its condition has been false.
+    pub misses: u32,
+    /// A debug register stands in for the instruction.
+    pub is_promoted: bool,
 }
 
 #[derive(Debug)]
@@ -94,13 +98,21 @@ impl Memory {
     pub fn write(&mut self, address: u64, data: &[u8]) -> io::Result<()> {
         let mut data = data.to_vec();
         for (at, site) in self.sites.range_mut(address..address.saturating_add(data.len() as u64)) {
-            site.original = std::mem::replace(&mut data[(at - address) as usize], BREAKPOINT);
+            let byte = &mut data[(at - address) as usize];
+            site.original = if site.is_promoted { *byte } else { std::mem::replace(byte, BREAKPOINT) };
         }
         self.file.write_all_at(&data, address)
     }
 
     pub(super) fn site(&self, address: u64) -> Option<&Site> {
         self.sites.get(&address)
+    }
+
+    /// Returns how many there have been.
+    pub(super) fn count_miss(&mut self, address: u64) -> u32 {
+        let Some(site) = self.sites.get_mut(&address) else { return 0 };
+        site.misses = site.misses.saturating_add(1);
+        site.misses
     }
 
     pub(super) fn raw_byte(&self, address: u64) -> io::Result<u8> {
@@ -118,7 +130,7 @@ impl Memory {
             return Ok(());
         }
         [site.original] = self.read_array(address)?;
-        self.file.write_all_at(&[BREAKPOINT], address)?;
+        self.file.write_all_at(&[if site.is_promoted { site.original } else { BREAKPOINT }], address)?;
         self.sites.insert(address, site);
         Ok(())
     }
@@ -140,7 +152,7 @@ impl Memory {
     }
 
     pub(super) fn replant(&self, address: u64) {
-        if self.sites.contains_key(&address) {
+        if self.sites.get(&address).is_some_and(|site| !site.is_promoted) {
             let _ = self.file.write_all_at(&[BREAKPOINT], address);
         }
     }

@@ -12,6 +12,7 @@ mod lifecycle;
 mod memory;
 pub mod osdata;
 pub mod procfs;
+mod promotion;
 mod resume;
 pub mod signals;
 mod sys;
@@ -26,7 +27,7 @@ pub use launch::{Launch, find_program};
 pub use memory::Memory;
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use protocol_ext::request::{Motion, PointKind};
+use protocol_ext::request::{Motion, Point, PointKind};
 use protocol_ext::thread_id::ThreadId;
 pub use sys::{in_mount_namespace_of, read_signal_info, write_signal_info};
 pub use x86_64 as arch;
@@ -96,6 +97,8 @@ pub struct Process {
     /// System calls to stop at; all of them, if the list is empty.
     pub caught_syscalls: Option<Vec<u64>>,
     debug_registers: arch::DebugRegisters,
+    /// The breakpoint that a debug register stands in for.
+    promoted: Option<Point>,
     /// Every thread is on its way out, by an exit, a signal or an exec.
     is_dying: bool,
     /// A child whose fork the client has not heard of yet.
@@ -228,8 +231,15 @@ impl Tracer {
 
     fn add_process(&mut self, pid: i32, memory: Memory, was_attached: bool) -> &mut Process {
         let debug_registers = Default::default();
-        let process =
-            Process { memory, was_attached, caught_syscalls: None, debug_registers, is_dying: false, is_hidden: false };
+        let process = Process {
+            memory,
+            was_attached,
+            caught_syscalls: None,
+            debug_registers,
+            promoted: None,
+            is_dying: false,
+            is_hidden: false,
+        };
         self.processes.entry(pid).insert_entry(process).into_mut()
     }
 }

@@ -109,8 +109,8 @@ pub struct Socket {
     /// Linux's number for the TCP state.
     pub state: u8,
     pub uid: u32,
-    /// A closed socket has no file, and is listed as root's.
-    pub is_open: bool,
+    /// 0 for a closed socket, which is listed as root's.
+    pub inode: u64,
 }
 
 /// The sockets of `tcp` or `udp`, in both families.
@@ -122,7 +122,7 @@ pub fn sockets(protocol: &str) -> Vec<Socket> {
         };
         let (local, remote, state) =
             (parse_address(local)?, parse_address(remote)?, u8::from_str_radix(state, 16).ok()?);
-        Some(Socket { local, remote, state, uid: uid.parse().ok()?, is_open: inode != "0" })
+        Some(Socket { local, remote, state, uid: uid.parse().ok()?, inode: inode.parse().ok()? })
     };
     let tables = ["", "6"].map(|family| read_text(format!("/proc/net/{protocol}{family}")).unwrap_or_default());
     tables.iter().flat_map(|table| table.lines()).filter_map(parse).collect()

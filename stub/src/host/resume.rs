@@ -106,10 +106,18 @@ impl Tracer {
                 continue;
             };
             let is_there = self.registers(id.tid).is_ok_and(|registers| registers.pc() == address);
-            if !is_there || self.processes.get(&id.pid).is_none_or(|process| process.memory.site(address).is_none()) {
+            if !is_there
+                || self
+                    .processes
+                    .get(&id.pid)
+                    .is_none_or(|process| process.memory.site(address).is_none_or(|site| site.is_promoted))
+            {
                 continue;
             }
             self.pause(Some(id.pid));
+            if self.promote(id.pid, address) {
+                continue;
+            }
             if let Some(process) = self.processes.get(&id.pid).filter(|_| self.threads.contains_key(&id.tid)) {
                 process.memory.lift(address);
                 self.stepping_over = Some((id, address));

@@ -1,6 +1,7 @@
 //! Starting gdb.
 
 use std::ffi::OsString;
+use std::os::fd::AsRawFd;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,14 +13,17 @@ use crate::host::find_program;
 
 pub fn run_gdb(options: &Client) -> Result<ExitCode> {
     let (command, client_arguments) = options.split_words();
+    // Unlike the standard library's copies, this one is inherited.
+    let spare_stderr = options.host.as_ref().map(|_| nix::unistd::dup(std::io::stderr())).transpose()?;
     let mut workspace = Workspace::new()?;
     let mut commands = vec![format!("source {}", workspace.write("warpstub.gdb", gdb_helper())?.display())];
     let mut program = command.first().map(Into::into);
 
-    let endpoint = if let Some(host) = &options.host {
+    let endpoint = if let Some((host, spare_stderr)) = options.host.as_ref().zip(spare_stderr.as_ref()) {
         // ssh may ask for a password.
         commands.push("set remotetimeout 120".into());
-        format!("| {}", quote(&over_ssh(host, options, false)?)?)
+        // While gdb has ssh's standard error it polls that for each byte that it reads, and gets 0.5 MB/s.
+        format!("| exec {} 2>&{}", quote(&over_ssh(host, options, false)?)?, spare_stderr.as_raw_fd())
     } else {
         program = command.first().map(|name| find_program(name)).transpose()?;
         if program.is_some() {
@@ -39,6 +43,8 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
             .push(format!("file {}", quote(&[workspace.write("gpu-core-dump", crate::session::dump_program()?)?])?));
         commands.push("set exec-file-mismatch off".into());
     }
+    // Otherwise gdb lifts and replants every breakpoint at each stop, and a slow link pays for each packet.
+    commands.push("set breakpoint always-inserted on".into());
     commands.push(format!("target extended-remote {endpoint}"));
     match &program {
         Some(path) => {

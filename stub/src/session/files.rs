@@ -32,6 +32,8 @@ pub fn dump_program() -> io::Result<Vec<u8>> {
 pub(super) struct Files {
     open: HashMap<u32, File>,
     viewer: Option<i32>,
+    /// The client has fetched the dynamic linker, so it will fetch the other libraries too.
+    pub has_served_library: bool,
     /// The shadows of the program that was last asked about.
     preview: Vec<Vec<u8>>,
 }
@@ -98,6 +100,8 @@ impl FileSystem for View<'_> {
         if self.files.open.len() == MAX_OPEN_FILES {
             return Err(Errno::EMFILE.into());
         }
+        self.files.has_served_library |=
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld-"));
         let file = match self.invented(path).transpose()? {
             Some(contents) => {
                 let mut file = File::from(memfd_create("warpstub", MFdFlags::MFD_CLOEXEC)?);

@@ -59,7 +59,7 @@ impl GpuMotion {
     fn mover(&self) -> Option<(Handle, Option<Goal>)> {
         let stepping = self.warps.iter().find_map(|(&warp, motion)| match *motion {
             Motion::Step => Some((warp, Some(Goal::Instruction))),
-            Motion::Range { start, end } => Some((warp, Some(Goal::Leave(start..end)))),
+            Motion::Range { start, end } => Some((warp, Some(Goal::Leave(Vec::from_iter(Some(start..end)))))),
             Motion::Continue | Motion::Stop => None,
         });
         stepping.or(self.warps.keys().next().filter(|_| !self.all).map(|&warp| (warp, None)))
@@ -165,7 +165,12 @@ impl Session<'_> {
         let (is_new, mover, all) = (std::mem::take(&mut motion.is_new), motion.mover(), motion.all);
         let lone_step = mover.as_ref().filter(|(_, goal)| is_new && !all && *goal == Some(Goal::Instruction));
         let origin = lone_step.and_then(|&(warp, _)| Some((warp, self.key_registers(warp_thread(pid, warp)).ok()?[2])));
+        // Only a command that steps by lines begins with a range. Its end shows in all-stop mode alone.
+        let is_passing = !self.is_non_stop && matches!(mover, Some((_, Some(Goal::Leave(_)))));
         let progress = self.with_gpu(pid, |gpu, client| {
+            if is_passing {
+                gpu.hint_passing(true);
+            }
             gpu.acknowledge()?;
             match is_new {
                 true => gpu.resume(mover, all, client),

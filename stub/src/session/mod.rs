@@ -5,6 +5,7 @@ mod breakpoints;
 mod files;
 mod gpu_control;
 mod lane_warning;
+mod library_names;
 mod lldb;
 mod memory;
 mod monitor;
@@ -100,6 +101,7 @@ pub struct Session<'a> {
     /// The `qXfer` object that is being read in parts.
     object: (String, Vec<u8>),
     files: Files,
+    library_names: library_names::LibraryNames,
     file_service: FileService,
 }
 
@@ -132,6 +134,7 @@ impl<'a> Session<'a> {
             lane_warning: LaneWarning::default(),
             object: Default::default(),
             files: Files::default(),
+            library_names: Default::default(),
             file_service: FileService::default(),
         };
         if let Some(&pid) = session.debugger.pids().first() {

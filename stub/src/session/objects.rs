@@ -97,9 +97,10 @@ impl Session<'_> {
             let name = format!("target:{}", vdso_library(pid));
             found.push(libraries::Library { name, link_map: jit::VDSO, bias: 0, dynamic_section: 0, namespace });
         }
+        let fetching_gdb = self.connection.local_gdb.filter(|_| self.files.has_served_library);
         let mut xml = format!("<library-list-svr4 version=\"1.0\"{main}>");
         for libraries::Library { name, link_map, bias, dynamic_section, namespace } in found {
-            let name = xml_text(&name);
+            let name = xml_text(self.library_names.name_for(name, tid, fetching_gdb));
             write!(
                 xml,
                 "<library name=\"{name}\" lm=\"{link_map:#x}\" l_addr=\"{bias:#x}\" l_ld=\"{dynamic_section:#x}\" lmid=\"{namespace:#x}\"/>"

@@ -21,22 +21,22 @@ pub(super) fn admit_unix(stream: &UnixStream) -> Result<()> {
 
 pub(super) fn admit_tcp(stream: &TcpStream, peer: SocketAddr, allowed: &[IpNet]) -> Result<()> {
     let (own, address) = (stream.local_addr()?, peer.ip().to_canonical());
-    match owner_of(peer, own) {
-        Some(uid) => admit_user(uid),
+    match far_end(peer, own) {
+        Some(socket) => admit_user(socket.uid),
         None if address.is_loopback() || address == own.ip().to_canonical() => bail!("its user cannot be told"),
         None if allowed.is_empty() || allowed.iter().any(|network| network.contains(&address)) => Ok(()),
         None => bail!("{address} is outside the networks given to --allow"),
     }
 }
 
-/// The user whose socket this is, if it is on this machine and still open.
-fn owner_of(local: SocketAddr, remote: SocketAddr) -> Option<u32> {
+/// The client's socket, if it is on this machine and still open.
+pub(super) fn far_end(local: SocketAddr, remote: SocketAddr) -> Option<procfs::Socket> {
     const ESTABLISHED: u8 = 1;
     let same = |one: SocketAddr, other: SocketAddr| {
         (one.ip().to_canonical(), one.port()) == (other.ip().to_canonical(), other.port())
     };
-    let mut open = procfs::sockets("tcp").into_iter().filter(|socket| socket.state == ESTABLISHED && socket.is_open);
-    open.find(|socket| same(socket.local, local) && same(socket.remote, remote)).map(|socket| socket.uid)
+    let mut open = procfs::sockets("tcp").into_iter().filter(|socket| socket.state == ESTABLISHED && socket.inode != 0);
+    open.find(|socket| same(socket.local, local) && same(socket.remote, remote))
 }
 
 /// Sends each reply at once, and notices within about a minute that a client's machine has gone.

@@ -20,6 +20,8 @@ pub enum Input {
 
 #[derive(Debug)]
 pub struct Connection {
+    /// The client's process, if it is a gdb on this machine.
+    pub local_gdb: Option<i32>,
     reader: File,
     writer: File,
     buffer: Box<[u8]>,
@@ -35,9 +37,10 @@ fn excerpt(payload: &[u8]) -> impl std::fmt::Display {
 }
 
 impl Connection {
-    pub(super) fn new(reader: File, writer: File) -> Self {
+    pub(super) fn new(reader: File, writer: File, local_gdb: Option<i32>) -> Self {
         let (decoder, frames) = Default::default();
         Self {
+            local_gdb,
             reader,
             writer,
             buffer: vec![0; 64 * 1024].into(),

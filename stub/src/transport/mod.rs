@@ -2,6 +2,7 @@
 
 mod access;
 mod connection;
+mod peer;
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -111,16 +112,20 @@ impl Listener {
 
     /// A client that is waiting, and is let in.
     pub fn accept(&self) -> io::Result<Option<Connection>> {
-        let (socket, verdict): (OwnedFd, _) = match self {
+        let (local_gdb, socket, verdict): (_, OwnedFd, _) = match self {
             Self::Stdio => {
                 let own = |stream: BorrowedFd| stream.try_clone_to_owned().map(File::from);
-                return Ok(Some(Connection::new(own(io::stdin().as_fd())?, own(io::stdout().as_fd())?)));
+                return Ok(Some(Connection::new(
+                    own(io::stdin().as_fd())?,
+                    own(io::stdout().as_fd())?,
+                    peer::behind_stdio(),
+                )));
             }
             Self::Unix(socket, _) => {
                 socket.set_nonblocking(true)?;
                 let Ok((stream, _)) = socket.accept() else { return Ok(None) };
                 let verdict = access::admit_unix(&stream).map(|()| "Remote debugging from a local socket".into());
-                (stream.into(), verdict)
+                (peer::behind_unix(&stream), stream.into(), verdict)
             }
             Self::Tcp { sockets, allowed } => {
                 let Some((stream, peer)) = sockets.iter().find_map(|socket| socket.accept().ok()) else {
@@ -128,6 +133,7 @@ impl Listener {
                 };
                 let verdict = access::admit_tcp(&stream, peer, allowed).and_then(|()| Ok(access::tune(&stream)?));
                 (
+                    access::far_end(peer, stream.local_addr()?).and_then(|socket| peer::holding_socket(socket.inode)),
                     stream.into(),
                     verdict.map(|()| {
                         format!("Remote debugging from host {}, port {}", peer.ip().to_canonical(), peer.port())
@@ -139,7 +145,7 @@ impl Listener {
             Ok(line) => log::status(line),
             Err(reason) => return Ok(None).inspect(|_| log::problem(reason.context("refused a connection"))),
         }
-        Ok(Some(Connection::new(socket.try_clone()?.into(), socket.into())))
+        Ok(Some(Connection::new(socket.try_clone()?.into(), socket.into(), local_gdb)))
     }
 }
 

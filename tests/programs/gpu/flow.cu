@@ -60,6 +60,20 @@ __global__ void insist(int *out) {
 
 __global__ void tick(int *out) { out[threadIdx.x] += 1; }
 
+__device__ __forceinline__ int triangle(int turns) {
+  int total = 0;
+  for (int turn = 1; turn <= turns; turn++) {
+    total += turn;
+  }
+  return total;
+}
+
+__global__ void inlined(int *out) {
+  int small = threadIdx.x + triangle(1000);
+  int large = small + triangle(50000);
+  out[threadIdx.x] = large;
+}
+
 __global__ void converse(volatile int *out, int side) {
   if (side) out[0] = 1;
   while (!out[side]) {}
@@ -85,6 +99,7 @@ int main(int argc, char **argv) {
     cudaDeviceSynchronize();
     for (int side : {0, 1}) converse<<<1, 1, 0, streams[side]>>>(out, side);
   }
+  if (!strcmp(kernel, "inlined")) inlined<<<1, 64>>>(out);
   if (!strcmp(kernel, "late")) sleep(2), wild<<<1, 64>>>(out);
   printf("launched\n"), fflush(stdout);
   cudaError_t status = cudaDeviceSynchronize();

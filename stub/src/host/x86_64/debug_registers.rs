@@ -79,6 +79,10 @@ impl DebugRegisters {
         self.values = assign(&self.points).unwrap_or_default();
     }
 
+    pub(in crate::host) fn is_empty(&self) -> bool {
+        self.points.is_empty()
+    }
+
     pub(in crate::host) fn breakpoint(&self, address: u64) -> Option<&Point> {
         self.points.iter().find(|point| (point.kind, point.address) == (PointKind::Hardware, address))
     }

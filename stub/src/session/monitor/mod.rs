@@ -61,7 +61,13 @@ impl Session<'_> {
                 log::show_packets(is_on);
                 switched("Protocol debug", is_on)
             }
-            Command::SoloHint => self.side().map(|side| side.gpu.hint_solo()).map(|()| String::new())?,
+            Command::SoloHint => {
+                let is_passing = !self.is_non_stop;
+                let gpu = &mut self.side()?.gpu;
+                gpu.hint_solo();
+                gpu.hint_passing(is_passing);
+                String::new()
+            }
             Command::Status => {
                 let gpu = self.gpu()?;
                 gpu.explain_fault().into_iter().chain(gpu.announce_focus(true)).collect()
