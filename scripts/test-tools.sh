@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced from the repository's root: installs what the tests need, and puts it on the PATH.
 
-scripts/install-packages g++ gdb iproute2 openssh-client openssh-server procps python3-venv
+scripts/install-packages chromium g++ gdb iproute2 openssh-client openssh-server procps python3-venv
 if ! compgen -c lldb-dap >/dev/null; then
   # lldb-dap came with version 18, and a distribution's default lldb may be older.
   scripts/install-packages '^lldb-[0-9]+$'

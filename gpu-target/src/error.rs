@@ -30,7 +30,7 @@ pub enum Error {
     #[error("{0} is unavailable")]
     Unavailable(String),
     /// The source is a record of the past.
-    #[error("a core dump cannot be run or changed")]
+    #[error("a core dump or a recording cannot be changed")]
     ReadOnly,
     /// What the user asked for makes no sense.
     #[error("{0}")]

@@ -1,6 +1,6 @@
 //! NVIDIA GPU warps, presented so that an x86-64 debugger understands them.
 //!
-//! A [`device::Device`] is a source of raw GPU state: the live driver or a core dump. A [`Gpu`] sits on one and turns
+//! A [`device::Device`] is a source of raw GPU state: the live driver, a core dump or a recording. A [`Gpu`] sits on one and turns
 //! that state into things a stock debugger knows: object files, threads, registers and memory. Nothing here knows of
 //! the remote protocol or of ptrace.
 
@@ -8,10 +8,13 @@ pub mod cubin;
 pub mod device;
 mod error;
 mod expression;
+pub mod findings;
 mod geometry;
 mod gpu;
+mod image;
 mod modules;
 mod place;
+pub mod recording;
 mod rows;
 pub mod sass;
 mod settings;
@@ -22,10 +25,11 @@ pub use error::{Error, Result};
 pub use expression::Expression;
 pub use geometry::{Dim3, WARP_SIZE};
 pub use gpu::{
-    AddressSpace, Client, Culprits, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Selection,
-    Stop, Table, Touch, Verdict, Viewpoint,
+    AddressSpace, Client, Culprits, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Recorder,
+    Sample, Selection, Stop, Table, Touch, Verdict, Viewpoint,
 };
 pub use place::{Extent, Place};
 pub use rows::{Cell, Rows, ranges};
-pub use settings::{Autostep, Launches, Settings};
+pub use settings::{Autostep, Awaited, Launches, Settings, StoreWatching};
+pub use shadow::names::shorten as short_name;
 pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address};

@@ -3,145 +3,16 @@
 //! Real addresses appear only at a function's first use, and differ by device. So each distinct cubin becomes one
 //! *image* with a range of its own, published once, however often and wherever it is loaded.
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use crate::cubin::{self, Cubin, Function, ManagedVariable, Outline, fingerprint};
+use crate::cubin::{self, Cubin, ManagedVariable, Outline, fingerprint};
 use crate::device::{Device, ModuleId};
-use crate::sass::{Flow, INSTRUCTION_SIZE, Instruction};
-use crate::shadow::{Shadow, names};
+use crate::image::{Code, Image};
+use crate::place::names_function;
+use crate::sass::{Effect, Region};
 use crate::window::{Address, MAX_IMAGES};
 use crate::{Error, Launches, Result};
-
-#[derive(Debug)]
-pub(crate) struct Image {
-    pub cubin: Cubin,
-    pub shadow: Shadow,
-    barriers: OnceCell<Vec<u64>>,
-    /// By section.
-    listings: RefCell<HashMap<u32, Listing>>,
-    /// What names mean, at an offset or at file scope. A condition asks again in every lane.
-    names: RefCell<HashMap<Name, Option<usize>>>,
-}
-
-/// With the offset at which it is used, unless it is at file scope.
-type Name = (String, Option<u64>);
-
-/// Instructions as text, by offset.
-type Listing = Rc<BTreeMap<u64, String>>;
-
-impl Image {
-    pub fn local(&self, name: &str, offset: u64) -> Option<usize> {
-        let mut known = self.names.borrow_mut();
-        *known.entry((name.into(), Some(offset))).or_insert_with(|| self.cubin.debug_info.local(name, offset))
-    }
-
-    pub fn global(&self, name: &str) -> Option<usize> {
-        *self.names.borrow_mut().entry((name.into(), None)).or_insert_with(|| self.cubin.debug_info.global(name))
-    }
-
-    /// The offsets of its barrier instructions.
-    pub fn barriers(&self) -> &[u64] {
-        self.barriers.get_or_init(|| {
-            let all = self.cubin.sections.iter().flat_map(|section| self.cubin.instructions(section.range.clone()));
-            all.filter(|(_, instruction)| instruction.flow() == Flow::Barrier).map(|(offset, _)| offset).collect()
-        })
-    }
-}
-
-/// A place in a published image.
-#[derive(Debug, Clone)]
-pub(crate) struct Code {
-    pub image: Rc<Image>,
-    pub number: usize,
-    pub offset: u64,
-}
-
-impl Code {
-    pub fn address_of(&self, offset: u64) -> u64 {
-        Address::Code { image: self.number, offset }.encode()
-    }
-
-    pub fn address(&self) -> u64 {
-        self.address_of(self.offset)
-    }
-
-    /// The last instruction of the section, which is padding that never runs.
-    pub fn last_address(&self) -> Option<u64> {
-        Some(self.address_of(self.image.cubin.section_at(self.offset)?.range.end.checked_sub(INSTRUCTION_SIZE)?))
-    }
-
-    pub fn function(&self) -> Option<&Function> {
-        self.image.cubin.function_at(self.offset)
-    }
-
-    pub fn instruction(&self) -> Option<Instruction> {
-        self.image.cubin.instruction(self.offset)
-    }
-
-    pub fn flow(&self) -> Option<Flow> {
-        self.instruction().map(Instruction::flow)
-    }
-
-    /// That of its whole section.
-    pub fn listing(&self) -> Result<Listing> {
-        let (cubin, mut known) = (&self.image.cubin, self.image.listings.borrow_mut());
-        let section = cubin.section_at(self.offset).ok_or_else(|| Error::unavailable("that code"))?.index;
-        Ok(match known.entry(section) {
-            Entry::Occupied(listing) => listing.get().clone(),
-            Entry::Vacant(room) => room.insert(cubin.disassemble(self.offset, self.address_of(0))?.into()).clone(),
-        })
-    }
-
-    /// Such as `in peek at faults.cu:11`.
-    pub fn describe(&self) -> String {
-        let lines = &self.image.cubin.lines;
-        let inlined = lines
-            .position(self.offset)
-            .and_then(|position| position.inside)
-            .map(|call| lines.calls[call].name.as_str());
-        let info = &self.image.cubin.debug_info;
-        let described = || info.scopes_at(self.offset).into_iter().rev().find_map(|scope| info.linkage_name(scope));
-        let name = inlined.or_else(described).or(self.function().map(|function| function.name.as_str()));
-        let function = name.map_or("??".into(), names::shorten);
-        self.source().map_or(format!("in {function}"), |(file, line)| format!("in {function} at {file}:{line}"))
-    }
-
-    /// The addresses of the innermost inlined call that it is in, if there is one.
-    pub fn inlined_call(&self) -> Option<Vec<Range<u64>>> {
-        let (info, lines) = (&self.image.cubin.debug_info, &self.image.cubin.lines);
-        let mut scopes = info.scopes_at(self.offset).into_iter().map(|scope| &info.entries[scope]);
-        let offsets = match scopes.rfind(|scope| scope.tag == gimli::DW_TAG_inlined_subroutine) {
-            Some(call) => call.code.clone(),
-            None => {
-                let wanted = lines.position(self.offset)?.inside?;
-                let calls = |inside| std::iter::successors(inside, |&call: &usize| lines.calls[call].site.inside);
-                let spans = lines.within(&self.function()?.range).iter();
-                spans
-                    .filter(|span| calls(span.position.inside).any(|call| call == wanted))
-                    .map(|span| span.range.clone())
-                    .collect()
-            }
-        };
-        let last = crate::window::IMAGE_SIZE - 1;
-        Some(
-            offsets
-                .into_iter()
-                .map(|range| self.address_of(range.start.min(last))..self.address_of(range.end.min(last)))
-                .collect(),
-        )
-    }
-
-    /// The source file's name without its directory, and the line.
-    pub fn source(&self) -> Option<(&str, u64)> {
-        let lines = &self.image.cubin.lines;
-        let position = lines.position(self.offset)?;
-        Some((lines.files[position.file].rsplit('/').next()?, position.line))
-    }
-}
 
 #[derive(Debug)]
 struct Module {
@@ -153,6 +24,15 @@ struct Module {
     variables: Option<Vec<u64>>,
 }
 
+impl Module {
+    /// The sections and real addresses of its kernels that are in use, and have that name unless it is empty.
+    fn placed_kernels(&self, wanted: &str) -> impl Iterator<Item = (u32, u64)> {
+        self.outline.kernels.iter().filter_map(move |(section, name)| {
+            Some((*section, *self.placed.get(section)?)).filter(|_| wanted.is_empty() || names_function(name, wanted))
+        })
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Modules {
     images: Vec<Rc<Image>>,
@@ -160,7 +40,7 @@ pub(crate) struct Modules {
     loaded: BTreeMap<ModuleId, Module>,
     /// By device and real address: the module, the section and its size.
     real_code: BTreeMap<(u32, u64), (ModuleId, u32, u64)>,
-    wanted_kernels: HashSet<u64>,
+    wanted_kernels: HashSet<String>,
     /// Why modules could not be published, for the user to hear.
     pub complaints: Vec<String>,
 }
@@ -189,21 +69,49 @@ impl Modules {
     }
 
     /// Where each loaded kernel's first statement is, as (device, real address). No module is published for this.
-    pub fn kernel_starts(&self, which: Launches) -> impl Iterator<Item = (u32, u64)> {
+    /// Unless `name` is empty, only the kernels of that name count.
+    pub fn kernel_starts(&self, which: Launches, name: &str) -> impl Iterator<Item = (u32, u64)> {
         let modules = self
             .loaded
             .iter()
             .filter(move |(_, module)| if module.outline.is_system { which.system } else { which.application });
         modules.flat_map(move |(id, module)| {
-            module.outline.kernels.iter().filter_map(move |(section, _)| {
+            module.placed_kernels(name).map(move |(section, real)| {
                 let prologue = || {
                     let image = &self.images[module.image?];
-                    let start = image.cubin.sections.iter().find(|found| found.index == *section)?.range.start;
+                    let start = image.cubin.sections.iter().find(|found| found.index == section)?.range.start;
                     image.shadow.bodies[image.cubin.function_index(start)?].checked_sub(start)
                 };
-                Some((id.device, module.placed.get(section)? + prologue().unwrap_or(0)))
+                (id.device, real + prologue().unwrap_or(0))
             })
         })
+    }
+
+    /// Where the program's code in use can write to those regions, as (device, real address).
+    /// Unless `kernel` is empty, only modules in which a kernel of that name is in use count. They are published.
+    pub fn stores(&mut self, regions: &[Region], kernel: &str, device: &mut dyn Device) -> BTreeSet<(u32, u64)> {
+        let modules = self.loaded.iter().filter(|(_, module)| !regions.is_empty() && !module.outline.is_system);
+        let in_use: Vec<ModuleId> =
+            modules.filter(|(_, module)| module.placed_kernels(kernel).next().is_some()).map(|(&id, _)| id).collect();
+        let mut places = BTreeSet::new();
+        for id in in_use {
+            let Some(image) = self.publish(id, device) else { continue };
+            let (cubin, module) = (&self.images[image].cubin, &self.loaded[&id]);
+            let others: HashSet<u32> = &module.placed_kernels("").map(|found| found.0).collect::<HashSet<_>>()
+                - &module.placed_kernels(kernel).map(|found| found.0).collect();
+            for section in cubin.sections.iter().filter(|section| !others.contains(&section.index)) {
+                let Some(start) = module.placed.get(&section.index) else { continue };
+                let accesses = cubin
+                    .instructions(section.range.clone())
+                    .filter_map(|(offset, found)| Some((offset, found.access()?)));
+                let stores = accesses.filter(|(_, access)| {
+                    access.effect != Effect::Load
+                        && (access.region == Region::Generic || regions.contains(&access.region))
+                });
+                places.extend(stores.map(|(offset, _)| (id.device, start + (offset - section.range.start))));
+            }
+        }
+        places
     }
 
     /// Each with its module and its real address, which is 0 until it has one.
@@ -221,25 +129,20 @@ impl Modules {
         found.collect()
     }
 
-    pub fn add_image(&mut self, bytes: Vec<u8>) -> Result<Option<usize>> {
+    pub fn add_image(&mut self, bytes: Vec<u8>, device: &dyn Device) -> Result<Option<usize>> {
         let key = fingerprint(&bytes);
         if let Some(&known) = self.by_contents.get(&key) {
             return Ok(Some(known));
         }
-        let (cubin, number) = (Cubin::parse(bytes)?, self.images.len());
+        let (mut cubin, number) = (Cubin::parse(bytes)?, self.images.len());
+        cubin.move_sources(|path| device.source_copy(path));
         if cubin.sections.is_empty() {
             return Ok(None);
         }
         if number == MAX_IMAGES {
             return Err(Error::cubin("too many are loaded"));
         }
-        self.images.push(Rc::new(Image {
-            shadow: Shadow::translate(&cubin, number)?,
-            cubin,
-            barriers: OnceCell::new(),
-            listings: RefCell::default(),
-            names: RefCell::default(),
-        }));
+        self.images.push(Image::new(cubin, number)?.into());
         self.by_contents.insert(key, number);
         Ok(Some(number))
     }
@@ -272,10 +175,9 @@ impl Modules {
     }
 
     pub fn want_kernel(&mut self, name: &str, device: &mut dyn Device) {
-        let kernel = fingerprint(name);
-        if self.wanted_kernels.insert(kernel) {
+        if self.wanted_kernels.insert(name.into()) {
             let holders =
-                self.loaded.iter().filter(|(_, module)| module.outline.kernels.iter().any(|found| found.1 == kernel));
+                self.loaded.iter().filter(|(_, module)| module.outline.kernels.iter().any(|found| found.1 == name));
             for id in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
                 self.publish(id, device);
             }
@@ -287,7 +189,7 @@ impl Modules {
         if module.image.is_some() || module.unreadable {
             return module.image;
         }
-        let added = device.image(id, false).and_then(|bytes| self.add_image(bytes));
+        let added = device.image(id, false).and_then(|bytes| self.add_image(bytes, device));
         let image =
             added.map_err(|error| self.complaints.push(format!("a GPU module has no symbols: {error}"))).ok().flatten();
         let module = self.loaded.get_mut(&id)?;
@@ -326,6 +228,17 @@ impl Modules {
                 Some((id.device, module.placed.get(&section.index)? + (offset - section.range.start)))
             })
             .collect()
+    }
+
+    pub fn placed_sections(&self, image: usize, on: u32) -> Vec<(u32, u64)> {
+        let copies = self.loaded.iter().filter(|(id, module)| module.image == Some(image) && id.device == on);
+        copies.flat_map(|(_, module)| module.placed.clone()).collect()
+    }
+
+    /// An image as it is on device `on`, with real addresses in it.
+    pub fn relocated_image(&self, image: usize, on: u32, device: &mut dyn Device) -> Result<Vec<u8>> {
+        let copy = self.loaded.iter().find(|(id, module)| module.image == Some(image) && id.device == on);
+        device.image(*copy.ok_or_else(|| Error::unavailable("a module that is not loaded"))?.0, true)
     }
 
     /// The real addresses of an image's variables, by symbol, on device `on` if it is loaded there.

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::Error;
 use crate::cubin::Cubin;
 use crate::cubin::lines::Position;
-use crate::modules::Code;
+use crate::image::Code;
 use crate::sass::INSTRUCTION_SIZE;
 use crate::shadow::names;
 

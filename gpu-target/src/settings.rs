@@ -1,6 +1,6 @@
 //! What the user has asked of the stub itself. It is set before any process exists, and holds for every one.
 
-use crate::{Expression, Extent, Place};
+use crate::{Dim3, Expression, Extent, Place};
 
 /// Which launches stop at their first line.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +36,26 @@ impl Autostep {
     }
 }
 
+/// When a watchpoint on global memory has breakpoints on the stores, and so finds the lane that writes.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum StoreWatching {
+    #[default]
+    Always,
+    Never,
+    InGrid(u64),
+}
+
+/// One block of one launch, whose start is to be a stop.
+#[derive(Debug, Clone)]
+#[allow(missing_docs)]
+pub struct Awaited {
+    pub kernel: String,
+    /// Among that kernel's, from 1.
+    pub launch: usize,
+    pub block: Dim3,
+}
+
 /// The settings.
 #[derive(Debug, Default, Clone)]
 pub struct Settings {
@@ -49,11 +69,20 @@ pub struct Settings {
     pub conditions: Vec<(Place, Expression)>,
     /// In the order of their numbers.
     pub autosteps: Vec<Autostep>,
+    /// Every store's addresses are checked first, in the kernels of this name, or with an empty one in all.
+    pub checked_kernels: Option<String>,
+    /// `set cuda watch_stores`.
+    pub watch_stores: StoreWatching,
+    /// What a recording waits for.
+    pub awaited: Option<Awaited>,
 }
 
 impl Settings {
     /// Whether they make the stub plant breakpoints of its own.
     pub fn plants_breakpoints(&self) -> bool {
-        self.break_on_launch != Launches::default() || self.autosteps.iter().any(|autostep| autostep.is_enabled)
+        self.break_on_launch != Launches::default()
+            || self.checked_kernels.is_some()
+            || self.awaited.is_some()
+            || self.autosteps.iter().any(|autostep| autostep.is_enabled)
     }
 }

@@ -76,6 +76,10 @@ pub enum Reason {
     SyscallEntry(u64),
     SyscallReturn(u64),
     Created,
+    /// A recording goes no further.
+    EndOfHistory {
+        is_start: bool,
+    },
 }
 
 /// A stop of one thread, with what saves the client from asking more.
@@ -166,6 +170,7 @@ impl ThreadStop {
             (Reason::Watchpoint { kind: PointKind::Access, address }, _) => format!("awatch:{address:x};"),
             (Reason::Watchpoint { address, .. }, _) => format!("watch:{address:x};"),
             (Reason::Exception(text), true) => format!("reason:exception;description:{};", const_hex::encode(text)),
+            (Reason::EndOfHistory { is_start }, _) => format!("replaylog:{};", if *is_start { "begin" } else { "end" }),
             (Reason::Fork(thread), _) => child("fork", thread),
             (Reason::Vfork(thread), _) => child("vfork", thread),
             (Reason::VforkDone, true) => "reason:vforkdone;".into(),

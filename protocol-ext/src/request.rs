@@ -115,6 +115,8 @@ pub enum Request<'a> {
         motion: Motion,
         signal: Option<u8>,
     },
+    /// `bc` and `bs`: the same, backwards in time.
+    Reverse(Motion),
     PassSignals(Vec<u8>),
     ProgramSignals(Vec<u8>),
     /// `None` catches no system call, and an empty list every one.
@@ -209,6 +211,7 @@ impl<'a> Request<'a> {
                 let (motion, signal) = parse_motion(packet)?;
                 Self::ResumeSelected { motion, signal }
             }
+            b'b' if rest == b"c" || rest == b"s" => Self::Reverse(parse_motion(rest)?.0),
             b'Z' | b'z' => match parse_point(rest)? {
                 Some(point) if letter == b'Z' => Self::Insert(point),
                 Some(point) => Self::Remove(point),

@@ -52,6 +52,15 @@ define hook-advance
   _warpstub_solo
 end
 
+# A watchpoint on GPU memory has a cost, which the stub can tell only when it is asked something.
+define hookpost-watch
+  if $_thread
+    if (unsigned long) $pc >> 44 == 0xffffa
+      monitor helper news
+    end
+  end
+end
+
 # Only a gdb with Python has this function.
 if !$_isvoid($_as_string)
 python

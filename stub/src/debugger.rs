@@ -7,7 +7,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use protocol_ext::thread_id::ThreadId;
@@ -37,7 +37,7 @@ pub struct Debugger {
     parked: Vec<(i32, u64)>,
     /// The program that has been given the terminal.
     foreground: Option<i32>,
-    stop_signals: SignalFd,
+    pub stop_signals: SignalFd,
 }
 
 /// Refuses a CUDA program whose kernels could not be debugged. `program` is its file, if it is known yet.
@@ -80,6 +80,26 @@ impl Debugger {
         self.sides.contains_key(&dump_pid())
     }
 
+    pub fn is_replay(&mut self) -> bool {
+        self.sides.get_mut(&dump_pid()).is_some_and(|side| side.gpu.is_replaying())
+    }
+
+    /// Passes on to a program's group the signals that would have ended the stub.
+    pub fn forward_signals(&self, pid: i32) {
+        while let Ok(Some(received)) = self.stop_signals.read_signal() {
+            let _ = Signal::try_from(received.ssi_signo as i32).and_then(|signal| killpg(Pid::from_raw(pid), signal));
+        }
+    }
+
+    /// So that Ctrl-C comes to the stub.
+    pub fn reclaim_terminal(&self) {
+        self.foreground.map(|_| tcsetpgrp(std::io::stdin(), getpgrp()));
+    }
+
+    pub fn lend_terminal(&self) {
+        self.foreground.map(|pid| tcsetpgrp(std::io::stdin(), Pid::from_raw(pid)));
+    }
+
     /// Whether a client that connected now would find anything to debug.
     pub fn has_target(&self) -> bool {
         !self.pids().is_empty() || !self.parked.is_empty()
@@ -94,13 +114,11 @@ impl Debugger {
         threads
     }
 
-    pub fn open_dump(&mut self, path: &Path) -> Result<()> {
-        let (mut side, stop) = GpuSide::for_dump(path)?;
+    pub fn add_dump(&mut self, (mut side, stop): (GpuSide, gpu_target::Stop)) {
         side.gpu.explain_fault().inspect(|text| log::status(text.trim_end()));
         side.first_stop = Some(stop);
         self.sides.insert(dump_pid(), side);
         self.has_gpu = true;
-        Ok(())
     }
 
     /// Also returns a warning for the user, if the program's kernels will be out of reach.
@@ -127,7 +145,7 @@ impl Debugger {
 
     fn refuse_in_dump(&self) -> Result<()> {
         if self.is_dump() {
-            bail!("this warpstub serves a core dump; start another to run a program");
+            bail!("this warpstub serves a core dump or a recording; start another to run a program");
         }
         Ok(())
     }

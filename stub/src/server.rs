@@ -4,11 +4,14 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gpu_target::recording::Replay;
+use gpu_target::recording::format::is_recording;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::cli::Serve;
 use crate::debugger::{Debugger, check_driver};
+use crate::gpu::GpuSide;
 use crate::host::{Launch, find_program};
 use crate::log;
 use crate::session::{Ending, Session};
@@ -34,7 +37,12 @@ pub fn serve(options: Serve) -> Result<()> {
     // A port in use is refused before any program is touched. A socket file appears only once a client can be served.
     let bind = || Listener::bind(endpoint, &options.allow);
     let listener = (!matches!(endpoint, Endpoint::Unix(_))).then(bind).transpose()?;
-    if options.core.is_none() {
+    if let Some(path) = options.replay.as_deref().filter(|path| !is_recording(path)) {
+        Replay::open(path)?;
+    }
+    // Until the debugger is made, Ctrl-C ends a long wait for a large file.
+    let dump = options.core.as_ref().or(options.replay.as_ref()).map(|path| GpuSide::for_dump(path)).transpose()?;
+    if dump.is_none() {
         check_driver(options.device.gpu, program.as_deref())?;
     }
 
@@ -47,11 +55,11 @@ pub fn serve(options: Serve) -> Result<()> {
         ..Launch::default()
     };
     let mut debugger = Debugger::new(launch, options.device)?;
-    match (&options.core, pid, program) {
-        (Some(path), ..) => debugger.open_dump(path)?,
+    match (dump, pid, program) {
+        (Some(dump), ..) => debugger.add_dump(dump),
         (_, Some(pid), _) => debugger.attach(pid)?,
         (.., Some(_)) => drop(debugger.start_program()?),
-        _ => anyhow::ensure!(options.multi, "name a program to run, or use --multi, --attach or --core"),
+        _ => anyhow::ensure!(options.multi, "name a program to run, or use --multi, --attach, --core or --replay"),
     }
     let listener = listener.map_or_else(bind, Ok)?;
 

@@ -53,7 +53,7 @@ class Case(unittest.TestCase):
 
     def warpstub(self, *arguments, **options):
         logging = [f"--debug-file={LOGS}/{self.id()}.stub", "--debug", "--remote-debug"] if LOGS else []
-        is_client = arguments[0] in ("gdb", "lldb", "doctor")
+        is_client = arguments[0] in ("gdb", "lldb", "doctor", "report", "record")
         return self.start(WARPSTUB, *([] if is_client else logging), *arguments, kind=Stub, **options)
 
     def wire(self, stub):
@@ -73,6 +73,10 @@ class Case(unittest.TestCase):
 
     def open_dump(self, path, with_helper=True):
         self.stub = self.warpstub("--core", path, ":0").listen()
+        return self.gdb("set sysroot target:", f"target remote :{self.stub.port}", with_helper=with_helper)
+
+    def replay(self, path, with_helper=True):
+        self.stub = self.warpstub("--replay", path, ":0").listen()
         return self.gdb("set sysroot target:", f"target remote :{self.stub.port}", with_helper=with_helper)
 
     def lldb(self, *arguments):

@@ -162,6 +162,28 @@ impl<'a> Elf<'a> {
         bytes
     }
 
+    /// In a relocated image: the instructions of a section that the loader changes, by offset. Where it puts half of an
+    /// address into the operand, and that is known, each has the value.
+    pub fn patches(&self, section: u32) -> HashMap<u64, Option<u32>> {
+        const LOW_HALF: u32 = 0x38;
+        const HIGH_HALF: u32 = 0x39;
+        let patch = |offset: u64, kind: u32, symbol: u32, addend: i64| {
+            let address = self.symbols.symbol(SymbolIndex(symbol as usize)).map_or(0, |symbol| symbol.st_value(LE));
+            let half = (address.wrapping_add_signed(addend) >> if kind == HIGH_HALF { 32 } else { 0 }) as u32;
+            (offset, (address >> 32 != 0 && [LOW_HALF, HIGH_HALF].contains(&kind)).then_some(half))
+        };
+        let mut patches = HashMap::new();
+        for table in self.sections.iter().filter(|table| table.sh_info(LE) == section) {
+            let with_addends = table.rela(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries);
+            patches.extend(with_addends.map(|entry| {
+                patch(entry.r_offset(LE), entry.r_type(LE, false), entry.r_sym(LE, false), entry.r_addend(LE))
+            }));
+            let plain = table.rel(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries);
+            patches.extend(plain.map(|entry| patch(entry.r_offset(LE), entry.r_type(LE), entry.r_sym(LE), 0)));
+        }
+        patches
+    }
+
     fn symbol_value(&self, index: u32, starts: &HashMap<u32, u64>) -> Option<u64> {
         let symbol = self.symbols.symbol(SymbolIndex(index as usize)).ok()?;
         let value = symbol.st_value(LE);

@@ -48,8 +48,8 @@ pub struct Outline {
     pub(crate) has_lines: bool,
     /// The driver loaded it for its own purposes.
     pub(crate) is_system: bool,
-    /// Each kernel's code section, and the fingerprint of its name.
-    pub(crate) kernels: Vec<(u32, u64)>,
+    /// Each kernel's code section, and its mangled name.
+    pub(crate) kernels: Vec<(u32, String)>,
     pub(crate) managed: Vec<ManagedVariable>,
     /// Each code section's index, size and address. The address is 0 until the code is first used.
     pub(crate) code: Vec<(u32, u64, u64)>,
@@ -72,7 +72,7 @@ impl Outline {
         Ok(Self {
             has_lines: !elf.section(".debug_line").is_empty(),
             is_system: false,
-            kernels: kernels.map(|symbol| (symbol.section, fingerprint(symbol.name))).collect(),
+            kernels: kernels.map(|symbol| (symbol.section, symbol.name.into())).collect(),
             managed: managed.collect(),
             code: elf.code_sections().map(|(index, address, bytes)| (index, bytes.len() as u64, address)).collect(),
         })
@@ -82,6 +82,12 @@ impl Outline {
 /// The real address of each variable in a relocated image, by symbol index. 0 means that it has none yet.
 pub(crate) fn variable_addresses(relocated_image: &[u8]) -> Result<Vec<u64>> {
     Ok(Elf::parse(relocated_image)?.variable_addresses())
+}
+
+/// See [`Elf::patches`]. The offsets are those of the layout.
+pub(crate) fn patches(relocated_image: &[u8], section: &CodeSection) -> Result<HashMap<u64, Option<u32>>> {
+    let patches = Elf::parse(relocated_image)?.patches(section.index).into_iter();
+    Ok(patches.map(|(offset, value)| (section.range.start.wrapping_add(offset), value)).collect())
 }
 
 #[derive(Debug)]
@@ -144,6 +150,18 @@ impl Cubin {
             debug_info,
             call_frames,
         })
+    }
+
+    /// Makes it name other copies of its source files, where `copy_of` has one.
+    pub(crate) fn move_sources(&mut self, copy_of: impl Fn(&str) -> Option<String>) {
+        let mut folder = None;
+        for path in &mut self.lines.files {
+            if let Some(copy) = copy_of(path) {
+                folder = folder.or(copy.rsplit_once('/').map(|(folder, name)| (name.into(), folder.into())));
+                *path = copy;
+            }
+        }
+        self.debug_info.source = folder.or(self.debug_info.source.take());
     }
 
     pub(crate) fn section_at(&self, offset: u64) -> Option<&CodeSection> {

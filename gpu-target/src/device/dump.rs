@@ -175,8 +175,12 @@ fn map(path: &Path) -> io::Result<memmap2::Mmap> {
     let mut magic = [0; 2];
     if file.read(&mut magic)? == 2 && magic == [0x1f, 0x8b] {
         file.rewind()?;
-        let mut unpacked = tempfile::tempfile()?;
-        io::copy(&mut flate2::read::MultiGzDecoder::new(file), &mut unpacked)?;
+        let (mut unpacked, mut packed) = (tempfile::tempfile()?, flate2::read::MultiGzDecoder::new(file));
+        const STRIDE: u64 = 1 << 29;
+        while io::copy(&mut (&mut packed).take(STRIDE), &mut unpacked)? == STRIDE {
+            let (done, size) = (packed.get_mut().stream_position()?, packed.get_ref().metadata()?.len());
+            tracing::warn!("unpacking {}: {}%", path.display(), 100 * done / size.max(1));
+        }
         file = unpacked;
     }
     // SAFETY: the mapping is only read, and every offset into it is checked. As with any mapped file, another

@@ -249,6 +249,16 @@ pub trait Device {
     fn holds_memory(&self) -> bool {
         true
     }
+    /// Where the source keeps its own copy of a source file.
+    fn source_copy(&self, _path: &str) -> Option<String> {
+        None
+    }
+
+    /// The source as a line of time, if it is one.
+    fn replay(&mut self) -> Option<&mut crate::recording::Replay> {
+        None
+    }
+
     /// The contexts that exist.
     fn contexts(&mut self) -> Result<Vec<Context>> {
         Ok(Vec::new())

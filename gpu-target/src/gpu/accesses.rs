@@ -4,10 +4,9 @@ use super::Gpu;
 use super::frames::{Frame, Place};
 use super::memory::APERTURE_SIZE;
 use crate::Result;
-use crate::device::{Bank, Space, Warp};
+use crate::device::{Apertures, Bank, Space, Warp};
 use crate::geometry::lanes_in;
-use crate::modules::Code;
-use crate::sass::{Access, Flow, INSTRUCTION_SIZE, Instruction, Operand, Region};
+use crate::sass::{Instruction, Operand, Region};
 
 /// One lane's use of memory. The region is never [`Region::Generic`] where the apertures are known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,84 +28,50 @@ impl Touch {
     }
 }
 
-/// Whether a warp at `now` still has the address that it used at `then`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Survival {
-    Intact,
-    /// With the register's name.
-    Overwritten(String),
-    /// It has branched or returned since.
-    Unknown,
-}
-
-pub(super) fn survival(access: &Access, then: &Code, now: &Code) -> Survival {
-    if then.number != now.number
-        || then.offset > now.offset
-        || then.image.cubin.function_index(then.offset) != now.image.cubin.function_index(now.offset)
-    {
-        return Survival::Unknown;
-    }
-    let words = |bank, operand: Option<Operand>| {
-        operand.into_iter().flat_map(move |it| (0..=u32::from(it.is_wide)).map(move |word| (bank, it.index + word)))
+/// What one lane touches, given its registers. `None` if the instruction is not for that lane, or touches nothing.
+pub(super) fn touch<E>(
+    instruction: Instruction,
+    lane: u32,
+    apertures: Option<Apertures>,
+    mut register: impl FnMut(Bank, u32) -> Result<u32, E>,
+) -> Result<Option<Touch>, E> {
+    let is_skipped = match instruction.guard() {
+        Some((index, wanted)) if index < Bank::Predicate.size() => (register(Bank::Predicate, index)? != 0) != wanted,
+        Some((_, wanted)) => !wanted,
+        None => false,
     };
-    let used: Vec<(Bank, u32)> =
-        words(Bank::General, access.register).chain(words(Bank::Uniform, access.uniform)).collect();
-    for (offset, instruction) in then.image.cubin.instructions(then.offset..now.offset) {
-        if let Some(&(bank, index)) = used.iter().find(|&&(bank, index)| instruction.may_write(bank, index)) {
-            return Survival::Overwritten(bank.name_of(index));
+    let Some(access) = instruction.access().filter(|_| !is_skipped) else { return Ok(None) };
+    let mut value = |bank, operand: Option<Operand>| match operand {
+        Some(Operand { index, is_wide: true }) => {
+            Ok(u64::from(register(bank, index + 1)?) << 32 | u64::from(register(bank, index)?))
         }
-        let stays_on_the_way = match instruction.flow() {
-            Flow::Branch(distance) => {
-                distance >= 0 && (offset + INSTRUCTION_SIZE).saturating_add_signed(distance) <= now.offset
-            }
-            Flow::Elsewhere => instruction.is_exit(),
-            _ => true,
-        };
-        if !stays_on_the_way {
-            return Survival::Unknown;
-        }
-    }
-    Survival::Intact
+        Some(Operand { index, .. }) => register(bank, index).map(u64::from),
+        None => Ok(0),
+    };
+    let scaled = value(Bank::General, access.register)?.wrapping_mul(access.scale);
+    let address = scaled.wrapping_add(value(Bank::Uniform, access.uniform)?).wrapping_add_signed(access.offset);
+    let within = |base| address.checked_sub(base).filter(|&offset| offset < APERTURE_SIZE);
+    let (region, address) = match (access.region, apertures.map(|bases| (within(bases.shared), within(bases.local)))) {
+        (Region::Generic, Some((Some(offset), _))) => (Region::Shared, offset),
+        (Region::Generic, Some((_, Some(offset)))) => (Region::Local, offset),
+        (Region::Generic, Some(_)) => (Region::Global, address),
+        // The bits above these say which block of the cluster is meant.
+        (Region::Shared | Region::Local, _) => (access.region, address % APERTURE_SIZE),
+        (region, _) => (region, address),
+    };
+    Ok(Some(Touch { lane, region, address }))
 }
 
 impl Gpu {
-    /// What `lanes` touch if they execute the instruction with the registers that they have now.
-    pub(super) fn touches(&mut self, warp: &Warp, lanes: u32, instruction: Instruction) -> Result<Vec<Touch>> {
-        let Some(access) = instruction.access() else { return Ok(Vec::new()) };
-        let (apertures, mut touches) = (self.grid(warp.id)?.apertures, Vec::new());
-        for lane in lanes_in(lanes & warp.valid) {
+    /// What the active lanes touch if they execute the instruction with the registers that they have now.
+    pub(super) fn touches(&mut self, warp: &Warp, instruction: Instruction) -> Result<Vec<Touch>> {
+        let apertures = self.grid(warp.id)?.apertures;
+        let of_lane = |lane| {
             let frame = Frame::innermost(warp, lane);
-            let mut word = |bank, index| self.load(frame, Place::Register(bank, index)).map(u64::from);
-            let is_skipped = match instruction.guard() {
-                Some((index, wanted)) if index < Bank::Predicate.size() => {
-                    (word(Bank::Predicate, index)? != 0) != wanted
-                }
-                Some((_, wanted)) => !wanted,
-                None => false,
-            };
-            if is_skipped {
-                continue;
-            }
-            let mut value = |bank, operand: Option<Operand>| match operand {
-                Some(Operand { index, is_wide: true }) => Ok(word(bank, index + 1)? << 32 | word(bank, index)?),
-                Some(Operand { index, .. }) => word(bank, index),
-                None => Ok(0),
-            };
-            let scaled = value(Bank::General, access.register)?.wrapping_mul(access.scale);
-            let address = scaled.wrapping_add(value(Bank::Uniform, access.uniform)?).wrapping_add_signed(access.offset);
-            let within = |base| address.checked_sub(base).filter(|&offset| offset < APERTURE_SIZE);
-            let (region, address) =
-                match (access.region, apertures.map(|bases| (within(bases.shared), within(bases.local)))) {
-                    (Region::Generic, Some((Some(offset), _))) => (Region::Shared, offset),
-                    (Region::Generic, Some((_, Some(offset)))) => (Region::Local, offset),
-                    (Region::Generic, Some(_)) => (Region::Global, address),
-                    // The bits above these say which block of the cluster is meant.
-                    (Region::Shared | Region::Local, _) => (access.region, address % APERTURE_SIZE),
-                    (region, _) => (region, address),
-                };
-            touches.push(Touch { lane, region, address });
-        }
-        Ok(touches)
+            touch(instruction, lane, apertures, |bank, index| self.load(frame, Place::Register(bank, index)))
+                .transpose()
+        };
+        lanes_in(warp.active & warp.valid).filter_map(of_lane).collect()
     }
 
     /// Those that are misaligned, or outside all the memory that this source knows of.

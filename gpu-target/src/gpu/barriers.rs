@@ -5,7 +5,7 @@
 
 use super::Gpu;
 use crate::device::Warp;
-use crate::modules::Code;
+use crate::image::Code;
 use crate::sass::{Flow, INSTRUCTION_SIZE};
 
 impl Gpu {

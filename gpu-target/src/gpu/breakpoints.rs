@@ -23,6 +23,8 @@ pub(super) struct Breakpoints {
     planted: BTreeSet<(u32, u64)>,
     /// Warps that stopped at a planted breakpoint, with its real address, and have not been looked at.
     hits: Vec<(WarpId, u64)>,
+    /// The real place whose hits have made a stop already.
+    answered: Option<(u32, u64)>,
 }
 
 impl Breakpoints {
@@ -88,6 +90,9 @@ impl Gpu {
 
     /// Lets the program go on from the events seen so far, once the code that they brought has its breakpoints.
     pub fn acknowledge(&mut self) -> Result<()> {
+        if self.device.replay().is_some() {
+            return Ok(());
+        }
         // Stopping a busy GPU is slow, so a breakpoint that is no longer wanted stays until a stop happens anyway.
         let requested: Vec<u64> = self.breakpoints.requested.keys().copied().collect();
         if !self.real_places(requested.iter().copied()).is_subset(&self.breakpoints.planted) {
@@ -128,6 +133,7 @@ impl Gpu {
 
     /// `warps` have just stopped by themselves.
     pub(super) fn note_hits(&mut self, warps: &[Warp]) {
+        self.breakpoints.answered.take_if(|_| self.breakpoints.hits.is_empty());
         for warp in warps {
             if self.breakpoints.is_planted_at(warp) {
                 self.breakpoints.hits.push((warp.id, warp.active_pc()));
@@ -162,12 +168,18 @@ impl Gpu {
                 return Ok(Some(Stop::Interrupted(self.stop_in(id, warp.leader())?)));
             }
             if !ignored.contains(&self.stable_address(id.device, real))
+                && self.breakpoints.answered != Some((id.device, real))
                 && let Some(stop) = self.test_breakpoint(&warp, client)?
             {
-                self.breakpoints.hits.retain(|&(other, at)| (other.device, at) != (id.device, real));
+                // The others' hits there are no news, unless they are about to write what is watched.
+                let is_watching = self.is_watching();
+                self.breakpoints
+                    .hits
+                    .retain(|&(other, at)| (other.device, at) != (id.device, real) || (is_watching && other != id));
+                self.breakpoints.answered = Some((id.device, real));
                 return Ok(Some(stop));
             }
-            if let Some(stop) = self.launch_stop(&warp)? {
+            if let Some(stop) = self.launch_stop(&warp)?.map_or_else(|| self.watch_hit(&warp), |stop| Ok(Some(stop)))? {
                 return Ok(Some(stop));
             }
         }

@@ -10,7 +10,7 @@ use super::{Gpu, Handle, Verdict, Viewpoint};
 use crate::cubin::arguments;
 use crate::expression::{Expression, Format, Node, Number};
 use crate::geometry::lanes_in;
-use crate::modules::{Code, Image};
+use crate::image::{Code, Image};
 use crate::shadow::{Recipe, names};
 use crate::window::{Address, LINE, frame, is_same_in_every_lane};
 use crate::{Error, Result};

@@ -1,12 +1,12 @@
 //! Exceptions, failed assertions and traps: noticing them, and saying what happened.
 
-use super::accesses::{Survival, Touch, survival};
+use super::accesses::Touch;
 use super::frames::Frame;
 use super::{Gpu, Handle, Stop, Viewpoint};
 use crate::Result;
 use crate::device::{Exception, Warp, WarpId};
 use crate::geometry::has_lane;
-use crate::modules::Code;
+use crate::image::Code;
 use crate::sass::{Access, Effect, Flow, INSTRUCTION_SIZE, Region};
 
 const ASSERT: u32 = 12;
@@ -25,11 +25,11 @@ pub enum FaultKind {
 #[derive(Debug, Clone)]
 pub(super) struct Fault {
     /// `None` when the warp has exited.
-    warp: Option<WarpId>,
-    device: u32,
+    pub warp: Option<WarpId>,
+    pub device: u32,
     /// The instruction that caused it.
-    pc: Option<u64>,
-    name: String,
+    pub pc: Option<u64>,
+    pub name: String,
     pub kind: FaultKind,
     pub reported: bool,
 }
@@ -39,7 +39,7 @@ pub(super) struct Fault {
 pub enum Culprits {
     /// Their addresses were checked just before the instruction.
     Seen(Access, Vec<Touch>),
-    /// Worked out afterwards, from registers that nothing has written since.
+    /// Worked out afterwards, from the instructions before it and the registers that are left.
     Inferred(Access, Vec<Touch>),
     /// With the reason.
     Unknown(String),
@@ -152,7 +152,7 @@ impl Gpu {
     pub fn culprits(&mut self) -> Option<Culprits> {
         let fault = self.fault.clone().filter(|fault| !matches!(fault.kind, FaultKind::Assertion | FaultKind::Trap))?;
         let then = self.code_at(fault.device, fault.pc?)?;
-        let (instruction, access) = then.instruction().and_then(|found| Some((found, found.access()?)))?;
+        let access = then.instruction()?.access()?;
         if let Some((_, _, touches)) = self
             .own_stops
             .suspect
@@ -163,23 +163,14 @@ impl Gpu {
         }
         let unknown = |reason: &str| Some(Culprits::Unknown(reason.into()));
         let Some(warp) = fault.warp.and_then(|id| self.find(id).ok()?) else { return unknown("the warp has exited") };
-        match self
-            .code_at(fault.device, warp.active_pc())
-            .map_or(Survival::Unknown, |now| survival(&access, &then, &now))
-        {
-            Survival::Intact => {}
-            Survival::Overwritten(register) => {
-                return unknown(&format!("{register}, which held the address, has been overwritten since"));
-            }
-            Survival::Unknown => {
-                return unknown("the warp has branched since, so its registers may have been overwritten");
-            }
-        }
-        let touches = self.touches(&warp, warp.active, instruction).ok()?;
+        let touches = match self.past_touches(&warp, &then)? {
+            Ok(touches) => touches,
+            Err(reason) => return unknown(&reason),
+        };
         let mut bad = self.bad_touches(&warp, touches, access.size);
         if fault.kind == FaultKind::Misaligned {
             bad.retain(|touch| touch.address % u64::from(access.size) != 0);
-        } else if !self.device.holds_memory() {
+        } else if !self.device.holds_memory() && self.device.replay().is_none() {
             return unknown("a light dump does not say which memory exists");
         }
         if bad.is_empty() { unknown("every lane's address looks valid") } else { Some(Culprits::Inferred(access, bad)) }
@@ -188,7 +179,7 @@ impl Gpu {
     fn describe_culprits(&mut self, culprits: &Culprits, warp: Option<&Warp>) -> String {
         let (access, touches, note) = match culprits {
             Culprits::Seen(access, touches) => (access, touches, ""),
-            Culprits::Inferred(access, touches) => (access, touches, " (inferred from its registers)"),
+            Culprits::Inferred(access, touches) => (access, touches, " (inferred)"),
             Culprits::Unknown(reason) => {
                 return format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n");
             }

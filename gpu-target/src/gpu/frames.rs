@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{Gpu, Handle, Viewpoint};
 use crate::cubin::{CallFrameRow, Rule};
 use crate::device::{Bank, Slot, Space, Warp};
-use crate::modules::Code;
+use crate::image::Code;
 use crate::sass::INSTRUCTION_SIZE;
 use crate::window::{self, MAX_DEPTH};
 use crate::{Error, Result};

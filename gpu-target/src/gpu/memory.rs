@@ -88,7 +88,7 @@ impl Gpu {
         })
     }
 
-    fn resolve(&mut self, address: u64, selected: Option<Viewpoint>) -> Result<(Space, u64)> {
+    pub(super) fn resolve(&mut self, address: u64, selected: Option<Viewpoint>) -> Result<(Space, u64)> {
         self.halt()?;
         let selected = selected.and_then(|view| Some((view, self.lane(view).ok()?)));
         let address = selected.as_ref().map_or(Ok(address), |(view, _)| self.window_for(address, *view))?;
@@ -145,7 +145,7 @@ impl Gpu {
     }
 
     /// Clients read ahead, past the end of what exists, and the device refuses such a read whole.
-    fn read_what_there_is(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
+    pub(super) fn read_what_there_is(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
         if let Ok(data) = self.device.read(space, address, length) {
             return Ok(data);
         }
@@ -160,7 +160,7 @@ impl Gpu {
         Ok(data)
     }
 
-    fn frame_at(&mut self, view: Viewpoint, depth: usize) -> Result<(Warp, Frame)> {
+    pub(super) fn frame_at(&mut self, view: Viewpoint, depth: usize) -> Result<(Warp, Frame)> {
         let warp = self.lane(view)?;
         let innermost = Frame::innermost(&warp, view.lane);
         let level = self.depth(view, innermost)?.checked_sub(depth).ok_or_else(nothing_there)?;
@@ -211,7 +211,7 @@ impl Gpu {
     }
 
     /// The variable in the slot at `offset`, and the frame's PC in its image.
-    fn variable_at(&mut self, frame: Frame, offset: u64) -> Result<(RegisterVariable, u64)> {
+    pub(super) fn variable_at(&mut self, frame: Frame, offset: u64) -> Result<(RegisterVariable, u64)> {
         let code = self.frame_code(frame)?;
         let slots = code.image.cubin.function_index(code.offset).map(|function| &code.image.shadow.variables[function]);
         let slot = offset.checked_sub(frame::VARIABLES).and_then(|offset| slots?.get((offset / LINE) as usize));

@@ -3,24 +3,32 @@
 mod accesses;
 mod barriers;
 mod breakpoints;
+mod diagnosis;
 mod evaluate;
 mod faults;
 mod focus;
 mod frames;
+mod hindsight;
 mod inventory;
 mod listed;
 mod memory;
+mod notebook;
 mod own_stops;
+mod post_mortem;
+mod recorder;
 mod run;
 mod stepping;
 mod tables;
+mod time_travel;
 mod values;
+mod watches;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 pub use accesses::Touch;
 use breakpoints::Breakpoints;
+pub use diagnosis::Sample;
 use faults::Fault;
 pub use faults::{Culprits, FaultKind};
 pub use focus::{Location, Selection};
@@ -29,6 +37,7 @@ use frames::Stack;
 use listed::Listed;
 pub use memory::AddressSpace;
 use own_stops::OwnStops;
+pub use recorder::Recorder;
 pub use run::{Client, Progress, Stop, Verdict};
 pub use stepping::Goal;
 use stepping::Journey;
@@ -36,7 +45,8 @@ pub use tables::Table;
 
 use crate::device::{Absent, Bank, Device, Event, Exception, Grid, Slot, Warp, WarpId};
 use crate::geometry::has_lane;
-use crate::modules::{Code, Modules};
+use crate::image::Code;
+use crate::modules::Modules;
 use crate::{Error, Result, Settings};
 
 /// A listed warp. It stays with the warp for as long as that lives, whichever slot it is in.
@@ -99,10 +109,13 @@ pub struct Gpu {
     kernels: HashMap<(u32, u64), u32>,
     breakpoints: Breakpoints,
     own_stops: OwnStops,
+    watches: watches::Watches,
     fault: Option<Fault>,
     /// A step that could not finish alone, and goes on while everything runs.
     following: Option<Journey>,
     is_passing: bool,
+    /// In a recording: the warp that the client last resumed by itself.
+    stepped_alone: Option<Slot>,
     /// A warp that exited in the step just reported, with the PC to show for it until the next resume.
     ghost: Option<(Handle, u64)>,
 }
@@ -122,6 +135,8 @@ impl Default for Gpu {
             kernels: HashMap::new(),
             breakpoints: Breakpoints::default(),
             own_stops: OwnStops::default(),
+            watches: Default::default(),
+            stepped_alone: None,
             fault: None,
             following: None,
             is_passing: false,
@@ -150,7 +165,7 @@ impl Gpu {
 
     /// Makes a shadow of a cubin that is not loaded yet, so that breakpoints find their places before the program runs.
     pub fn expect_module(&mut self, cubin: Vec<u8>) -> Result<()> {
-        self.modules.add_image(cubin).map(drop)
+        self.modules.add_image(cubin, &*self.device).map(drop)
     }
 
     /// Makes shadows of the modules that define this kernel, even if they have no line information.
@@ -182,6 +197,10 @@ impl Gpu {
                 Event::ModuleLoaded(module, outline) => self.modules.load(module, outline, &mut *self.device),
                 Event::CodePlaced(module, sections) => self.modules.place(module, &sections),
                 Event::ModuleUnloaded(module) => {
+                    // This is the last chance to see what the program's last launch did.
+                    if self.is_watching() {
+                        self.halt()?;
+                    }
                     self.modules.unload(module);
                     self.forget_unloaded_breakpoints();
                 }
@@ -231,6 +250,14 @@ impl Gpu {
             _ => lane,
         };
         Ok(Viewpoint { warp, lane })
+    }
+
+    /// Looks at a lane of any warp, without listing it.
+    fn probe<T>(&mut self, warp: &Warp, lane: u32, look: impl FnOnce(&mut Self, Viewpoint) -> T) -> T {
+        self.probed = Some(warp.id);
+        let seen = look(self, Viewpoint { warp: Handle::PROBE, lane });
+        self.probed = None;
+        seen
     }
 
     fn list(&mut self, id: WarpId, lane: u32) -> Viewpoint {

@@ -9,7 +9,8 @@ use std::collections::{BTreeSet, HashSet};
 use super::accesses::Touch;
 use super::{Gpu, Stop};
 use crate::device::{Warp, WarpId};
-use crate::{Extent, Place, Result, Settings};
+use crate::sass::{Effect, Region};
+use crate::{Extent, Launches, Place, Result, Settings};
 
 #[derive(Debug, Default)]
 pub(super) struct OwnStops {
@@ -18,6 +19,8 @@ pub(super) struct OwnStops {
     searched_images: usize,
     /// Launches that have had a stop.
     pub launched: HashSet<(u32, u64)>,
+    /// Those of the awaited kernel, in order.
+    awaited: Vec<(u32, u64)>,
     /// The last bad addresses that were seen before their use, with the warp and the real PC.
     pub suspect: Option<(WarpId, u64, Vec<Touch>)>,
 }
@@ -54,7 +57,36 @@ impl Gpu {
             self.own_stops.searched_images += 1;
         }
         let checked = self.own_stops.checked.iter().flat_map(|&address| self.modules.real_addresses(address));
-        checked.chain(self.modules.kernel_starts(self.settings.break_on_launch)).collect()
+        let mut places: BTreeSet<_> =
+            checked.chain(self.modules.kernel_starts(self.settings.break_on_launch, "")).collect();
+        places.extend(self.awaited_starts());
+        if let Some(kernel) = &self.settings.checked_kernels {
+            places.extend(self.modules.stores(&[Region::Global, Region::Shared], kernel, &mut *self.device));
+        }
+        &places | &self.watch_places()
+    }
+
+    fn awaited_starts(&self) -> impl Iterator<Item = (u32, u64)> {
+        let application = Launches { application: true, system: false };
+        self.settings.awaited.iter().flat_map(move |awaited| self.modules.kernel_starts(application, &awaited.kernel))
+    }
+
+    /// How many launches of the awaited kernel have started.
+    pub fn awaited_launches(&self) -> usize {
+        self.own_stops.awaited.len()
+    }
+
+    fn is_awaited(&mut self, warp: &Warp) -> bool {
+        let (launch, is_start) = (
+            (warp.id.device, warp.id.grid),
+            self.awaited_starts().any(|start| start == (warp.id.device, warp.active_pc())),
+        );
+        let seen = &mut self.own_stops.awaited;
+        seen.extend((is_start && !seen.contains(&launch)).then_some(launch));
+        is_start
+            && self.settings.awaited.as_ref().is_some_and(|awaited| {
+                awaited.block == warp.id.block && seen.get(awaited.launch.wrapping_sub(1)) == Some(&launch)
+            })
     }
 
     /// The stop for a warp that has hit a breakpoint, if that is at the start of a launch that has had none.
@@ -62,21 +94,26 @@ impl Gpu {
         let is_new = !self.own_stops.launched.contains(&(warp.id.device, warp.id.grid))
             && self
                 .modules
-                .kernel_starts(self.settings.break_on_launch)
+                .kernel_starts(self.settings.break_on_launch, "")
                 .any(|start| start == (warp.id.device, warp.active_pc()));
-        is_new.then(|| self.stop_in(warp.id, warp.leader()).map(Stop::Launched)).transpose()
+        (is_new || self.is_awaited(warp)).then(|| self.stop_in(warp.id, warp.leader()).map(Stop::Launched)).transpose()
     }
 
     /// If the warp is at an instruction to check, notes any bad address. Returns whether there is one.
     pub(super) fn check_addresses(&mut self, warp: &Warp) -> Result<bool> {
-        let code =
-            if self.own_stops.checked.is_empty() { None } else { self.code_at(warp.id.device, warp.active_pc()) };
-        let instruction =
-            code.filter(|code| self.own_stops.checked.contains(&code.address())).and_then(|code| code.instruction());
-        let Some((instruction, access)) = instruction.and_then(|found| Some((found, found.access()?))) else {
+        let checks_stores = self.settings.checked_kernels.is_some();
+        let is_checking = checks_stores || !self.own_stops.checked.is_empty();
+        let Some(code) = is_checking.then(|| self.code_at(warp.id.device, warp.active_pc())).flatten() else {
             return Ok(false);
         };
-        let touches = self.touches(warp, warp.active, instruction)?;
+        let found = code.instruction().and_then(|found| Some((found, found.access()?)));
+        let is_listed = self.own_stops.checked.contains(&code.address());
+        let Some((instruction, access)) =
+            found.filter(|(_, access)| is_listed || (checks_stores && access.effect != Effect::Load))
+        else {
+            return Ok(false);
+        };
+        let touches = self.touches(warp, instruction)?;
         let bad = self.bad_touches(warp, touches, access.size);
         let is_bad = !bad.is_empty();
         if is_bad {

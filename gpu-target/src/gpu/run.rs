@@ -37,6 +37,19 @@ pub enum Stop {
     Breakpoint(Handle),
     Interrupted(Handle),
     Launched(Handle),
+    /// A recording has ended here.
+    Recorded(Handle),
+    /// A watched value has changed. There is no warp when none is left. The note says who wrote it.
+    Watched {
+        warp: Option<Handle>,
+        /// There is none where the value has yet to be made, which a client would take for an error.
+        address: Option<u64>,
+        note: String,
+    },
+    EndOfHistory {
+        warp: Handle,
+        is_start: bool,
+    },
     /// There is no warp when the one at fault has exited.
     Fault {
         warp: Option<Handle>,
@@ -49,8 +62,13 @@ impl Stop {
     /// The warp that it is in.
     pub fn warp(&self) -> Option<Handle> {
         match *self {
-            Self::Stepped(warp) | Self::Breakpoint(warp) | Self::Interrupted(warp) | Self::Launched(warp) => Some(warp),
-            Self::Fault { warp, .. } => warp,
+            Self::Stepped(warp)
+            | Self::Breakpoint(warp)
+            | Self::Interrupted(warp)
+            | Self::Launched(warp)
+            | Self::Recorded(warp)
+            | Self::EndOfHistory { warp, .. } => Some(warp),
+            Self::Fault { warp, .. } | Self::Watched { warp, .. } => warp,
         }
     }
 }
@@ -84,7 +102,10 @@ impl Gpu {
             }
             Some((warp, Some(goal))) => self.journey(warp, goal, others_resumed),
             Some((warp, None)) => self.journey(warp, Goal::Reach(BTreeSet::new()), others_resumed),
-            None => self.step_in_disguise()?,
+            None => match self.step_in_disguise()? {
+                None => self.watched_warp().and_then(|warp| self.journey(warp, Goal::Reach(BTreeSet::new()), true)),
+                journey => journey,
+            },
         };
         if let Some(journey) = journey {
             match self.travel(&journey, client)? {
@@ -119,6 +140,9 @@ impl Gpu {
         }
         self.check_hits()?;
         if let Some(stop) = self.report_fault()? {
+            return Ok(Some(stop));
+        }
+        if let Some(stop) = self.compare_watches(None, None)? {
             return Ok(Some(stop));
         }
         if let Some(journey) = self.following.take() {
@@ -192,7 +216,7 @@ impl Gpu {
     }
 
     /// gdb gets through an inlined call by single steps, however long that takes. Any place after it will do as well.
-    fn rest_of_inlined_call(&mut self, warp: Handle) -> Option<Vec<Range<u64>>> {
+    pub(super) fn rest_of_inlined_call(&mut self, warp: Handle) -> Option<Vec<Range<u64>>> {
         let view = self.viewpoint(warp).ok().filter(|_| self.is_passing)?;
         let pc = self.host_registers(view).ok()?.pc;
         self.modules.code(pc)?.inlined_call()
@@ -200,7 +224,7 @@ impl Gpu {
 
     /// Clients do `finish`, `next` over a call and `step` past a prologue by planting a breakpoint and continuing
     /// everything. Taken at their word, thousands of warps would run ahead, and each would hit that breakpoint.
-    fn step_in_disguise(&mut self) -> Result<Option<Journey>> {
+    pub(super) fn step_in_disguise(&mut self) -> Result<Option<Journey>> {
         let requested = self.breakpoints.requested.iter();
         let new = requested
             .filter(|&(address, &conditional)| !conditional && !self.breakpoints.established.contains(address));

@@ -10,7 +10,7 @@ use super::{Client, Gpu, Handle, Snapshot, Stop};
 use crate::device::live::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::device::{Bank, Slot, Warp, WarpId};
 use crate::geometry::has_lane;
-use crate::modules::Code;
+use crate::image::Code;
 use crate::sass::{Flow, INSTRUCTION_SIZE};
 use crate::{Error, Result};
 
@@ -71,9 +71,13 @@ impl Gpu {
             {
                 return Ok(outcome);
             }
-            let is_suspect = self.check_addresses(&before)?;
+            let writer = self.next_writer(&before);
+            let is_suspect = self.check_addresses(&before)? || writer.is_some();
             let in_time = self.advance(journey, &before, flow.filter(|_| !is_suspect))?;
             if let Some(stop) = self.report_fault()? {
+                return Ok(Outcome::Stopped(stop));
+            }
+            if let Some(stop) = self.compare_watches(writer, Some(journey.warp))? {
                 return Ok(Outcome::Stopped(stop));
             }
             let Some(after) = self.find(journey.id)? else { break };
@@ -181,7 +185,7 @@ impl Gpu {
     }
 
     /// Rereads the slots whose warps have moved. That is far cheaper than rereading a full GPU.
-    fn refresh(&mut self, slots: &[Slot]) -> Result<Vec<Warp>> {
+    pub(super) fn refresh(&mut self, slots: &[Slot]) -> Result<Vec<Warp>> {
         self.snapshot.forget_lanes();
         let mut moved = Vec::new();
         for &slot in slots {

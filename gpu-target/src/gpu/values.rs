@@ -7,7 +7,7 @@ use gimli::constants::*;
 use super::evaluate::Evaluator;
 use crate::cubin::arguments::{Kind, Scalar};
 use crate::expression::{Format, Number};
-use crate::modules::Image;
+use crate::image::Image;
 use crate::{Error, Result};
 
 /// How deeply types, base classes and printed values may nest.

@@ -4,6 +4,7 @@ use super::Instruction;
 
 const ZERO_REGISTER: u64 = 255;
 const ALWAYS: u64 = 7;
+const ASYNC_COPY: u64 = 0x1ae;
 
 /// The address space that an instruction names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,10 +53,17 @@ impl Instruction {
         (self.field(12, 4) != ALWAYS).then(|| (self.field(12, 3) as u32, self.field(15, 1) == 0))
     }
 
+    /// Whether it may change memory in a way that [`Self::access`] does not describe, or let such a change complete.
+    pub(crate) fn may_write_unseen(self) -> bool {
+        const LOAD_CONSTANT: u64 = 0x182;
+        const WAIT_FOR_COPIES: u64 = 0x11a;
+        let is_memory = matches!(self.field(0, 9), WAIT_FOR_COPIES | 0x180..) && self.field(0, 9) != LOAD_CONSTANT;
+        is_memory && !self.is_uniform() && (self.access().is_none() || self.field(0, 9) == ASYNC_COPY)
+    }
+
     /// `None` if it touches no memory, or does so in a way that is not decoded.
     pub fn access(self) -> Option<Access> {
         use {Effect::*, Region::*};
-        const ASYNC_COPY: u64 = 0x1ae;
         let operation = self.field(0, 9);
         let (region, effect) = match operation {
             0x180 => (Generic, Load),

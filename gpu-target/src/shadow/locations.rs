@@ -101,11 +101,11 @@ impl Builder<'_> {
             return class_of(only);
         }
 
-        let mut recipes = Vec::new();
+        let (mut recipes, mut own_slot) = (Vec::new(), None);
         for location in locations {
             let found = match self.fixed_recipe(location, class_of(location)) {
                 Some(recipe) => Some((location.range.iter().cloned().collect(), recipe)),
-                None => self.register_recipe(index, location),
+                None => self.register_recipe(index, location, &mut own_slot),
             };
             let Some((ranges, recipe)) = found else { continue };
             let ranges =
@@ -149,15 +149,24 @@ impl Builder<'_> {
         })
     }
 
-    fn register_recipe(&mut self, index: usize, location: &Location) -> Option<(Vec<Range<u64>>, Recipe)> {
+    /// A variable keeps `own_slot` as it moves from register to register, so that it can be watched.
+    fn register_recipe(
+        &mut self,
+        index: usize,
+        location: &Location,
+        own_slot: &mut Option<usize>,
+    ) -> Option<(Vec<Range<u64>>, Recipe)> {
         let (function, variable) = self.register_variable(index, location)?;
         let (ranges, slots) = (variable.available(), &mut self.variables[function]);
-        let offset = frame::VARIABLES + slots.len() as u64 * LINE;
-        if offset / LINE >= window::MAX_SLOTS as u64 {
-            return None;
-        }
-        slots.push(variable);
         let is_indirect = matches!(location.base, Base::Pointer(_));
+        let slot = own_slot.filter(|_| !is_indirect).unwrap_or(slots.len());
+        let offset =
+            Some(frame::VARIABLES + slot as u64 * LINE).filter(|offset| offset / LINE < window::MAX_SLOTS as u64)?;
+        match slots.get_mut(slot) {
+            Some(known) => known.holdings.extend(variable.holdings),
+            None => slots.push(variable),
+        }
+        *own_slot = if is_indirect { *own_slot } else { Some(slot) };
         Some((
             ranges,
             if is_indirect { Recipe::ThroughFrame(offset, location.offset) } else { Recipe::InFrame(offset) },

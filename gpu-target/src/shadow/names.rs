@@ -21,8 +21,8 @@ pub(super) fn without_parameters(name: &str) -> String {
     candidates.find(|candidate| demangle(candidate) == plain).unwrap_or(plain)
 }
 
-/// As [`demangle`], for a person: deep template arguments are left out until it fits on a line.
-pub(crate) fn shorten(name: &str) -> String {
+/// A mangled name for a person: without parameters, and deep template arguments are left out until it fits on a line.
+pub fn shorten(name: &str) -> String {
     const ROOM: usize = 72;
     let full = demangle(name).replace("(anonymous namespace)::", "");
     let to_depth = |limit: i32| {

@@ -4,7 +4,7 @@ mod coordinates;
 mod settings;
 
 pub use coordinates::{AXES, Axis, Coordinate, Position, coordinates};
-pub use settings::{ApiFailures, DumpKind, Launches, Setting};
+pub use settings::{ApiFailures, DumpKind, Launches, Setting, StoreWatching};
 
 /// The tables of `info cuda`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +87,10 @@ pub enum Command {
     Focus { coordinates: Vec<Coordinate>, by_helper: bool },
     /// `cuda status`: why the GPU stopped.
     Status,
+    /// `cuda explain`: a report on the fault, or on where the warps are.
+    Explain,
+    /// `cuda record [STEPS] FILE`.
+    Record { limit: Option<u64>, file: String },
     /// `cuda arm` and `cuda disarm`.
     Arm(bool),
     /// `info cuda TABLE [AXIS PLACE...]`.
@@ -113,6 +117,8 @@ pub enum Command {
     Show(Option<String>),
     /// `helper solo`: the next resume is part of a step command, and should move the focused warp alone.
     SoloHint,
+    /// `helper news`: print what the stub has been waiting to say.
+    News,
 }
 
 /// What is wrong with a command, and how to put it right.
@@ -164,6 +170,14 @@ impl Command {
                 Self::ChangeAutosteps(change, numbers.iter().map(|word| number(verb, word)).collect::<Result<_, _>>()?)
             }
             ["cuda", "status"] => Self::Status,
+            ["cuda", "explain"] => Self::Explain,
+            ["cuda", "record", ref rest @ ..] => {
+                let limit = rest.first().and_then(|word| word.parse().ok());
+                let file = optional(after(2 + usize::from(limit.is_some())))
+                    .ok_or(Error::Usage("cuda record [STEPS] FILE"))?;
+                Self::Record { limit, file }
+            }
+            ["news"] if by_helper => Self::News,
             ["cuda", verb @ ("arm" | "disarm")] => Self::Arm(verb == "arm"),
             ["cuda", "all"] => Self::ShowFocus(AXES.map(|(_, axis)| axis).into()),
             ["cuda", "print", ..] => Self::Print(optional(after(2)).ok_or(Error::Usage("cuda print EXPRESSION"))?),

@@ -34,6 +34,15 @@ pub enum DumpKind {
 
 pub(super) const DUMP_KINDS: [(&str, DumpKind); 2] = [("full", DumpKind::Full), ("light", DumpKind::Light)];
 
+/// In which launches a watchpoint has breakpoints on the stores.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum StoreWatching {
+    Always,
+    Never,
+    InGrid(u64),
+}
+
 /// A setting with its new value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -47,11 +56,12 @@ pub enum Setting {
     DumpFile(String),
     DumpOnFault(Option<DumpKind>),
     SoftwarePreemption,
+    WatchStores(StoreWatching),
 }
 
 type Parser = fn(&str) -> Result<Setting, Error>;
 
-const SETTINGS: [(&str, Parser); 8] = [
+const SETTINGS: [(&str, Parser); 9] = [
     ("all_warps", |value| switch(value).map(Setting::AllWarps)),
     ("api_failures", |value| {
         use ApiFailures::*;
@@ -76,6 +86,12 @@ const SETTINGS: [(&str, Parser); 8] = [
             .map(Setting::DumpOnFault)
     }),
     ("software_preemption", |value| switch(value).map(|_| Setting::SoftwarePreemption)),
+    ("watch_stores", |value| {
+        let named = choose(&[("on", StoreWatching::Always), ("off", StoreWatching::Never)], value);
+        let grid =
+            || value.parse().map(StoreWatching::InGrid).map_err(|_| Error::Usage("set cuda watch_stores on|off|GRID"));
+        named.or_else(|_| grid()).map(Setting::WatchStores)
+    }),
 ];
 
 impl Setting {

@@ -21,7 +21,10 @@ impl GpuSide {
         // A program that was attached to has a driver that does not wait at a fault.
         let would_miss_faults = arming.catches_faults && self.phase == Phase::Started && !self.hooks.catches_faults;
         let as_a_precaution = arming.is_eager || arming.by_client == Some(true) || would_miss_faults;
-        let has_breakpoints = !self.points.is_empty() || !self.muted.is_empty() || self.preferences.need_driver();
+        let has_breakpoints = !self.points.is_empty()
+            || !self.muted.is_empty()
+            || self.gpu.is_watching()
+            || self.preferences.need_driver();
         has_breakpoints || self.has_fault_waiting || arming.by_user.unwrap_or(as_a_precaution)
     }
 

@@ -96,6 +96,14 @@ impl GpuSide {
         Ok(())
     }
 
+    /// Lets the whole process and its GPU run for a while, and halts them again.
+    pub fn run_for(&mut self, time: Duration, tracer: &mut Tracer, pid: i32) -> Result<()> {
+        self.gpu.run_freely()?;
+        let run = Unattended::everything(tracer, pid);
+        tracer.run_unattended(&run, time, |_| self.serve_events().map(|_| false))?;
+        Ok(self.gpu.halt()?)
+    }
+
     /// Goes dormant while the client has the whole process running, unless that would hide a fault.
     pub fn rest(&mut self, tracer: &mut Tracer, pid: i32) {
         let mut run = Unattended::sparing(tracer, pid, is_drivers);
@@ -143,7 +151,7 @@ impl GpuSide {
             Err(error) => error,
         };
         // The worker goes down with a process that is ending, and that is no news.
-        if tracer.is_alive(pid) {
+        if tracer.is_alive(pid) || pid == crate::debugger::dump_pid() {
             self.say(
                 error.context(format!("the GPU of process {pid} cannot be debugged (its host threads still can)")),
             );

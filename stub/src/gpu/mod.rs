@@ -19,6 +19,8 @@ use std::rc::Rc;
 use gpu_target::cubin::fatbin;
 use gpu_target::device::dump::Dump;
 use gpu_target::device::live::LiveDriver;
+use gpu_target::recording::Replay;
+use gpu_target::recording::format::is_recording;
 use gpu_target::{Gpu, Handle};
 use hooks::Hooks;
 use jit::Jit;
@@ -116,11 +118,21 @@ impl GpuSide {
         side
     }
 
-    /// For a core dump. Also returns the stop to show.
-    pub fn for_dump(path: &Path) -> anyhow::Result<(Self, gpu_target::Stop)> {
+    /// For a core dump or a recording.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
         let mut side = Self { vdso: Some(Vdso::bare()?), ..Self::default() };
-        side.gpu.connect(Dump::open(path)?);
+        if is_recording(path) {
+            side.gpu.connect(Replay::open(path)?)
+        } else {
+            side.gpu.connect(Dump::open(path)?)
+        }
         side.gpu.take_events()?;
+        Ok(side)
+    }
+
+    /// The same, for a client. Also returns the stop to show.
+    pub fn for_dump(path: &Path) -> anyhow::Result<(Self, gpu_target::Stop)> {
+        let mut side = Self::open(path)?;
         let stop = side.gpu.interrupt()?.filter(|stop| stop.warp().is_some());
         let Some(stop) = stop else {
             let fault = side.gpu.explain_fault().and_then(|text| Some(format!(" ({})", text.lines().next()?)));
@@ -200,6 +212,7 @@ impl GpuSide {
 
     /// Drops all that a client asked for or was told, so that the next one starts afresh.
     pub fn forget_client(&mut self) {
+        self.gpu.clear_watchpoints();
         self.points.drain().for_each(|(address, _)| self.gpu.remove_breakpoint(address));
         (self.jit, self.own_jits, self.vdso_is_library, self.muted) = Default::default();
         self.jit.publish_all(&self.gpu);

@@ -233,6 +233,7 @@ impl Tracer {
 
     fn end(&mut self, tid: i32, kind: EventKind) -> io::Result<()> {
         self.unclaimed.remove(&tid);
+        self.awaited = self.awaited.map(|(pid, status)| (pid, if pid == tid { kind.exit_status() } else { status }));
         if let Some(id) = self.thread(tid) {
             // Only a thread that is killed with its whole process ends without retiring.
             self.forget_thread(tid);

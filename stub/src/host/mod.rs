@@ -52,6 +52,17 @@ pub enum EventKind {
     Killed(i32),
 }
 
+impl EventKind {
+    /// For the end of a process: its status, as a shell would give it.
+    pub fn exit_status(&self) -> Option<u8> {
+        match *self {
+            Self::Exited(status) => Some(status),
+            Self::Killed(signal) => Some(128 + signal as u8),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub thread: ThreadId,
@@ -134,6 +145,8 @@ struct Thread {
 #[derive(Debug)]
 pub struct Tracer {
     pub interests: Interests,
+    /// A child whose status is kept here when it ends, traced or not.
+    pub awaited: Option<(i32, Option<u8>)>,
     processes: BTreeMap<i32, Process>,
     threads: BTreeMap<i32, Thread>,
     thread_count: u64,
@@ -154,6 +167,7 @@ impl Tracer {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             interests: Interests::default(),
+            awaited: None,
             processes: BTreeMap::new(),
             threads: BTreeMap::new(),
             thread_count: 0,

@@ -68,6 +68,10 @@ pub fn numbered_entries(folder: impl AsRef<Path>) -> io::Result<Vec<i32>> {
     Ok(numbers)
 }
 
+pub fn command_line(pid: i32) -> String {
+    read_text(format!("/proc/{pid}/cmdline")).unwrap_or_default().trim_end_matches('\0').replace('\0', " ")
+}
+
 pub fn executable(pid: i32) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{pid}/exe"))
 }

@@ -1,74 +1,129 @@
 //! Starting gdb.
 
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use nix::sys::stat::Mode;
 
-use super::{Workspace, client_command, gdb_helper, over_ssh, quote};
-use crate::cli::Client;
+use super::{Workspace, client_command, gdb_helper, host_core, over_ssh, quote};
+use crate::cli::{Client, Ranks};
 use crate::debugger::check_driver;
-use crate::host::find_program;
+use crate::host::{find_program, procfs};
+use crate::job::endpoint::Published;
 
 pub fn run_gdb(options: &Client) -> Result<ExitCode> {
-    let (command, client_arguments) = options.split_words();
     // Unlike the standard library's copies, this one is inherited.
-    let spare_stderr = options.host.as_ref().map(|_| nix::unistd::dup(std::io::stderr())).transpose()?;
+    let spare_stderr = nix::unistd::dup(std::io::stderr())?;
     let mut workspace = Workspace::new()?;
-    let mut commands = vec![format!("source {}", workspace.write("warpstub.gdb", gdb_helper())?.display())];
-    let mut program = command.first().map(Into::into);
+    let commands = match options.job.as_ref().zip(options.ranks.as_ref()) {
+        Some((job, ranks)) => open_ranks(job, ranks, &spare_stderr)?,
+        None => open_target(options, &mut workspace, &spare_stderr)?,
+    };
 
-    let endpoint = if let Some((host, spare_stderr)) = options.host.as_ref().zip(spare_stderr.as_ref()) {
-        // ssh may ask for a password.
-        commands.push("set remotetimeout 120".into());
-        // While gdb has ssh's standard error it polls that for each byte that it reads, and gets 0.5 MB/s.
-        format!("| exec {} 2>&{}", quote(&over_ssh(host, options, false)?)?, spare_stderr.as_raw_fd())
+    // gdb takes as long to start as the stub does to open a dump, so it starts now and waits at this gate.
+    let gate = workspace.folder.path().join("gate");
+    nix::unistd::mkfifo(&gate, Mode::S_IRWXU)?;
+    let mut opener = std::fs::File::options().read(true).write(true).open(&gate)?;
+    let preparation = [
+        format!("source {}", workspace.write("warpstub.gdb", gdb_helper())?.display()),
+        // Otherwise gdb lifts and replants every breakpoint at each stop, and a slow link pays for each packet.
+        "set breakpoint always-inserted on".into(),
+        format!("shell head -c1 {} >/dev/null", quote(&[&gate])?),
+        format!("source {}", workspace.write("connect.gdb", "")?.display()),
+    ];
+    let mut client = client_command(options, "gdb".as_ref());
+    // A script ends at its first error, and gdb then goes on to the user's own arguments.
+    client
+        .arg("-q")
+        .arg("-x")
+        .arg(workspace.write("start.gdb", preparation.join("\n") + "\n")?)
+        .args(options.split_words().1);
+    workspace.run_client(client, "gdb", |workspace| {
+        let script = if workspace.await_stub()? { commands.join("\n") } else { "quit 1".into() };
+        workspace.write("connect.gdb", script + "\n")?;
+        Ok(opener.write_all(b"\n")?)
+    })
+}
+
+/// An endpoint that is a command's standard input and output.
+fn pipe_to(command: &[impl AsRef<std::ffi::OsStr>], stderr: &OwnedFd) -> Result<String> {
+    // While gdb has the command's standard error it polls that for each byte that it reads, and gets 0.5 MB/s.
+    Ok(format!("| exec {} 2>&{}", quote(command)?, stderr.as_raw_fd()))
+}
+
+/// ssh may ask for a password.
+const PATIENCE: &str = "set remotetimeout 120";
+
+fn open_target(options: &Client, workspace: &mut Workspace, stderr: &OwnedFd) -> Result<Vec<String>> {
+    let (command, mut commands) = (options.split_words().0, Vec::new());
+    let host_core =
+        options.host_core.as_ref().map(|core| anyhow::Ok((core, host_core::program_of(core)?))).transpose()?;
+    let mut program = command.first().map(Into::into);
+    let endpoint = if let Some(host) = &options.host {
+        commands.push(PATIENCE.into());
+        pipe_to(&over_ssh(host, options, false)?, stderr)?
     } else {
         program = command.first().map(|name| find_program(name)).transpose()?;
         if program.is_some() {
             check_driver(options.device.gpu, program.as_deref())?;
         }
-        if !workspace.start_stub(options, false)? {
-            return Ok(ExitCode::FAILURE);
-        }
-        if options.core.is_none() {
-            // The files are here, so none needs to be sent.
-            commands.push("set sysroot".into());
-        }
+        workspace.start_stub(options, false)?;
+        // The files are here, so none needs to be sent.
+        commands.extend((!options.is_for_file()).then(|| "set sysroot".into()));
         workspace.socket().display().to_string()
     };
-    if options.core.is_some() {
+    if options.is_for_file() {
         commands
             .push(format!("file {}", quote(&[workspace.write("gpu-core-dump", crate::session::dump_program()?)?])?));
         commands.push("set exec-file-mismatch off".into());
     }
-    // Otherwise gdb lifts and replants every breakpoint at each stop, and a slow link pays for each packet.
-    commands.push("set breakpoint always-inserted on".into());
     commands.push(format!("target extended-remote {endpoint}"));
-    match &program {
-        Some(path) => {
-            let file =
-                if options.host.is_some() { format!("target:{}", path.display()).into() } else { OsString::from(path) };
-            commands.push(format!("file {}", quote(&[file])?));
-            commands.push(format!("set remote exec-file {}", path.display()));
-            commands.push(format!("set args {}", quote_for_gdb(&command[1..])));
-        }
-        None if options.core.is_some() => commands.push("monitor cuda status".into()),
-        None => {}
+    commands.extend(options.is_for_file().then(|| "monitor cuda status".into()));
+    if let Some(path) = &program {
+        let file =
+            if options.host.is_some() { format!("target:{}", path.display()).into() } else { OsString::from(path) };
+        commands.push(format!("file {}", quote(&[file])?));
+        commands.push(format!("set remote exec-file {}", path.display()));
+        commands.push(format!("set args {}", quote_for_gdb(&command[1..])));
     }
-
-    if let Some(core) = &options.host_core {
+    if let Some((core, program)) = host_core {
+        commands.extend([
+            "add-inferior -no-connection".into(),
+            "inferior 2".into(),
+            format!("file {}", quote(&[program])?),
+        ]);
         // gdb's versions disagree on how this name is quoted, so it gets a plain one.
-        let link = workspace.link("host-core", core)?;
-        commands.extend(["add-inferior -no-connection", "inferior 2"].map(String::from));
-        commands.push(format!("file {}", quote(&[super::host_core::program_of(core)?])?));
-        commands.extend([format!("core-file {}", link.display()), "inferior 1".into()]);
+        commands.extend([format!("core-file {}", workspace.link("host-core", core)?.display()), "inferior 1".into()]);
     }
-    let mut client = client_command(options, "gdb".as_ref());
-    // A script ends at its first error, and gdb then goes on to the user's own arguments.
-    client.arg("-q").arg("-x").arg(workspace.write("start.gdb", commands.join("\n") + "\n")?).args(client_arguments);
-    workspace.run_client(client, "gdb")
+    Ok(commands)
+}
+
+fn open_ranks(job: &Path, ranks: &Ranks, stderr: &OwnedFd) -> Result<Vec<String>> {
+    // gdb resumes several connections together only if each stub works in non-stop mode underneath.
+    let together =
+        ["maintenance set target-non-stop on", "set schedule-multiple on"].into_iter().filter(|_| ranks.0.len() > 1);
+    let mut commands: Vec<String> = together.chain([PATIENCE]).map(String::from).collect();
+    for (inferior, &rank) in (1..).zip(&ranks.0) {
+        let Published { host, socket, .. } = Published::read(job, rank)?;
+        let socket = socket.display().to_string();
+        let is_here = host == procfs::host_name();
+        let endpoint = if is_here {
+            socket
+        } else {
+            pipe_to(&["ssh", "-T", "--", &host, &quote(&["warpstub", "relay", &socket])?], stderr)?
+        };
+        commands.extend((inferior > 1).then(|| format!("add-inferior -no-connection\ninferior {inferior}")));
+        commands.extend([
+            format!("echo Inferior {inferior} is rank {rank}.\\n"),
+            format!("target extended-remote {endpoint}"),
+        ]);
+    }
+    commands.push("inferior 1".into());
+    Ok(commands)
 }
 
 /// gdb splits arguments itself, and unlike a shell honours a backslash inside single quotes.

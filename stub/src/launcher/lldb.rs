@@ -22,6 +22,7 @@ pub fn find_lldb() -> Option<PathBuf> {
 
 /// lldb cannot start a program through a plain stub, so the stub starts it, stopped at its first instruction.
 pub fn run_lldb(options: &Client) -> Result<ExitCode> {
+    anyhow::ensure!(options.job.is_none(), "--job opens ranks as inferiors, which needs `warpstub gdb`");
     let (command, client_arguments) = options.split_words();
     let mut workspace = Workspace::new()?;
     let mut commands =
@@ -29,7 +30,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     let mut program = command.first().and_then(|name| find_program(name).ok());
     if let Some(host) = &options.host {
         relay(UnixListener::bind(workspace.socket())?, over_ssh(host, options, true)?);
-    } else if !workspace.start_stub(options, true)? {
+    } else if !workspace.start_stub(options, true).and_then(|()| workspace.await_stub())? {
         return Ok(ExitCode::FAILURE);
     } else if let Some(pid) = options.pid {
         program = crate::host::procfs::executable(pid).ok();
@@ -37,7 +38,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     if let Some(core) = &options.host_core {
         commands.push(format!("target create --core {}", quote(&[core, &super::host_core::program_of(core)?])?));
     }
-    if options.core.is_some() {
+    if options.is_for_file() {
         program = Some(std::env::current_exe()?);
     }
     commands.extend(program.map(|path| quote(&[path])).transpose()?.map(|path| format!("target create {path}")));
@@ -48,7 +49,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
 
     let mut client = client_command(options, &find_lldb().unwrap_or("lldb".into()));
     client.args(commands.iter().flat_map(|command| ["-o", command])).args(client_arguments);
-    workspace.run_client(client, "lldb")
+    workspace.run_client(client, "lldb", |_| Ok(()))
 }
 
 /// lldb connects only to sockets. This hands its connection to ssh as standard input and output.

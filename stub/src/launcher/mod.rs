@@ -28,9 +28,10 @@ fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> V
         [("gpu", options.device.gpu.to_possible_value()), ("faults", options.device.faults.to_possible_value())];
     let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
-    let target = match (&options.core, options.pid) {
-        (Some(path), _) => vec!["--core".into(), path.into(), endpoint],
-        (_, Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],
+    let target = match (&options.core, &options.replay, options.pid) {
+        (Some(path), ..) => vec!["--core".into(), path.into(), endpoint],
+        (_, Some(path), _) => vec!["--replay".into(), path.into(), endpoint],
+        (.., Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],
         _ if runs_program => [&[endpoint], options.split_words().0].concat(),
         _ => vec!["--multi".into(), endpoint],
     };
@@ -38,7 +39,7 @@ fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> V
 }
 
 /// Words for a shell, or for a client that splits them as one does.
-fn quote(words: &[impl AsRef<OsStr>]) -> Result<String> {
+pub fn quote(words: &[impl AsRef<OsStr>]) -> Result<String> {
     let words: Option<Vec<&str>> = words.iter().map(|word| word.as_ref().to_str()).collect();
     Ok(shlex::try_join(words.context("an argument is not valid UTF-8")?)?)
 }
@@ -80,15 +81,17 @@ impl Workspace {
         self.folder.path().join("socket")
     }
 
-    /// Returns false if the stub gave up, in which case it has said why.
-    fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<bool> {
+    fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<()> {
         let endpoint = OsStr::from_bytes(&[b"unix:", self.socket().as_os_str().as_bytes()].concat()).to_owned();
         let mut command = Command::new(std::env::current_exe()?);
-        let (socket, stub) = (
-            self.socket(),
-            command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?,
-        );
-        let stub = self.stub.insert(stub);
+        self.stub = Some(command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?);
+        Ok(())
+    }
+
+    /// Returns false if the stub gave up, in which case it has said why.
+    fn await_stub(&mut self) -> Result<bool> {
+        let socket = self.socket();
+        let Some(stub) = &mut self.stub else { return Ok(true) };
         while !socket.exists() {
             if stub.try_wait()?.is_some() {
                 self.stub = None;
@@ -99,7 +102,13 @@ impl Workspace {
         Ok(true)
     }
 
-    fn run_client(&self, mut client: Command, package: &str) -> Result<ExitCode> {
+    /// `meanwhile` is called once the client has started.
+    fn run_client(
+        &mut self,
+        mut client: Command,
+        package: &str,
+        meanwhile: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<ExitCode> {
         let mut child = match client.spawn() {
             Ok(child) => child,
             Err(error) => bail!(
@@ -107,6 +116,7 @@ impl Workspace {
                 client.get_program().display()
             ),
         };
+        meanwhile(self)?;
         // Ctrl-C is for the client.
         SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT]).thread_block()?;
         let status = child.wait()?;

@@ -1,10 +1,11 @@
 //! Sorts the client's breakpoints: host, GPU, the JIT anchor, and launch stubs.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use protocol_ext::request::{Point, PointKind};
 
 use super::{Reply, Session, ok, unsupported};
 use crate::gpu::{jit, warp_of};
+use crate::host::procfs;
 
 impl Session<'_> {
     pub(super) fn insert(&mut self, point: Point) -> Result<Reply> {
@@ -13,8 +14,8 @@ impl Session<'_> {
         if point.kind == PointKind::Read {
             // The processor has none. Told so, gdb uses an access watchpoint and compares values.
             return unsupported();
-        } else if !is_breakpoint && self.is_gpu_memory(pid, address) {
-            bail!("GPU memory has no hardware watchpoints");
+        } else if !is_breakpoint && self.wake_for(pid, address).map(|()| self.is_gpu_memory(pid, address))? {
+            self.watch_gpu(pid, &point)?;
         } else if jit::owns(address) || gpu_target::is_code_address(address) {
             let side = self.debugger.sides.get_mut(&pid).context("there is no code at that address")?;
             if address == jit::ANCHOR {
@@ -27,6 +28,11 @@ impl Session<'_> {
             self.debugger.sides.get_mut(&pid).map(|side| side.muted.insert(address));
         } else {
             self.debugger.sides.get_mut(&pid).map(|side| side.muted.remove(&address));
+            // The host and the GPU can both write to managed memory.
+            if !is_breakpoint && self.is_managed(pid, address) {
+                self.debugger.wake(pid)?;
+                self.watch_gpu(pid, &point)?;
+            }
             self.debugger.tracer.insert(pid, point)?;
         }
         ok()
@@ -34,8 +40,12 @@ impl Session<'_> {
 
     pub(super) fn remove(&mut self, point: &Point) -> Result<Reply> {
         let (pid, address) = (self.pid()?, point.address);
+        let is_watch = ![PointKind::Software, PointKind::Hardware].contains(&point.kind);
+        let was_on_gpu = is_watch
+            && self.debugger.sides.get_mut(&pid).is_some_and(|side| side.gpu.remove_watchpoint(address, point.length));
         match self.debugger.sides.get_mut(&pid) {
             _ if point.kind == PointKind::Read => return unsupported(),
+            _ if was_on_gpu => drop(self.debugger.tracer.remove(pid, point)),
             Some(side) if address == jit::ANCHOR => side.jit.is_watched = false,
             Some(side) if side.points.contains_key(&address) => {
                 side.points.remove(&address);
@@ -45,6 +55,12 @@ impl Session<'_> {
             _ => self.debugger.tracer.remove(pid, point)?,
         }
         ok()
+    }
+
+    fn is_managed(&self, pid: i32, address: u64) -> bool {
+        let is_its = |mapping: &procfs::Mapping| mapping.range.contains(&address) && mapping.name == "/dev/nvidia-uvm";
+        self.debugger.has_gpu
+            && procfs::mappings(self.debugger.tracer.live_tid(pid)).is_ok_and(|all| all.iter().any(is_its))
     }
 
     /// Whether a breakpoint is in a launch stub, and so meant for the kernel.

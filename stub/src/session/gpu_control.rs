@@ -146,7 +146,9 @@ impl Session<'_> {
 
     /// A dump cannot run, and a program must not after a fault.
     fn refuse_to_run(&mut self, pid: i32) -> Option<Report> {
-        if self.debugger.is_dump() {
+        if self.debugger.is_replay() {
+            return None;
+        } else if self.debugger.is_dump() {
             self.console += "warpstub: a core dump cannot be run or stepped.\n";
             let motion = self.gpu_motions.remove(&pid)?;
             return Some(Report::paused(warp_thread(
@@ -167,12 +169,19 @@ impl Session<'_> {
         let origin = lone_step.and_then(|&(warp, _)| Some((warp, self.key_registers(warp_thread(pid, warp)).ok()?[2])));
         // Only a command that steps by lines begins with a range. Its end shows in all-stop mode alone.
         let is_passing = !self.is_non_stop && matches!(mover, Some((_, Some(Goal::Leave(_)))));
+        if is_new && let Some(stop) = self.record(pid, mover.as_ref().filter(|_| !all).map(|mover| mover.0)) {
+            return Some(stop);
+        }
+        let is_backward = self.is_backward;
         let progress = self.with_gpu(pid, |gpu, client| {
             if is_passing {
                 gpu.hint_passing(true);
             }
             gpu.acknowledge()?;
             match is_new {
+                true if gpu.is_replaying() => {
+                    gpu.travel_in_time(mover, all, is_backward, client).map(Progress::Stopped)
+                }
                 true => gpu.resume(mover, all, client),
                 false if all => Ok(gpu.check(client)?.map_or(Progress::Running, Progress::Stopped)),
                 false => Ok(Progress::Gone),
@@ -236,12 +245,27 @@ impl Session<'_> {
         let (signal, reason) = match stop {
             Stop::Stepped(_) => (SIGTRAP, Reason::Step),
             Stop::Breakpoint(_) => (SIGTRAP, Reason::SoftwareBreakpoint),
+            Stop::Watched { address, ref note, .. } => {
+                self.console += note;
+                address.map_or((if self.dialect.lldb { SIGINT } else { 0 }, Reason::Signal), |address| {
+                    (SIGTRAP, super::watches::reason(address))
+                })
+            }
+            Stop::Recorded(_) => {
+                self.connection.forget_interrupts();
+                (if self.dialect.lldb { SIGINT } else { 0 }, Reason::Signal)
+            }
+            Stop::EndOfHistory { is_start, .. } => (SIGTRAP, Reason::EndOfHistory { is_start }),
             Stop::Launched(warp) => {
                 self.console.extend(gpu.launch(warp).map(|launch| format!("[Launch of {launch}]\n")));
                 // gdb passes over a trap where it has no breakpoint, and lldb over a stop with no reason.
                 if self.dialect.lldb { (SIGTRAP, Reason::Exception("CUDA launch".into())) } else { (0, Reason::Signal) }
             }
-            Stop::Interrupted(_) if self.debugger.tracer.process(pid).is_err() => (0, Reason::Signal),
+            Stop::Interrupted(_)
+                if !self.connection.wants_attention() && self.debugger.tracer.process(pid).is_err() =>
+            {
+                (0, Reason::Signal)
+            }
             Stop::Interrupted(_) => {
                 self.connection.forget_interrupts();
                 (SIGINT, Reason::Signal)
@@ -256,8 +280,9 @@ impl Session<'_> {
             self.console.extend(gpu.announce_focus(false));
         }
         match (stop, self.debugger.preferences.dump_on_fault) {
-            (Stop::Breakpoint(warp), _) => self.note_gpu_hit(pid, warp),
-            (Stop::Fault { .. }, Some(kind)) => {
+            (Stop::Breakpoint(warp), _) if !self.is_backward => self.note_gpu_hit(pid, warp),
+            (Stop::Watched { address: Some(address), .. }, _) => self.note_watch_stop(thread, address),
+            (Stop::Fault { .. }, Some(kind)) if !self.debugger.is_dump() => {
                 let written = self.debugger.write_dump(pid, kind, None);
                 self.console += &written.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
             }

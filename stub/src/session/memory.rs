@@ -42,6 +42,7 @@ impl Session<'_> {
         }
         let pid = self.pid()?;
         self.wake_for(pid, address)?;
+        self.attention.last_read = self.selected;
         let view = self.selected.and_then(|thread| self.viewpoint(thread));
         let (tid, tracer) = (self.debugger.tracer.live_tid(pid), &mut self.debugger.tracer);
         match (self.debugger.sides.get_mut(&pid), tracer.process(pid)) {
@@ -60,7 +61,7 @@ impl Session<'_> {
     }
 
     /// Wakes a dormant GPU side if the address may be its own.
-    fn wake_for(&mut self, pid: i32, address: u64) -> Result<()> {
+    pub(super) fn wake_for(&mut self, pid: i32, address: u64) -> Result<()> {
         let tid = self.debugger.tracer.live_tid(pid);
         let is_reserved = |process: &mut Process| {
             process.memory.read_permitted(tid, address, 1).is_err() && process.memory.read(address, 1).is_ok()
@@ -82,6 +83,10 @@ impl Session<'_> {
         let pid = self.pid()?;
         if data.is_empty() {
             return ok();
+        }
+        if self.debugger.is_dump() {
+            // gdb shows no reason for a write that fails.
+            crate::log::problem(gpu_target::Error::ReadOnly);
         }
         self.wake_for(pid, address)?;
         if self.is_gpu_memory(pid, address) {

@@ -11,10 +11,13 @@ mod memory;
 mod monitor;
 mod objects;
 mod processes;
+mod recording;
 mod registers;
+mod replay;
 mod run_control;
 mod stops;
 mod threads;
+mod watches;
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -97,6 +100,12 @@ pub struct Session<'a> {
     console: String,
     switch: monitor::Switch,
     lane_warning: LaneWarning,
+    watches: watches::Watches,
+    /// To be made at the next resume of that process.
+    recording: Option<(i32, crate::record::Order)>,
+    /// The resume in progress goes back in time.
+    is_backward: bool,
+    attention: replay::Attention,
 
     /// The `qXfer` object that is being read in parts.
     object: (String, Vec<u8>),
@@ -132,6 +141,10 @@ impl<'a> Session<'a> {
             console: String::new(),
             switch: monitor::Switch::default(),
             lane_warning: LaneWarning::default(),
+            watches: Default::default(),
+            recording: None,
+            is_backward: false,
+            attention: Default::default(),
             object: Default::default(),
             files: Files::default(),
             library_names: Default::default(),
@@ -240,6 +253,8 @@ impl<'a> Session<'a> {
             Request::SupportedMotions => text("vCont;c;C;t;s;S;r"),
             Request::Resume(actions) => self.resume(&actions),
             Request::ResumeSelected { motion, signal } => self.resume_selected(motion, signal),
+            Request::Reverse(_) if !self.debugger.is_replay() => unsupported(),
+            Request::Reverse(motion) => self.resume_backwards(motion),
             Request::PassSignals(numbers) => {
                 self.debugger.tracer.interests.passed_signals = self.host_signals(numbers);
                 ok()
@@ -327,8 +342,12 @@ impl<'a> Session<'a> {
             QEnvironmentUnset QSetWorkingDir binary-upload qXfer:libraries-svr4:read qXfer:threads:read \
             qXfer:exec-file:read qXfer:osdata:read qXfer:siginfo:write"
         };
-        let features: String =
-            [common, own].iter().flat_map(|list| list.split_whitespace()).map(|name| format!(";{name}+")).collect();
+        let reverse = if self.debugger.is_replay() { "ReverseContinue ReverseStep" } else { "" };
+        let features: String = [common, own, reverse]
+            .iter()
+            .flat_map(|list| list.split_whitespace())
+            .map(|name| format!(";{name}+"))
+            .collect();
         text(format!("PacketSize={MAX_PACKET:x}{features}"))
     }
 

@@ -21,7 +21,10 @@ impl Session<'_> {
             self.is_non_stop || actions.iter().all(|action| action.motion != Motion::Stop),
             "only non-stop mode can stop one thread"
         );
-        if let Some(report) = self.take_focus_stop() {
+        let is_resumed = |thread| actions.iter().any(|action| action.threads.contains(thread));
+        if let Some(report) =
+            self.take_focus_stop().or_else(|| self.pretend_step(actions)).or_else(|| self.repeat_watch_stop(is_resumed))
+        {
             self.report(report);
             return Ok(None);
         }

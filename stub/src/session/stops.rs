@@ -83,6 +83,7 @@ impl Session<'_> {
             self.forget_process(pid);
         }
         self.flush_console();
+        self.is_backward = false;
         if !self.is_non_stop {
             self.debugger.tracer.stop_all();
             self.debugger.follow_milestones();

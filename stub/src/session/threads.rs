@@ -82,6 +82,8 @@ impl Session<'_> {
     fn threads_for_client(&mut self) -> Vec<ThreadId> {
         // gdb asks at the end of each command.
         self.lane_warning.note_thread_listing();
+        self.watches.note_thread_listing();
+        self.attention.note_thread_listing();
         self.debugger.sides.values_mut().for_each(|side| side.gpu.hint_passing(false));
         let threads = self.debugger.threads();
         threads.iter().for_each(|&thread| self.note_known(thread));

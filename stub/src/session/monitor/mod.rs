@@ -39,7 +39,7 @@ impl Session<'_> {
     }
 
     /// This wakes a dormant one.
-    fn gpu(&mut self) -> Result<&mut Gpu> {
+    pub(super) fn gpu(&mut self) -> Result<&mut Gpu> {
         self.debugger.wake(self.pid()?)?;
         Ok(&mut self.side()?.gpu)
     }
@@ -72,6 +72,9 @@ impl Session<'_> {
                 let gpu = self.gpu()?;
                 gpu.explain_fault().into_iter().chain(gpu.announce_focus(true)).collect()
             }
+            Command::Explain => self.pid().map(|pid| crate::report::explain(self.debugger, pid))?,
+            Command::Record { limit, file } => self.order_recording(&file, limit)?,
+            Command::News => String::new(),
             Command::ShowFocus(axes) => self.show_focus(&axes)?,
             Command::Focus { coordinates, by_helper } => {
                 let wanted = self.selection(&coordinates)?;

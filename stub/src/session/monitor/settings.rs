@@ -1,8 +1,8 @@
 //! The commands that change what the stub does: settings, conditions and autosteps.
 
 use anyhow::{Context, Result, bail, ensure};
-use gpu_target::{Autostep, Extent, Place};
-use protocol_ext::monitor::{Change, Launches, Setting};
+use gpu_target::{Autostep, Extent, Place, StoreWatching};
+use protocol_ext::monitor::{self, Change, Launches, Setting};
 
 use crate::session::Session;
 
@@ -25,6 +25,13 @@ impl Session<'_> {
             Setting::DumpFile(file) => preferences.dump_file = file,
             Setting::DumpOnFault(kind) => preferences.dump_on_fault = kind,
             Setting::SoftwarePreemption => {}
+            Setting::WatchStores(which) => {
+                preferences.gpu.watch_stores = match which {
+                    monitor::StoreWatching::Always => StoreWatching::Always,
+                    monitor::StoreWatching::Never => StoreWatching::Never,
+                    monitor::StoreWatching::InGrid(grid) => StoreWatching::InGrid(grid),
+                }
+            }
         });
         String::new()
     }
@@ -47,13 +54,16 @@ impl Session<'_> {
             ),
             ("software_preemption", switch(false)),
             (
+                "watch_stores",
+                match preferences.gpu.watch_stores {
+                    StoreWatching::InGrid(grid) => grid.to_string(),
+                    other => switch(other == StoreWatching::Always),
+                },
+            ),
+            (
                 "state",
-                if self.debugger.is_dump() {
-                    "core dump"
-                } else {
-                    self.side().map_or("no process", |side| side.state())
-                }
-                .into(),
+                if self.debugger.is_dump() { "a file" } else { self.side().map_or("no process", |side| side.state()) }
+                    .into(),
             ),
         ];
         let shown = settings.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));

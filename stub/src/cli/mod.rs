@@ -1,19 +1,24 @@
 //! The command line. The stub's own part is gdbserver's.
 
+mod tools;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ipnet::IpNet;
+pub use tools::{Rank, Ranks, Record, Report};
 
 use crate::transport::Endpoint;
 
 const USAGE: &str = "warpstub [OPTIONS] COMM PROGRAM [ARGS...]
        warpstub [OPTIONS] --multi COMM
        warpstub [OPTIONS] --attach COMM PID
-       warpstub [OPTIONS] --core FILE COMM
-       warpstub gdb|lldb (PROGRAM [ARGS...] | --pid PID | --core FILE) [-- CLIENT_ARGS...]";
+       warpstub [OPTIONS] (--core | --replay) FILE COMM
+       warpstub gdb|lldb (PROGRAM [ARGS...] | --pid PID | --core FILE | --replay FILE) [-- CLIENT_ARGS...]
+       warpstub report (-- COMMAND... | --pid PID... | --core FILE... | --slurm-job ID | --hosts HOSTS)
+       warpstub record --kernel NAME -o FILE -- COMMAND...";
 
 /// Debug host threads and NVIDIA GPU warps from stock gdb or lldb.
 #[derive(Debug, Parser)]
@@ -32,6 +37,14 @@ pub enum Command {
     Gdb(Client),
     /// The same for lldb
     Lldb(Client),
+    /// Say what went wrong in a program or a job that faults or hangs
+    Report(Report),
+    /// Record one block of a kernel, to step through it backwards later
+    Record(Record),
+    /// Run one rank of a job so that `warpstub gdb --job` can reach it
+    Rank(Rank),
+    #[command(hide = true)]
+    Relay { socket: PathBuf },
     /// Print the gdb helper, which adds `cuda` and `info cuda`
     Gdbinit,
     /// Print the same helper as a Python module for lldb
@@ -92,7 +105,7 @@ pub struct Serve {
     #[arg(value_name = "COMM")]
     pub endpoint: Option<Endpoint>,
     /// The program and its arguments, or with --attach a process id
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true, conflicts_with = "core")]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, conflicts_with_all = ["core", "replay"])]
     pub command: Vec<OsString>,
     /// Start with no program; the client runs or attaches to them
     #[arg(long)]
@@ -103,6 +116,9 @@ pub struct Serve {
     /// Serve an NVIDIA GPU core dump
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
+    /// Serve a recording
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["core", "attach"])]
+    pub replay: Option<PathBuf>,
     /// Exit when the first client leaves
     #[arg(long)]
     pub once: bool,
@@ -149,7 +165,7 @@ pub struct Serve {
 #[derive(Debug, Args)]
 pub struct Client {
     /// The program and its arguments; after --, arguments for the client
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["pid", "core"])]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["pid", "core", "replay", "job"])]
     pub words: Vec<OsString>,
     /// Attach to a running process
     #[arg(long, conflicts_with = "core")]
@@ -157,6 +173,15 @@ pub struct Client {
     /// Open an NVIDIA GPU core dump
     #[arg(long, value_name = "FILE")]
     pub core: Option<PathBuf>,
+    /// Open a recording
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["core", "pid"])]
+    pub replay: Option<PathBuf>,
+    /// Open ranks of the job that `warpstub rank` has published in this folder (gdb only)
+    #[arg(long, value_name = "FOLDER", requires = "ranks", conflicts_with_all = ["core", "pid", "replay", "host"])]
+    pub job: Option<PathBuf>,
+    /// Which, as in 0,4-7
+    #[arg(long, requires = "job")]
+    pub ranks: Option<Ranks>,
     /// Open the host's core file of the same process beside it
     #[arg(long, value_name = "FILE", requires = "core", conflicts_with = "host")]
     pub host_core: Option<PathBuf>,
@@ -186,11 +211,15 @@ impl Serve {
 }
 
 impl Client {
+    pub fn is_for_file(&self) -> bool {
+        self.core.is_some() || self.replay.is_some()
+    }
+
     /// The program with its arguments, and the client's arguments.
     pub fn split_words(&self) -> (&[OsString], &[OsString]) {
         match self.words.iter().position(|word| word == "--") {
             // clap has taken the separator, since nothing was before it.
-            _ if self.pid.is_some() || self.core.is_some() => (&[], &self.words),
+            _ if self.pid.is_some() || self.job.is_some() || self.is_for_file() => (&[], &self.words),
             Some(separator) => (&self.words[..separator], &self.words[separator + 1..]),
             None => (&self.words, &[]),
         }

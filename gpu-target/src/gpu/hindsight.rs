@@ -1,0 +1,178 @@
+//! What a register held at an earlier instruction.
+//!
+//! A warp runs on after a fault, and a load mostly overwrites its own address. But what the address was made from is
+//! often still there: the thread's index, the arguments, and other registers. So it is made again.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::Gpu;
+use super::accesses::{Touch, touch};
+use super::frames::{Frame, Place};
+use crate::device::{Bank, Space, Warp};
+use crate::geometry::lanes_in;
+use crate::image::{Code, Image};
+use crate::sass::{Flow, INSTRUCTION_SIZE, Input};
+
+/// How many instructions one value may depend on in a row.
+const MAX_DEPTH: usize = 400;
+
+/// The code around an instruction that a warp has executed.
+pub(super) struct Past {
+    image: Rc<Image>,
+    /// What the loader has put into instructions.
+    patches: HashMap<u64, Option<u32>>,
+    start: u64,
+    /// Each branch of the function, and its target.
+    branches: Vec<(u64, u64)>,
+    /// Where the warp is, if it has come there in a straight line.
+    now: Option<u64>,
+}
+
+impl Past {
+    fn is_untouched(&self, offsets: std::ops::Range<u64>, bank: Bank, index: u32) -> bool {
+        !self.image.cubin.instructions(offsets).any(|(_, instruction)| instruction.may_write(bank, index))
+    }
+
+    /// The one instruction whose result the register has at `at`, whichever way the warp came.
+    fn definition(&self, at: u64, bank: Bank, index: u32) -> Option<u64> {
+        let mut earlier = (self.start..at).step_by(INSTRUCTION_SIZE as usize).collect::<Vec<_>>().into_iter().rev();
+        let offset = earlier.find(|&offset| {
+            self.image.cubin.instruction(offset).is_none_or(|found| {
+                found.may_write(bank, index) || (found.flow() == Flow::Elsewhere && !found.is_exit())
+            })
+        })?;
+        let mut joins = self.branches.iter().filter(|(_, target)| offset < *target && *target <= at);
+        let is_certain = joins.all(|&(source, _)| source > offset && self.is_untouched(at..source, bank, index));
+        is_certain.then_some(offset)
+    }
+}
+
+/// One lane's look into a [`Past`].
+pub(super) struct Hindsight<'a> {
+    gpu: &'a mut Gpu,
+    past: &'a Past,
+    warp: &'a Warp,
+    lane: u32,
+    known: HashMap<(u64, Bank, u32), Option<u32>>,
+}
+
+impl Gpu {
+    /// `now` is where the warp is, if its registers are those of the same call.
+    pub(super) fn past(&mut self, device: u32, then: &Code, now: Option<&Code>) -> Option<Past> {
+        let function = then.function()?.range.clone();
+        let (cubin, relocated) =
+            (&then.image.cubin, self.modules.relocated_image(then.number, device, &mut *self.device).ok()?);
+        let patches = crate::cubin::patches(&relocated, cubin.section_at(then.offset)?).ok()?;
+        let branches =
+            cubin.instructions(function.clone()).filter_map(|(offset, instruction)| match instruction.flow() {
+                Flow::Branch(distance) => Some((offset, (offset + INSTRUCTION_SIZE).wrapping_add_signed(distance))),
+                _ => None,
+            });
+        let branches: Vec<(u64, u64)> = branches.collect();
+        let now = now.filter(|now| now.number == then.number && (then.offset..function.end).contains(&now.offset));
+        let now = now.map(|now| now.offset).filter(|&now| {
+            let mut flows = cubin.instructions(then.offset..now);
+            flows.all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
+                && branches.iter().all(|&(source, target)| !(then.offset..now).contains(&source) || target > source)
+        });
+        Some(Past { image: then.image.clone(), patches, start: function.start, branches, now })
+    }
+
+    /// What each lane touched when the warp executed the instruction at `then`, or why that cannot be told.
+    pub(super) fn past_touches(&mut self, warp: &Warp, then: &Code) -> Option<Result<Vec<Touch>, String>> {
+        let (now, apertures) = (self.code_at(warp.id.device, warp.active_pc()), self.grid(warp.id).ok()?.apertures);
+        let (past, instruction) = (self.past(warp.id.device, then, now.as_ref())?, then.instruction()?);
+        let touches = lanes_in(warp.valid & if past.now.is_some() { warp.active } else { !0 }).filter_map(|lane| {
+            let mut hindsight =
+                Some(self.hindsight(&past, warp, lane)).take_if(|hindsight| !hindsight.has_skipped(then.offset))?;
+            let register = |bank: Bank, index| hindsight.register(then.offset, bank, index).ok_or(bank.name_of(index));
+            touch(instruction, lane, apertures, register).transpose()
+        });
+        Some(touches.collect::<Result<_, _>>().map_err(|register| match past.now {
+            Some(_) => format!("{register}, which held the address, has been overwritten since"),
+            None => "the warp has left that code since, so its registers have been overwritten".into(),
+        }))
+    }
+
+    pub(super) fn hindsight<'a>(&'a mut self, past: &'a Past, warp: &'a Warp, lane: u32) -> Hindsight<'a> {
+        Hindsight { gpu: self, past, warp, lane, known: HashMap::new() }
+    }
+}
+
+impl Hindsight<'_> {
+    /// The value just before the instruction at `at`.
+    pub fn register(&mut self, at: u64, bank: Bank, index: u32) -> Option<u32> {
+        self.remember(at, bank, index, 0)
+    }
+
+    /// Whether the lane is known to have branched around the instruction at `at`.
+    fn has_skipped(&mut self, at: u64) -> bool {
+        self.past.branches.iter().filter(|&&(source, target)| source < at && at < target).any(|&(source, _)| {
+            let guard = self
+                .past
+                .image
+                .cubin
+                .instruction(source)
+                .filter(|branch| branch.has_one_condition())
+                .and_then(|branch| branch.guard());
+            guard.is_some_and(|(index, wanted)| self.register(source, Bank::Predicate, index) == Some(wanted.into()))
+        })
+    }
+
+    fn remember(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
+        if !self.known.contains_key(&(at, bank, index)) {
+            let value = (depth < MAX_DEPTH).then(|| self.work_out(at, bank, index, depth + 1)).flatten();
+            self.known.insert((at, bank, index), value);
+        }
+        self.known[&(at, bank, index)]
+    }
+
+    fn work_out(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
+        if self.past.now.is_some_and(|now| self.past.is_untouched(at..now, bank, index)) {
+            return self.gpu.load(Frame::innermost(self.warp, self.lane), Place::Register(bank, index)).ok();
+        }
+        let offset = self.past.definition(at, bank, index)?;
+        let instruction = self.past.image.cubin.instruction(offset).filter(|found| found.may_write(bank, index))?;
+        if let Some((guard, wanted)) = instruction.guard() {
+            let guard = Some(guard).filter(|_| !instruction.is_uniform())?;
+            if (guard == Bank::Predicate.size() || self.remember(offset, Bank::Predicate, guard, depth)? != 0) != wanted
+            {
+                return self.remember(offset, bank, index, depth);
+            }
+        }
+        let instruction = self
+            .past
+            .patches
+            .get(&offset)
+            .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))?;
+        instruction.result(bank, index, &mut |input| match input {
+            Input::Register(bank, index) => self.remember(offset, bank, index, depth),
+            Input::Constant(bank, offset) => self.constant(bank, offset),
+            Input::Special(number) => self.special(number),
+        })
+    }
+
+    fn constant(&mut self, bank: u32, offset: u64) -> Option<u32> {
+        let (id, device) = (self.warp.id, &mut self.gpu.device);
+        let parameter = (bank == 0 && offset >= self.past.image.cubin.parameter_base)
+            .then(|| device.read(Space::Parameter(self.warp.slot), offset, 4));
+        let bytes = parameter.and_then(Result::ok).or_else(|| {
+            let range = device.constant_bank(id.device, id.grid, bank).ok()?;
+            device.read(Space::Global, range.start.checked_add(offset).filter(|at| range.contains(at))?, 4).ok()
+        })?;
+        bytes.first_chunk().copied().map(u32::from_le_bytes)
+    }
+
+    fn special(&mut self, number: u64) -> Option<u32> {
+        let (thread, block) = (self.warp.thread(self.lane, &self.gpu.grid(self.warp.id).ok()?), self.warp.id.block);
+        match number {
+            0 => Some(self.lane),
+            33..=35 => Some([thread.x, thread.y, thread.z][number as usize - 33]),
+            37..=39 => Some([block.x, block.y, block.z][number as usize - 37]),
+            // The block's rank in its cluster, from which its shared memory is found.
+            136 if self.gpu.grid(self.warp.id).ok()?.cluster_size() == crate::Dim3::new(1, 1, 1) => Some(0),
+            _ => None,
+        }
+    }
+}

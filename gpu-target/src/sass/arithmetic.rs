@@ -1,0 +1,197 @@
+//! The results of the integer instructions that addresses are made with, for sm_70 to sm_90.
+
+use super::Instruction;
+use crate::device::Bank;
+
+/// Something that an instruction reads.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Input {
+    Register(Bank, u32),
+    /// A bank, and an offset in it.
+    Constant(u32, u64),
+    /// Such as `SR_TID.X`, by number.
+    Special(u64),
+}
+
+mod operation {
+    pub const MOV: u64 = 0x02;
+    pub const SEL: u64 = 0x07;
+    pub const ISETP: u64 = 0x0c;
+    pub const IADD3: u64 = 0x10;
+    pub const LEA: u64 = 0x11;
+    pub const LOP3: u64 = 0x12;
+    pub const SHF: u64 = 0x19;
+    pub const IMAD: u64 = 0x24;
+    pub const IMAD_WIDE: u64 = 0x25;
+    pub const VIADD: u64 = 0x36;
+    pub const ULDC: u64 = 0xb9;
+    pub const S2R: u64 = 0x119;
+    pub const LDC: u64 = 0x182;
+    pub const S2UR: u64 = 0x1c3;
+}
+use operation::*;
+
+struct Operands<'a> {
+    instruction: Instruction,
+    read: &'a mut dyn FnMut(Input) -> Option<u32>,
+}
+
+impl Operands<'_> {
+    fn flag(&self, bit: u32) -> bool {
+        self.instruction.field(bit, 1) == 1
+    }
+
+    /// `word` picks a half of a pair.
+    fn register(&mut self, first: u32, is_uniform: bool, word: u32) -> Option<u32> {
+        let (bank, width) = if is_uniform { (Bank::Uniform, 6) } else { (Bank::General, 8) };
+        let index = self.instruction.field(first, width) as u32;
+        if index == bank.size() { Some(0) } else { (self.read)(Input::Register(bank, index + word)) }
+    }
+
+    fn own_register(&mut self, first: u32, word: u32) -> Option<u32> {
+        self.register(first, self.instruction.is_uniform(), word)
+    }
+
+    fn predicate(&mut self, first: u32) -> Option<bool> {
+        let bank = if self.instruction.is_uniform() { Bank::UniformPredicate } else { Bank::Predicate };
+        let index = self.instruction.field(first, 3) as u32;
+        Some((index == bank.size() || (self.read)(Input::Register(bank, index))? != 0) != self.flag(first + 3))
+    }
+
+    fn constant(&mut self, skipped: u32) -> Option<u32> {
+        let (bank, offset) = (self.instruction.field(54, 5), self.instruction.field(38, 16));
+        (self.read)(Input::Constant(bank as u32, offset + u64::from(skipped)))
+    }
+
+    /// The second or third operand, and whether it is negated. One of the two may be other than a register.
+    fn later(&mut self, is_third: bool, word: u32) -> Option<(u32, bool)> {
+        let form = self.instruction.field(9, 3);
+        if is_third != matches!(form, 2 | 3 | 7) {
+            return Some((self.own_register(64, word)?, self.flag(75)));
+        }
+        let value = match form {
+            1 => self.own_register(32, word)?,
+            2 | 4 => return (word == 0).then(|| (self.instruction.field(32, 32) as u32, false)),
+            3 | 5 => self.constant(4 * word)?,
+            _ => self.register(32, true, word)?,
+        };
+        Some((value, self.flag(63)))
+    }
+
+    fn first(&mut self) -> Option<u32> {
+        self.own_register(24, 0)
+    }
+
+    fn second(&mut self) -> Option<u32> {
+        Some(self.later(false, 0)?.0)
+    }
+
+    fn third(&mut self) -> Option<u32> {
+        Some(self.later(true, 0)?.0)
+    }
+
+    /// A term of a sum. In the upper half of a long one, the 1 that negating adds comes with the carry.
+    fn term(&self, (value, is_negated): (u32, bool)) -> u64 {
+        if is_negated { u64::from(!value) + u64::from(!self.flag(74)) } else { value.into() }
+    }
+
+    fn carry(&mut self, first: u32) -> Option<u64> {
+        Some((self.flag(74) && self.predicate(first)?).into())
+    }
+
+    /// Bits past the destination's are the carry.
+    fn compute(&mut self, operation: u64, word: u32) -> Option<u128> {
+        let is_signed = self.flag(73);
+        let extend = |value: u32| if is_signed { i64::from(value as i32) } else { value.into() };
+        let value: u64 = match operation {
+            MOV => self.second()?.into(),
+            SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
+            S2R | S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
+            LDC | ULDC if self.instruction.field(73, 3) >= 4 => {
+                let index = if operation == LDC { self.first()? } else { 0 };
+                self.constant(index.checked_add(4 * word)?)?.into()
+            }
+            VIADD if self.instruction.field(72, 2) == 0 && !self.later(false, 0)?.1 => {
+                self.first()?.wrapping_add(self.second()?).into()
+            }
+            IADD3 => {
+                let terms = [(self.first()?, self.flag(72)), self.later(false, 0)?, self.later(true, 0)?];
+                terms.map(|term| self.term(term)).iter().sum::<u64>() + self.carry(87)? + self.carry(77)?
+            }
+            LEA if !self.flag(72) => {
+                let (low, is_high, addend) = (self.first()?, self.flag(80), self.later(false, 0)?);
+                let high = if is_high && !is_signed { self.third()? } else { (low as i32 >> 31) as u32 };
+                let shifted = (u64::from(high) << 32 | u64::from(low)) << self.instruction.field(75, 5);
+                u64::from((shifted >> if is_high { 32 } else { 0 }) as u32) + self.term(addend) + self.carry(87)?
+            }
+            IMAD | IMAD_WIDE if !self.later(false, 0)?.1 => {
+                let (product, low) = (extend(self.first()?).wrapping_mul(extend(self.second()?)), self.later(true, 0)?);
+                if operation == IMAD {
+                    u64::from(product as u32) + self.term(low) + self.carry(87)?
+                } else {
+                    let addend = u64::from(self.later(true, 1).filter(|_| !low.1)?.0) << 32 | u64::from(low.0);
+                    return Some(u128::from(product as u64) + u128::from(addend) + u128::from(self.carry(87)?));
+                }
+            }
+            LOP3 => {
+                let (inputs, table) = ([self.first()?, self.second()?, self.third()?], self.instruction.field(72, 8));
+                let row = |bit: u32| inputs.iter().fold(0, |row, input| row << 1 | input >> bit & 1);
+                (0..32).map(|bit| (table >> row(bit) & 1) << bit).sum()
+            }
+            SHF => self.shift()?.into(),
+            ISETP => {
+                let order = extend(self.first()?).cmp(&extend(self.second()?));
+                // The upper half of a long comparison leaves a tie to the lower half.
+                let holds = if self.flag(72) && order.is_eq() {
+                    self.predicate(68)?
+                } else {
+                    self.flag((77 + order as i32) as u32)
+                };
+                let other = self.predicate(87)?;
+                u64::from(
+                    *[holds && other, holds || other, holds != other].get(self.instruction.field(74, 2) as usize)?,
+                ) << 32
+            }
+            _ => return None,
+        };
+        Some(value.into())
+    }
+
+    fn shift(&mut self) -> Option<u32> {
+        let (is_signed, width) = (!self.flag(73), if self.flag(74) { 32 } else { 64 });
+        let distance = if self.flag(75) { self.second()? % width } else { self.second()?.min(width) };
+        let pair = u64::from(self.third()?) << 32 | u64::from(self.first()?);
+        let pair = if is_signed { i128::from(pair as i64) } else { pair.into() };
+        let shifted = if self.flag(76) { pair >> distance } else { pair << distance };
+        Some((shifted >> if self.flag(80) { 32 } else { 0 }) as u32)
+    }
+}
+
+impl Instruction {
+    /// What it leaves in a register that it [may write](Self::may_write), if that can be worked out.
+    pub(crate) fn result(self, bank: Bank, index: u32, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
+        let operation = Some(self.plain_operation()).filter(|_| (70..100).contains(&self.architecture))?;
+        let mut operands = Operands { instruction: self, read };
+        if matches!(bank, Bank::General | Bank::Uniform) {
+            let word = index.checked_sub(self.field(16, 8) as u32)?;
+            let shift = if operation == IMAD_WIDE { 32 * word } else { 0 };
+            return Some((operands.compute(operation, word)? >> shift) as u32);
+        }
+        let is_first = self.field(81, 3) == index.into();
+        let carry = match operation {
+            IADD3 => operands.compute(operation, 0)? >> 32 > u128::from(!is_first),
+            LEA | ISETP if is_first => operands.compute(operation, 0)? >> 32 > 0,
+            IMAD_WIDE if is_first => operands.compute(operation, 0)? >> 64 > 0,
+            _ => return None,
+        };
+        Some(carry.into())
+    }
+
+    /// Its operation, or for the uniform unit's arithmetic the ordinary one that it mirrors.
+    pub(super) fn plain_operation(self) -> u64 {
+        match self.field(0, 9) {
+            operation @ 0x80..=0xa5 => operation - 0x80,
+            operation => operation,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A report's contents. These are the fields of its JSON, so within a version they are only ever added to.
+
+use gpu_target::findings::{Findings, Frame};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub processes: Vec<Process>,
+    pub missing: Vec<Missing>,
+    pub notes: Vec<String>,
+}
+
+/// A node or a process that gave no answer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Missing {
+    pub host: String,
+    pub rank: Option<u32>,
+    pub reason: String,
+}
+
+/// A dump has only `command`, which is its path, and `gpu`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub host: Option<String>,
+    pub pid: Option<i32>,
+    pub rank: Option<u32>,
+    pub command: String,
+    pub gpu: Option<Findings>,
+    /// What could not be found out, and why.
+    pub problems: Vec<String>,
+    /// The first is the main thread.
+    pub threads: Vec<Thread>,
+    pub launch_site: Option<LaunchSite>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: i32,
+    pub name: String,
+    pub native: Vec<Frame>,
+    pub python: Vec<Frame>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LaunchSite {
+    pub thread: i32,
+    pub native: Option<Frame>,
+    pub python: Option<Frame>,
+}
+
+impl Report {
+    pub fn of(processes: Vec<Process>) -> Self {
+        Self { version: VERSION, processes, missing: Vec::new(), notes: Vec::new() }
+    }
+
+    pub fn of_missing(host: &str, rank: Option<u32>, reason: String) -> Self {
+        Self { missing: vec![Missing { host: host.into(), rank, reason }], ..Self::of(Vec::new()) }
+    }
+
+    pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let parsed = serde_json::from_slice::<Self>(json);
+        match parsed
+            .as_ref()
+            .map(|report| report.version)
+            .or_else(|_| serde_json::from_slice(json).map(|found: Versioned| found.version))
+        {
+            Ok(version) if version != VERSION => {
+                anyhow::bail!("it has version {version}, and this warpstub reads {VERSION}; upgrade it")
+            }
+            _ => parsed.map_err(|error| anyhow::anyhow!("it is not from `warpstub report --json` ({error})")),
+        }
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.processes.iter().any(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some()))
+    }
+}
+
+impl FromIterator<Report> for Report {
+    fn from_iter<Reports: IntoIterator<Item = Self>>(reports: Reports) -> Self {
+        let mut all = Self::of(Vec::new());
+        for Self { processes, missing, notes, .. } in reports {
+            all.processes.extend(processes);
+            all.missing.extend(missing);
+            all.notes.extend(notes);
+        }
+        all.processes.sort_by_key(|process| process.rank);
+        all.notes.dedup();
+        all
+    }
+}
