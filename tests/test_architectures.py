@@ -25,6 +25,12 @@ class Translation(Case):
         self.pretend_driver()
         self.assertFindsBitreverse(clang_program("bitreverse"))
 
+    def test_a_breakpoint_with_no_host_code_outlives_a_run(self):
+        self.pretend_driver()
+        gdb = self.debug(clang_program("bitreverse"), "break swap_bits")
+        for _ in range(3):
+            self.assertRegex(gdb("start", "info breakpoints 1"), r"keep y +0xffffa\w+ in swap_bits")
+
     def assertFindsBitreverse(self, program):
         gdb, line = self.debug(program, "start"), line_of("bitreverse.cu", "array[index] = value")
         self.assertRegex(gdb(f"break bitreverse.cu:{line}"), rf"at 0xffffa\w+: file \S*bitreverse.cu, line {line}\.")

@@ -233,10 +233,10 @@ class OnGpu(Reports):
         self.assertIn("warp 2, progressing", self.report("--timeout", "4", gpu_program("hang"), "busy", status=124))
 
     def test_a_running_job_is_unharmed(self):
-        program = self.start(gpu_program("flow"), "endless", "2000")
+        program = self.start(gpu_program("flow"), "endless", "20")
         program.expect("launched")
         small = self.folder() / "small"
-        self.assertRegex(self.report("--pid", program.pid, "--dump", small, status=0), r"4000 spinning in endless")
+        self.assertRegex(self.report("--pid", program.pid, "--dump", small, status=0), r"40 spinning in endless")
         self.assertEqual(self.open_dump(small).functions(), ["endless"])
         self.debug(gpu_program("flow"), f"attach {program.pid}", "cuda thread 0", "set var out[0] = 5", "detach")
         program.expect("cudaSuccess: 5 0")

@@ -59,7 +59,7 @@ def _register_disassembler() -> None:
     class Sass(gdb.disassembler.Disassembler):
         def __call__(self, info: Any) -> Any:
             address = info.address % 2**64
-            if address >> 44 != _FIRST_CODE >> 44:
+            if not _is_gpu_code(address):
                 return None
             try:
                 text = _monitor(f"cuda disassemble {address:#x} 1").partition(":")[2].strip()
@@ -93,11 +93,30 @@ def _hook(commands: str, action: Callable[[], None]) -> None:
             gdb.execute(f"define hook-{command}\n_warpstub_{action.__name__}\nend")
 
 
-class _Preview:
-    """Before the program runs gdb knows no GPU code, and would refuse a condition such as `threadIdx.x == 3`."""
+def _is_gpu_code(address: int | None) -> bool:
+    return (address or 0) % 2**64 >> 44 == _FIRST_CODE >> 44
+
+
+class _Runs:
+    """Between runs gdb knows no GPU code. It would refuse a condition such as `threadIdx.x == 3`, and it disables each
+    breakpoint that it cannot find again."""
 
     def __init__(self) -> None:
         self.count = 0
+        self.at_risk: list[gdb.Breakpoint] = []
+        gdb.events.new_objfile.connect(self.enable_again)
+        gdb.events.stop.connect(lambda _: self.keep_only_lost())
+
+    def is_lost(self, found: gdb.Breakpoint) -> bool:
+        return found in self.at_risk and found.is_valid() and not found.enabled
+
+    def keep_only_lost(self) -> None:
+        self.at_risk = list(filter(self.is_lost, self.at_risk))
+
+    def enable_again(self, event: gdb.NewObjFileEvent) -> None:
+        if "in-memory" in (event.new_objfile.username or ""):
+            for found in filter(self.is_lost, self.at_risk):
+                found.enabled = True
 
     def load_preview(self) -> None:
         inferior = gdb.selected_inferior()
@@ -110,7 +129,10 @@ class _Preview:
                 gdb.execute(f"add-symbol-file {shlex.quote(path)}", to_string=True)
                 self.count += 1
 
-    def drop_preview(self) -> None:
+    def prepare_run(self) -> None:
+        self.keep_only_lost()
+        enabled = (found for found in gdb.breakpoints() if found.enabled and found.location)
+        self.at_risk += [found for found in enabled if any(_is_gpu_code(place.address) for place in found.locations)]
         for number in range(self.count):
             with contextlib.suppress(gdb.error):
                 gdb.execute(f"remove-symbol-file -a {_FIRST_CODE + (number << 28):#x}", to_string=True)
@@ -118,7 +140,8 @@ class _Preview:
 
 
 class _Hints:
-    def __init__(self) -> None:
+    def __init__(self, runs: _Runs) -> None:
+        self.runs = runs
         self.sent: tuple[object, bool] | None = None
         self.is_deferring = False
         for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified):
@@ -135,7 +158,7 @@ class _Hints:
         """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
         breakpoints = [found for found in gdb.breakpoints() if found is not deleted]
         connection = gdb.selected_inferior().connection
-        hint = (connection, any(map(_may_be_for_gpu, breakpoints)))
+        hint = (connection, any(_may_be_for_gpu(found) or self.runs.is_lost(found) for found in breakpoints))
         if breakpoints:
             self.defer(False)
         if isinstance(connection, gdb.RemoteTargetConnection) and hint != self.sent:
@@ -170,7 +193,7 @@ for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
 # These came with gdb 13.
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
     _register_disassembler()
-    _Hints().update()
-    _preview = _Preview()
-    _hook("break tbreak condition", _preview.load_preview)
-    _hook("run start starti attach file", _preview.drop_preview)
+    _runs = _Runs()
+    _Hints(_runs).update()
+    _hook("break tbreak condition", _runs.load_preview)
+    _hook("run start starti attach file", _runs.prepare_run)

@@ -167,21 +167,42 @@ impl<'a> Elf<'a> {
     pub fn patches(&self, section: u32) -> HashMap<u64, Option<u32>> {
         const LOW_HALF: u32 = 0x38;
         const HIGH_HALF: u32 = 0x39;
-        let patch = |offset: u64, kind: u32, symbol: u32, addend: i64| {
-            let address = self.symbols.symbol(SymbolIndex(symbol as usize)).map_or(0, |symbol| symbol.st_value(LE));
-            let half = (address.wrapping_add_signed(addend) >> if kind == HIGH_HALF { 32 } else { 0 }) as u32;
-            (offset, (address >> 32 != 0 && [LOW_HALF, HIGH_HALF].contains(&kind)).then_some(half))
+        let half = |kind, address: u64| {
+            [LOW_HALF, HIGH_HALF].contains(&kind).then(|| (address >> (32 * (kind - LOW_HALF))) as u32)
         };
-        let mut patches = HashMap::new();
+        self.relocations(section)
+            .into_iter()
+            .map(|(offset, kind, address)| (offset, address.and_then(|address| half(kind, address))))
+            .collect()
+    }
+
+    /// In a relocated image: what the loader puts into constant bank 4, which holds addresses, by offset.
+    pub fn address_table(&self) -> HashMap<u64, u64> {
+        let Some((bank, _)) = self.sections.section_by_name(LE, b".nv.constant4") else { return HashMap::new() };
+        let entries = self.relocations(bank.0 as u32).into_iter().filter(|(_, kind, _)| [2, 4].contains(kind));
+        entries.filter_map(|(offset, _, address)| Some((offset, address?))).collect()
+    }
+
+    /// Each of a section's, as its offset, its kind, and the address if that is known.
+    fn relocations(&self, section: u32) -> Vec<(u64, u32, Option<u64>)> {
+        let address = |symbol: u32, addend: i64| {
+            let value = self.symbols.symbol(SymbolIndex(symbol as usize)).ok()?.st_value(LE);
+            (value >> 32 != 0).then(|| value.wrapping_add_signed(addend))
+        };
+        let mut found = Vec::new();
         for table in self.sections.iter().filter(|table| table.sh_info(LE) == section) {
-            let with_addends = table.rela(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries);
-            patches.extend(with_addends.map(|entry| {
-                patch(entry.r_offset(LE), entry.r_type(LE, false), entry.r_sym(LE, false), entry.r_addend(LE))
-            }));
-            let plain = table.rel(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries);
-            patches.extend(plain.map(|entry| patch(entry.r_offset(LE), entry.r_type(LE), entry.r_sym(LE), 0)));
+            for entry in table.rela(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries) {
+                found.push((
+                    entry.r_offset(LE),
+                    entry.r_type(LE, false),
+                    address(entry.r_sym(LE, false), entry.r_addend(LE)),
+                ));
+            }
+            for entry in table.rel(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries) {
+                found.push((entry.r_offset(LE), entry.r_type(LE), address(entry.r_sym(LE), 0)));
+            }
         }
-        patches
+        found
     }
 
     fn symbol_value(&self, index: u32, starts: &HashMap<u32, u64>) -> Option<u64> {

@@ -84,10 +84,22 @@ pub(crate) fn variable_addresses(relocated_image: &[u8]) -> Result<Vec<u64>> {
     Ok(Elf::parse(relocated_image)?.variable_addresses())
 }
 
-/// See [`Elf::patches`]. The offsets are those of the layout.
-pub(crate) fn patches(relocated_image: &[u8], section: &CodeSection) -> Result<HashMap<u64, Option<u32>>> {
-    let patches = Elf::parse(relocated_image)?.patches(section.index).into_iter();
-    Ok(patches.map(|(offset, value)| (section.range.start.wrapping_add(offset), value)).collect())
+/// What the loader has filled in, which a relocated image shows only in its symbols.
+pub(crate) struct Patches {
+    /// See [`Elf::patches`]. The offsets are those of the layout.
+    pub instructions: HashMap<u64, Option<u32>>,
+    pub bank_4: HashMap<u64, u64>,
+}
+
+impl Patches {
+    pub fn parse(relocated_image: &[u8], section: &CodeSection) -> Result<Self> {
+        let elf = Elf::parse(relocated_image)?;
+        let instructions = elf
+            .patches(section.index)
+            .into_iter()
+            .map(|(offset, value)| (section.range.start.wrapping_add(offset), value));
+        Ok(Self { instructions: instructions.collect(), bank_4: elf.address_table() })
+    }
 }
 
 #[derive(Debug)]
@@ -162,6 +174,10 @@ impl Cubin {
             }
         }
         self.debug_info.source = folder.or(self.debug_info.source.take());
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.image
     }
 
     pub(crate) fn section_at(&self, offset: u64) -> Option<&CodeSection> {

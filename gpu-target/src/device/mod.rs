@@ -309,8 +309,8 @@ pub trait Device {
         Err(Error::ReadOnly)
     }
     /// Runs warps of one SM until they reach `pc` or a breakpoint, exit, or wait at a barrier.
-    /// Returns false when that took too long and they were stopped where they were.
-    fn run_until(&mut self, _slots: &[Slot], _pc: u64) -> Result<bool> {
+    /// If they `may_spin`, it returns false when that took too long and they were stopped where they were.
+    fn run_until(&mut self, _slots: &[Slot], _pc: u64, _may_spin: bool) -> Result<bool> {
         Err(Error::ReadOnly)
     }
 }

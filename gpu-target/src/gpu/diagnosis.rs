@@ -136,7 +136,7 @@ impl Gpu {
         let (warp, pc, registers) = sampled.min_by_key(|(warp, pc, _)| warp.active_pc() != *pc)?;
         let mut now = warp.clone();
         if now.active_pc() != pc {
-            (Instant::now() < deadline).then(|| self.device.run_until(&[warp.slot], pc).ok()).flatten()?;
+            (Instant::now() < deadline).then(|| self.device.run_until(&[warp.slot], pc, true).ok()).flatten()?;
             match self.refresh(&[warp.slot]).ok()?.pop() {
                 Some(moved) if moved.id == warp.id && moved.active_pc() == pc => now = moved,
                 _ => return Some(State::Progressing),

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::Gpu;
 use super::accesses::{Touch, touch};
 use super::frames::{Frame, Place};
+use crate::cubin::Patches;
 use crate::device::{Bank, Space, Warp};
 use crate::geometry::lanes_in;
 use crate::image::{Code, Image};
@@ -20,8 +21,7 @@ const MAX_DEPTH: usize = 400;
 /// The code around an instruction that a warp has executed.
 pub(super) struct Past {
     image: Rc<Image>,
-    /// What the loader has put into instructions.
-    patches: HashMap<u64, Option<u32>>,
+    patches: Patches,
     start: u64,
     /// Each branch of the function, and its target.
     branches: Vec<(u64, u64)>,
@@ -63,7 +63,7 @@ impl Gpu {
         let function = then.function()?.range.clone();
         let (cubin, relocated) =
             (&then.image.cubin, self.modules.relocated_image(then.number, device, &mut *self.device).ok()?);
-        let patches = crate::cubin::patches(&relocated, cubin.section_at(then.offset)?).ok()?;
+        let patches = Patches::parse(&relocated, cubin.section_at(then.offset)?).ok()?;
         let branches =
             cubin.instructions(function.clone()).filter_map(|(offset, instruction)| match instruction.flow() {
                 Flow::Branch(distance) => Some((offset, (offset + INSTRUCTION_SIZE).wrapping_add_signed(distance))),
@@ -144,6 +144,7 @@ impl Hindsight<'_> {
         let instruction = self
             .past
             .patches
+            .instructions
             .get(&offset)
             .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))?;
         instruction.result(bank, index, &mut |input| match input {
@@ -154,6 +155,9 @@ impl Hindsight<'_> {
     }
 
     fn constant(&mut self, bank: u32, offset: u64) -> Option<u32> {
+        if let Some(address) = self.past.patches.bank_4.get(&(offset / 8 * 8)).filter(|_| bank == 4) {
+            return Some((address >> (8 * (offset % 8))) as u32);
+        }
         let (id, device) = (self.warp.id, &mut self.gpu.device);
         let parameter = (bank == 0 && offset >= self.past.image.cubin.parameter_base)
             .then(|| device.read(Space::Parameter(self.warp.slot), offset, 4));

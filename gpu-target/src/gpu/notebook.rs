@@ -137,7 +137,8 @@ impl Notebook {
                 .try_for_each(|start| self.observe(gpu, Area::Global, start, HEAD))?;
             self.file.add(&Entry::Module {
                 device,
-                image: image.into(),
+                image: code.image.cubin.bytes().to_vec().into(),
+                relocated: image.into(),
                 sections: gpu.modules.placed_sections(code.number, device),
             })?;
         }

@@ -42,7 +42,7 @@ impl Gpu {
         self.clear_breakpoints()?;
         let late = self.block_of(warp.id)?.into_iter().filter(|other| aligns && other.active_pc() < warp.active_pc());
         if let slots @ [_, ..] = Vec::from_iter(late.map(|other| other.slot)).as_slice() {
-            self.device.run_until(slots, warp.active_pc())?;
+            self.device.run_until(slots, warp.active_pc(), false)?;
             self.refresh(slots)?;
         }
         let warps = self.block_of(warp.id)?;
@@ -99,7 +99,7 @@ impl Gpu {
         }
         for ((pc, _), party) in parties {
             let slots: Vec<Slot> = party.iter().map(|warp| warp.slot).collect();
-            match (party.len() > 1).then(|| self.device.run_until(&slots, pc + INSTRUCTION_SIZE)) {
+            match (party.len() > 1).then(|| self.device.run_until(&slots, pc + INSTRUCTION_SIZE, false)) {
                 None | Some(Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. })) => {}
                 Some(result) => {
                     result?;

@@ -150,15 +150,25 @@ impl Gpu {
             || matches!(flow, None | Some(Flow::Barrier | Flow::Converge | Flow::Elsewhere | Flow::Trap))
             || (journey.goal == Goal::Instruction && has_lane(warp.active, journey.lane));
         if let Some((_, destination)) = destination.filter(|_| !must_step) {
-            self.plant(self.breakpoints.requested.keys().chain(&waypoints).copied().collect::<Vec<_>>())?;
-            match self.device.run_until(&[warp.slot], destination) {
+            // The driver plants one at the destination itself, and each change to the others costs a call.
+            let aim = self.stable_address(device, destination);
+            self.plant(
+                self.breakpoints
+                    .requested
+                    .keys()
+                    .chain(waypoints.iter().filter(|&&other| other != aim))
+                    .copied()
+                    .collect::<Vec<_>>(),
+            )?;
+            let may_spin = warp.pcs.len() > 1 || self.has_loop(&journey.goal);
+            match self.device.run_until(&[warp.slot], destination, may_spin) {
                 Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => {}
                 result => {
                     let in_time = result?;
                     self.refresh(&[warp.slot])?;
-                    if let Some(after) =
-                        self.find(warp.id)?.filter(|after| in_time && !self.breakpoints.is_planted_at(after))
-                    {
+                    if let Some(after) = self.find(warp.id)?.filter(|after| {
+                        in_time && after.active_pc() != destination && !self.breakpoints.is_planted_at(after)
+                    }) {
                         self.look_for_trap(&after);
                         // It stalled at a barrier in another module. A step makes the driver bring the other warps.
                         if self.fault.is_none() && !after.trapped {
@@ -174,6 +184,18 @@ impl Gpu {
             self.look_for_trap(&after);
         }
         Ok(true)
+    }
+
+    fn has_loop(&self, goal: &Goal) -> bool {
+        let Goal::Leave(ranges) = goal else { return true };
+        ranges.iter().any(|range| {
+            let Some(start) = self.modules.code(range.start) else { return true };
+            let mut instructions = start
+                .image
+                .cubin
+                .instructions(start.offset..start.offset.saturating_add(range.end.saturating_sub(range.start)));
+            instructions.any(|(_, instruction)| matches!(instruction.flow(), Flow::Branch(..0)))
+        })
     }
 
     pub(super) fn step_once(&mut self, warp: &Warp) -> Result<()> {
@@ -232,7 +254,7 @@ impl Gpu {
             let honoured = self.breakpoints.requested.keys().filter(|address| !ignored.contains(address));
             self.plant(honoured.chain(&barriers).copied().collect::<Vec<_>>())?;
             let slots: Vec<Slot> = late.iter().map(|other| other.slot).collect();
-            let in_time = match self.device.run_until(&slots, warp.active_pc()) {
+            let in_time = match self.device.run_until(&slots, warp.active_pc(), true) {
                 Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => return Ok(None),
                 result => result?,
             };

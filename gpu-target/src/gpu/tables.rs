@@ -1,10 +1,10 @@
 //! The tables of `info cuda`.
 
-use super::focus::Thread;
+use super::focus::{Census, Thread};
 use super::{Gpu, Location, Selection};
 use crate::geometry::has_lane;
 use crate::rows::{Cell, Rows};
-use crate::{Result, cells};
+use crate::{Result, WARP_SIZE, cells};
 
 /// A table. With `coalesce`, runs of neighbours that are alike share a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,20 +30,39 @@ struct Group<'a> {
     has_focus: bool,
 }
 
-/// Groups each thread with the one before it when `joins` says so.
-fn runs<'a>(
-    threads: impl Iterator<Item = Thread<'a>>,
+/// The threads in groups of one, or with `whole_warps` of a warp whose lanes are all alike. A full GPU has 270,000.
+fn parts(
+    census: &Census,
+    filter: Selection,
     focus: Option<Location>,
-    mut joins: impl FnMut(&Thread, &Thread) -> bool,
-) -> Vec<Group<'a>> {
+    whole_warps: bool,
+) -> impl Iterator<Item = Group<'_>> {
+    census.0.chunks(1).flat_map(move |one| {
+        let warp = &one[0].0;
+        let is_whole =
+            whole_warps && filter.thread.is_none() && filter.lane.is_none() && warp.valid == !0 && warp.pcs.len() == 1;
+        let count = if is_whole { WARP_SIZE as usize } else { 1 };
+        let firsts = Census::threads_of(one, filter).take(if is_whole { 1 } else { usize::MAX });
+        firsts.map(move |first| {
+            let lane = first.at.lane + count as u32 - 1;
+            let last = Thread { at: Location { lane, thread: warp.thread(lane, &one[0].1), ..first.at }, warp };
+            let has_focus =
+                focus.is_some_and(|focus| focus.slot == warp.slot && (first.at.lane..=lane).contains(&focus.lane));
+            Group { first, last, count, has_focus }
+        })
+    })
+}
+
+/// Adds each part to the group before it when `joins` says so.
+fn runs<'a>(parts: impl Iterator<Item = Group<'a>>, mut joins: impl FnMut(&Thread, &Thread) -> bool) -> Vec<Group<'a>> {
     let mut groups: Vec<Group> = Vec::new();
-    for thread in threads {
-        let has_focus = Some(thread.at) == focus;
-        match groups.last_mut().filter(|group| joins(&group.last, &thread)) {
+    for part in parts {
+        match groups.last_mut().filter(|group| joins(&group.last, &part.first)) {
             Some(group) => {
-                (group.last, group.count, group.has_focus) = (thread, group.count + 1, group.has_focus || has_focus)
+                (group.last, group.count, group.has_focus) =
+                    (part.last, group.count + part.count, group.has_focus || part.has_focus)
             }
-            None => groups.push(Group { first: thread, last: thread, count: 1, has_focus }),
+            None => groups.push(part),
         }
     }
     groups
@@ -74,7 +93,8 @@ impl Gpu {
         }
 
         let same_block = |one: &Thread, next: &Thread| (one.at.kernel, one.at.block) == (next.at.kernel, next.at.block);
-        let groups = runs(census.threads(filter), focus, |one, next| match table {
+        let whole_warps = !matches!(table, Table::Lanes | Table::Threads { coalesce: false });
+        let groups = runs(parts(&census, filter, focus, whole_warps), |one, next| match table {
             Table::Sms => (one.at.slot.device, one.at.slot.sm) == (next.at.slot.device, next.at.slot.sm),
             Table::Warps => one.at.slot == next.at.slot,
             Table::Kernels => one.at.kernel == next.at.kernel,

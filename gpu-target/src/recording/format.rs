@@ -40,10 +40,11 @@ pub enum Entry {
         sms: u32,
         warps_per_sm: u32,
     },
-    /// A cubin, relocated, and the address of each of its code sections that is loaded, by index.
+    /// A cubin as it was compiled and as it is relocated, and the address of each of its code sections that is loaded, by index.
     Module {
         device: u32,
         image: ByteBuf,
+        relocated: ByteBuf,
         sections: Vec<(u32, u64)>,
     },
     Source {

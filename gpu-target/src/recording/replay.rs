@@ -35,7 +35,7 @@ pub struct Replay {
     pub(crate) now: u32,
     rounds: u32,
     hardware: Vec<Hardware>,
-    images: Vec<Vec<u8>>,
+    images: Vec<[Vec<u8>; 2]>,
     /// The modules' loads, until they are asked for.
     events: Vec<Event>,
     /// Each recorded source file's path, with that of its copy in `folder`.
@@ -78,13 +78,13 @@ impl Replay {
             Entry::Device { name, architecture, sms, warps_per_sm } => {
                 self.hardware.push(Hardware { name, architecture, sms, warps_per_sm })
             }
-            Entry::Module { device, image, sections } => {
+            Entry::Module { device, image, relocated, sections } => {
                 let module = ModuleId { device, handle: self.images.len() as u64 };
                 self.events.extend([
                     Event::ModuleLoaded(module, Outline::parse(&image).ok()?),
                     Event::CodePlaced(module, sections),
                 ]);
-                self.images.push(image.into_vec());
+                self.images.push([image.into_vec(), relocated.into_vec()]);
             }
             // Without a copy the client still looks for the original.
             Entry::Source { path, text } => self.copy_source(path, &text).unwrap_or(()),
@@ -234,8 +234,11 @@ impl Device for Replay {
         Ok(self.events.drain(..).chain([Event::Halted]).collect())
     }
 
-    fn image(&mut self, module: ModuleId, _: bool) -> Result<Vec<u8>> {
-        self.images.get(module.handle as usize).cloned().ok_or_else(|| Error::unavailable("that module"))
+    fn image(&mut self, module: ModuleId, relocated: bool) -> Result<Vec<u8>> {
+        self.images
+            .get(module.handle as usize)
+            .map(|both| both[usize::from(relocated)].clone())
+            .ok_or_else(|| Error::unavailable("that module"))
     }
 
     fn source_copy(&self, path: &str) -> Option<String> {

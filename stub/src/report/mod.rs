@@ -10,6 +10,7 @@ mod text;
 mod tree;
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -33,7 +34,9 @@ pub fn run(options: &cli::Report) -> Result<ExitCode> {
     let file = options.output.as_ref().map(|path| {
         let folder = std::path::absolute(path).map(|path| path.with_file_name(""));
         folder
-            .and_then(tempfile::NamedTempFile::new_in)
+            .and_then(|folder| {
+                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
+            })
             .map_err(|error| anyhow::anyhow!("cannot write {}: {}", path.display(), error.kind()))
     });
     let file = file.transpose()?;

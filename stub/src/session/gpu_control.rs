@@ -279,7 +279,7 @@ impl Session<'_> {
         if reason != Reason::Step || gpu.is_focus_in_announced_warp() {
             self.console.extend(gpu.announce_focus(false));
         }
-        match (stop, self.debugger.preferences.dump_on_fault) {
+        match (stop.clone(), self.debugger.preferences.dump_on_fault) {
             (Stop::Breakpoint(warp), _) if !self.is_backward => self.note_gpu_hit(pid, warp),
             (Stop::Watched { address: Some(address), .. }, _) => self.note_watch_stop(thread, address),
             (Stop::Fault { .. }, Some(kind)) if !self.debugger.is_dump() => {
@@ -289,6 +289,13 @@ impl Session<'_> {
             _ => {}
         }
         self.debugger.tracer.pause_threads(&[thread.tid]);
+        // A host thread may have ended meanwhile, with its process.
+        stop.warp().map(drop).or(self
+            .debugger
+            .tracer
+            .thread(thread.tid)
+            .filter(|_| self.debugger.tracer.is_alive(pid))
+            .map(drop))?;
         self.debugger.tracer.set_motion(thread.tid, None, None);
         Some(Report::Thread { thread, signal, reason })
     }

@@ -206,6 +206,7 @@ impl<'a> Session<'a> {
     }
 
     fn answer(&mut self, packet: &[u8]) {
+        self.connection.owe_reply(true);
         let request = Request::parse(packet);
         // gdb takes a longer error for data in the replies to other requests.
         let shows_text = matches!(
@@ -216,6 +217,7 @@ impl<'a> Session<'a> {
             tracing::debug!("refused: {error:#}");
             Some(self.dialect.error(&format!("{error:#}"), shows_text))
         });
+        self.connection.owe_reply(false);
         reply.inspect(|payload| self.connection.send(payload));
     }
 

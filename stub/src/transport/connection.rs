@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol_ext::frame::{self, Decoder, Frame};
 
+use super::heartbeat::Writer;
 use crate::log::PACKETS;
 
 #[derive(Debug)]
@@ -23,7 +24,7 @@ pub struct Connection {
     /// The client's process, if it is a gdb on this machine.
     pub local_gdb: Option<i32>,
     reader: File,
-    writer: File,
+    writer: Writer,
     buffer: Box<[u8]>,
     decoder: Decoder,
     frames: VecDeque<Frame>,
@@ -42,7 +43,7 @@ impl Connection {
         Self {
             local_gdb,
             reader,
-            writer,
+            writer: Writer::new(writer),
             buffer: vec![0; 64 * 1024].into(),
             decoder,
             frames,
@@ -116,6 +117,11 @@ impl Connection {
     /// A long operation has ended for the Ctrl-C that is still in the queue.
     pub fn forget_interrupts(&mut self) {
         self.frames.retain(|frame| *frame != Frame::Interrupt);
+    }
+
+    /// While it is, the client is kept from giving up.
+    pub fn owe_reply(&self, is_owed: bool) {
+        self.writer.owe_reply(is_owed);
     }
 
     pub fn send(&mut self, payload: &[u8]) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod connection;
+mod heartbeat;
 mod peer;
 
 use std::fs::File;

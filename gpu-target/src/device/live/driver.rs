@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::api::Api;
 use super::device_info;
@@ -45,12 +45,23 @@ pub(super) struct Driver {
     grids: HashMap<(u32, u64), Grid>,
     breakpoints: BTreeSet<(u32, u64)>,
     unacknowledged: bool,
+    /// About the longest that a call has taken of late. On a GPU that is shared it can be seconds.
+    latency: Duration,
 }
 
 impl Driver {
     pub fn new(api: Api) -> Self {
         let (used_devices, contexts, modules, grids, breakpoints) = Default::default();
-        Self { api, used_devices, contexts, modules, grids, breakpoints, unacknowledged: false }
+        Self {
+            api,
+            used_devices,
+            contexts,
+            modules,
+            grids,
+            breakpoints,
+            unacknowledged: false,
+            latency: Duration::ZERO,
+        }
     }
 
     fn translate(&mut self, record: Record) -> Result<Option<Event>> {
@@ -96,17 +107,24 @@ impl Driver {
         })
     }
 
+    fn timed<T>(&mut self, call: impl FnOnce(&Api) -> T) -> T {
+        let (start, result) = (Instant::now(), call(&self.api));
+        self.latency = start.elapsed().max(self.latency * 3 / 4);
+        result
+    }
+
     /// Makes a call that lasts until the warps stop, and says whether they did so by themselves.
     ///
     /// The driver has no way to cancel such a call, and suspending the device does not end it. A breakpoint does,
-    /// so a second thread plants one where each warp is.
+    /// so a second thread plants one where each warp is. That can upset a call which is merely slow.
     fn guarded(&self, slots: &[Slot], call: impl FnOnce(&Api) -> Result<()>) -> Result<bool> {
         let (api, breakpoints) = (&self.api, &self.breakpoints);
+        let patience = (PATIENCE + 4 * self.latency).min(super::DEADLINE / 3);
         let (finished, finishing) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             let watchdog = scope.spawn(move || {
                 let mut planted = BTreeSet::new();
-                while finishing.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                while finishing.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
                     for &slot in slots {
                         let Ok(state) = api.suspend(slot.device).and_then(|()| api.warp_state(slot)) else { continue };
                         let Some(lane) = lanes_in(Record(&state).u32(32)).next() else { continue };
@@ -255,7 +273,7 @@ impl Device for Driver {
     }
 
     fn halt(&mut self) -> Result<()> {
-        self.used_devices.iter().try_for_each(|&device| self.api.suspend(device))
+        self.used_devices.clone().into_iter().try_for_each(|device| self.timed(|api| api.suspend(device)))
     }
 
     fn resume(&mut self) -> Result<()> {
@@ -278,12 +296,13 @@ impl Device for Driver {
     }
 
     fn step(&mut self, slot: Slot) -> Result<bool> {
-        Ok(self.api.step(slot)? & !(1 << slot.warp) != 0)
+        Ok(self.timed(|api| api.step(slot))? & !(1 << slot.warp) != 0)
     }
 
-    fn run_until(&mut self, slots: &[Slot], pc: u64) -> Result<bool> {
+    fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
         let Some(&Slot { device, sm, .. }) = slots.first() else { return Ok(true) };
         let mask = slots.iter().fold(0, |mask, slot| mask | 1 << slot.warp);
-        self.guarded(slots, |api| api.run_until(device, sm, mask, pc))
+        let run = |api: &Api| api.run_until(device, sm, mask, pc);
+        if may_spin { self.guarded(slots, run) } else { self.timed(run).map(|()| true) }
     }
 }

@@ -215,7 +215,7 @@ impl Device for LiveDriver {
     fn step(&mut self, slot: Slot) -> Result<bool> {
         self.call(Request::Step(slot))
     }
-    fn run_until(&mut self, slots: &[Slot], pc: u64) -> Result<bool> {
-        self.call(Request::RunUntil(slots.to_vec(), pc))
+    fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
+        self.call(Request::RunUntil(slots.to_vec(), pc, may_spin))
     }
 }

@@ -36,7 +36,7 @@ pub(super) enum Request {
     Resume,
     SetBreakpoints(Vec<(u32, u64)>),
     Step(Slot),
-    RunUntil(Vec<Slot>, u64),
+    RunUntil(Vec<Slot>, u64, bool),
 }
 
 pub(super) fn send(mut channel: impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -54,7 +54,7 @@ pub fn serve_as_worker() -> io::Result<()> {
             Request::Resume => send(channel, &driver.resume()),
             Request::SetBreakpoints(breakpoints) => send(channel, &driver.set_breakpoints(&breakpoints)),
             Request::Step(slot) => send(channel, &driver.step(slot)),
-            Request::RunUntil(slots, pc) => send(channel, &driver.run_until(&slots, pc)),
+            Request::RunUntil(slots, pc, may_spin) => send(channel, &driver.run_until(&slots, pc, may_spin)),
         }?;
     }
     Ok(())
