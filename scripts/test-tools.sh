@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Sourced from the repository's root: installs what the tests need, and puts it on the PATH.
 
-scripts/install-packages chromium g++ gdb iproute2 openssh-client openssh-server procps python3-venv
+scripts/install-packages chromium g++ gdb iproute2 libopenmpi-dev munge openmpi-bin openssh-client openssh-server \
+  procps python3-venv slurm-wlm
 if ! compgen -c lldb-dap >/dev/null; then
   # lldb-dap came with version 18, and a distribution's default lldb may be older.
   scripts/install-packages '^lldb-[0-9]+$'

@@ -124,6 +124,7 @@ class Stored(Reports):
         (newer := self.folder() / "newer").write_text('{"version": 99}')
         self.assertRefuses(["report", "--merge", newer], "version 99", "upgrade")
         self.assertRefuses(["report", "--merge", __file__], "not from `warpstub report --json`")
+        self.assertRefuses(["report", "--core", dump("stencil"), dump("hang"), "--dump", newer], "saves one process")
         self.assertRefuses(["report", "-o", "/no/such/folder/report", "true"], "cannot write")
 
     def test_names_stay_text_on_a_terminal(self):

@@ -65,5 +65,7 @@ class OnGpu(Watchpoints, Case):
         self.stub.expect("victim 37")
 
     def test_the_launch_first_and_then_the_lane(self):
-        self.assertIn("after grid 37, update, began", self.watching_the_victim("set cuda watch_stores off")("continue"))
-        self.assertIn("thread (45,0,0), in update", self.watching_the_victim("set cuda watch_stores 37")("continue"))
+        for setting, finding in [("off", "after grid 37, update, began"), ("37", "thread (45,0,0), in update")]:
+            gdb = self.watching_the_victim(f"set cuda watch_stores {setting}")
+            self.assertIn(finding, gdb("continue"))
+            gdb("kill")

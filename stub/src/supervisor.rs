@@ -85,7 +85,8 @@ impl Supervisor {
                 let gpus = self.debugger.sides.values().filter_map(|side| side.doorbell());
                 let doorbells: Vec<_> =
                     gpus.chain([self.debugger.stop_doorbell(), self.debugger.tracer.doorbell()]).collect();
-                wait_for(&doorbells, deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
+                let due = self.debugger.sides.values().filter_map(|side| side.next_look).chain(deadline).min();
+                wait_for(&doorbells, due.map(|due| due.saturating_duration_since(Instant::now())));
                 self.debugger.forward_signals(self.root);
                 self.debugger.tracer.collect();
             }
@@ -112,6 +113,7 @@ impl Supervisor {
             // Refused now, it is tried again after the threads have run on.
             let _ = side.wake(tracer, pid);
         }
+        side.look_for_lost_stop(true, tracer, pid);
         let mut serve = || {
             side.gpu.take_events()?;
             side.gpu.acknowledge()?;

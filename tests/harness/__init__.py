@@ -13,6 +13,7 @@ from .build import (
     host_program,
     jit_program,
     line_of,
+    mpi_program,
     standin,
 )
 from .case import Case, needs_gpu
@@ -37,6 +38,7 @@ __all__ = [
     "host_program",
     "jit_program",
     "line_of",
+    "mpi_program",
     "needs_gpu",
     "standin",
 ]

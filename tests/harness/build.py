@@ -59,6 +59,10 @@ def host_program(name, *flags):
     return compile_to(name, [PROGRAMS / f"host/{name}.c"], ["gcc", "-g", "-pthread", *flags])
 
 
+def mpi_program(name):
+    return compile_to(name, [PROGRAMS / f"host/{name}.c"], ["mpicc", "-g"])
+
+
 def jit_program():
     """A program with a just-in-time compiler of its own, and its argument."""
     return host_program("own_jit"), host_program(

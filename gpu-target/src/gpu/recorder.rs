@@ -91,15 +91,16 @@ impl Gpu {
         movers.retain(|(_, instruction)| is_crossing || flow(instruction) != Some(Flow::Barrier));
         recorder.notebook.before_round(self, &movers)?;
 
-        // Warps at the same plain instruction run to the next together, which costs no more than one step.
+        // Warps at the same plain instruction run to the next together, which costs no more than one step. One that
+        // is alone does so too: the driver's single step would not stop at a WARPSYNC that follows.
         let mut parties: BTreeMap<(u64, Option<Slot>), Vec<&Warp>> = BTreeMap::new();
         for (warp, instruction) in &movers {
             let is_plain = flow(instruction) == Some(Flow::Straight) && warp.pcs.len() == 1;
             parties.entry((warp.active_pc(), (!is_plain).then_some(warp.slot))).or_default().push(warp);
         }
-        for ((pc, _), party) in parties {
+        for ((pc, loner), party) in parties {
             let slots: Vec<Slot> = party.iter().map(|warp| warp.slot).collect();
-            match (party.len() > 1).then(|| self.device.run_until(&slots, pc + INSTRUCTION_SIZE, false)) {
+            match loner.is_none().then(|| self.device.run_until(&slots, pc + INSTRUCTION_SIZE, false)) {
                 None | Some(Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. })) => {}
                 Some(result) => {
                     result?;
@@ -115,6 +116,10 @@ impl Gpu {
         }
         for (warp, _) in movers.iter().filter(|(_, instruction)| flow(instruction) == Some(Flow::Trap)) {
             self.find(warp.id)?.inspect(|after| self.look_for_trap(after));
+        }
+        // The driver names no instruction for a fault on the way to an address, but each warp went across only one.
+        if let Some(fault) = self.fault.as_mut().filter(|fault| fault.pc.is_none()) {
+            fault.pc = movers.iter().find(|(warp, _)| Some(warp.id) == fault.warp).map(|(warp, _)| warp.active_pc());
         }
         recorder.steps += movers.len() as u64;
         recorder.notebook.after_round(self, &movers).map(|()| true)

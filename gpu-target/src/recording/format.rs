@@ -161,7 +161,7 @@ pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Entry) -> Result<()
     }
     if let version @ (0 | 2..) = u32::from_le_bytes(word) {
         return Err(Error::Dump(format!(
-            "the recording has version {version}, and this warpstub reads up to {VERSION}; upgrade it"
+            "the recording has version {version}, and this warpstub reads only {VERSION}; open it with the one that wrote it"
         )));
     }
     let failure = |error: io::Error| {

@@ -14,6 +14,7 @@ use crate::cubin::Outline;
 use crate::device::{
     Apertures, Bank, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
+use crate::sass::INSTRUCTION_SIZE;
 use crate::{Error, Result, WARP_SIZE};
 
 /// One warp's past.
@@ -120,7 +121,11 @@ impl Replay {
             Entry::Round => self.rounds = self.rounds.checked_add(1)?,
             Entry::Status { warp, valid, active, pcs, exception } => {
                 let Track { id, slot, states, .. } = self.tracks.get_mut(warp as usize)?;
-                let exception = exception.map(|(code, pc)| Exception { code, pc });
+                // Where the driver named no instruction, it is the one that the warp has just been taken across.
+                let last = states.last().map(|(_, last)| last.active_pc());
+                let crossed = last.filter(|pc| pcs == [pc.wrapping_add(INSTRUCTION_SIZE)]);
+                let exception =
+                    exception.map(|(code, pc)| Exception { code, pc: pc.filter(|&pc| pc != 0).or(crossed) });
                 states.push(self.rounds, Warp { id: *id, slot: *slot, valid, active, trapped: false, pcs, exception });
             }
             Entry::Callers { warp, lane, addresses } => {
@@ -199,9 +204,13 @@ impl Replay {
         slot: Slot,
         from: u32,
         is_backward: bool,
-        matters: impl FnMut(&Warp, &Warp) -> bool,
+        mut matters: impl FnMut(&Warp, &Warp) -> bool,
     ) -> Option<u32> {
-        self.track(slot).ok()?.states.find_change(from, is_backward, matters)
+        // A warp that has just crossed a barrier can spend a round without moving.
+        let moved = |old: &Warp, new: &Warp| {
+            (&old.pcs, old.active, old.valid, old.exception) != (&new.pcs, new.active, new.valid, new.exception)
+        };
+        self.track(slot).ok()?.states.find_change(from, is_backward, |old, new| moved(old, new) && matters(old, new))
     }
 
     /// The nearest round across a write to those words.

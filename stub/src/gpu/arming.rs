@@ -1,6 +1,9 @@
 //! Whether the driver is armed, and whether it should be.
 
+use std::time::{Duration, Instant};
+
 use super::{GpuSide, Phase};
+use crate::host::Tracer;
 
 impl GpuSide {
     pub fn is_armed(&self) -> bool {
@@ -31,6 +34,19 @@ impl GpuSide {
     /// Whether going dormant would interrupt nothing.
     pub fn may_rest(&self) -> bool {
         self.phase == Phase::Started && !self.gpu.is_following() && self.gpu.fatal_fault().is_none()
+    }
+
+    /// The driver can fail to announce a stop while several debugged processes share the GPU. So while one `may_come`,
+    /// the devices are halted now and then, for a twentieth of the time at most.
+    pub fn look_for_lost_stop(&mut self, may_come: bool, tracer: &mut Tracer, pid: i32) {
+        const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+        let start = Instant::now();
+        if self.next_look.take_if(|due| *due <= start).is_some() && may_come && self.gpu.is_waiting_for_hit() {
+            let halted = self.gpu.halt().map_err(Into::into);
+            self.give_up_on_error(halted, tracer, pid);
+        }
+        let next = || Instant::now() + SHORTEST_INTERVAL.max(20 * start.elapsed());
+        self.next_look = (may_come && self.is_armed()).then(|| self.next_look.unwrap_or_else(next));
     }
 
     /// For the user.

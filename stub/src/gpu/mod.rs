@@ -97,6 +97,8 @@ pub struct GpuSide {
     driver: Option<LiveDriver>,
     hooks: Hooks,
     phase: Phase,
+    /// When [`GpuSide::look_for_lost_stop`] is next due.
+    pub next_look: Option<std::time::Instant>,
     /// The dormant driver has met a fault, and waits for a debugger.
     has_fault_waiting: bool,
     preferences: Rc<Preferences>,

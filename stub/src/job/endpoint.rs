@@ -40,7 +40,7 @@ impl Published {
         };
         let found: Self = serde_json::from_slice(&std::fs::read(&path).ok().with_context(advice)?)
             .with_context(|| format!("{} is damaged", path.display()))?;
-        ensure!(found.version == VERSION, "{} is from a newer warpstub; upgrade this one", path.display());
+        ensure!(found.version == VERSION, "{} is from another version of warpstub; use that one", path.display());
         // These go into a script for gdb.
         let is_plain = |text: &str| !text.contains(char::is_control);
         ensure!(is_plain(&found.host) && found.socket.to_str().is_some_and(is_plain), "{} is damaged", path.display());

@@ -89,6 +89,9 @@ fn look(options: &cli::Report) -> Result<Report> {
             ..Report::of(vec![process])
         })
     };
+    if options.dump.is_some() && options.pid.len() + options.core.len() != 1 {
+        bail!("--dump saves one process; give it a command, one --pid or one --core");
+    }
     match (options.pid.as_slice(), &options.slurm_job) {
         (&[pid], _) => attach(pid, options.dump.as_deref()),
         (pids @ [_, ..], _) => Ok(collect::processes(pids, limit)),

@@ -126,7 +126,7 @@ fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>)
         fault
             .why_access_is_unknown
             .iter()
-            .map(|reason| format!("unknown: {reason}; --check-stores or `autostep` sees it first")),
+            .map(|reason| format!("unknown: {reason}; `autostep` sees it first, as does --check-stores for a store")),
     );
     section.add("Nearest", fault.access.iter().flat_map(|access| &access.nearest).map(nearest_text));
     section.add("Instruction", fault.instruction.clone());

@@ -10,8 +10,8 @@ const TITLE: Style = Style::new().bold();
 const ALARM: Style = AnsiColor::Red.on_default().bold();
 const LABEL: Style = AnsiColor::Cyan.on_default();
 const MOST_BRANCHES: usize = 8;
-/// Of frames that a branch shares, only the innermost are shown.
-const MOST_SHARED_FRAMES: usize = 5;
+/// Of the frames that a branch shares, these say where it parted and where it has got to.
+const FRAMES_AT_EACH_END: usize = 3;
 
 /// Names come from the debugged program, and must not act on the terminal.
 pub fn harmless(text: &str) -> String {
@@ -36,9 +36,12 @@ fn branches_text(nodes: &[Node], numbering: &str, indent: &str) -> String {
     let mut text = String::new();
     for node in nodes.iter().take(MOST_BRANCHES) {
         text += &format!("{indent}{LABEL}{numbering} {}{LABEL:#}\n", node.members);
-        let skipped = node.frames.len().saturating_sub(MOST_SHARED_FRAMES);
-        let note = (skipped > 0).then(|| format!("({})", summary::count(skipped, "outer frame")));
-        text.extend(note.iter().chain(&node.frames[skipped..]).map(|frame| format!("{indent}  {}\n", harmless(frame))));
+        let mut frames = node.frames.clone();
+        if frames.len() > 2 * FRAMES_AT_EACH_END + 1 {
+            let middle = FRAMES_AT_EACH_END..frames.len() - FRAMES_AT_EACH_END;
+            frames.splice(middle.clone(), [format!("({})", summary::count(middle.len(), "frame"))]);
+        }
+        text.extend(frames.iter().map(|frame| format!("{indent}  {}\n", harmless(frame))));
         text += &branches_text(&node.children, numbering, &format!("{indent}    "));
     }
     text.extend((nodes.len() > MOST_BRANCHES).then(|| format!("{indent}and {} more\n", nodes.len() - MOST_BRANCHES)));

@@ -7,9 +7,6 @@ use super::Session;
 /// Clients lift their breakpoints at every stop, so having none counts only after this much running.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
-/// The driver can fail to announce a stop while several debugged processes share the GPU. So the stub looks too.
-const LOOK_AFTER: Duration = Duration::from_secs(4);
-
 impl Session<'_> {
     /// Wakes the sides that are needed, before their threads run, and lets the idle ones go dormant.
     pub(super) fn adjust_arming(&mut self) {
@@ -24,22 +21,14 @@ impl Session<'_> {
             if motion.idle_since.take_if(|since| since.elapsed() >= IDLE_TIME).is_some() {
                 side.rest(tracer, pid);
             }
-            let may_miss_stop = motion.is_free_running() && side.gpu.is_waiting_for_hit();
-            motion.unchecked_since = side.is_armed().then(|| motion.unchecked_since.unwrap_or_else(Instant::now));
-            if motion.unchecked_since.take_if(|since| since.elapsed() >= LOOK_AFTER).is_some() {
-                motion.unchecked_since = Some(Instant::now());
-                let halted = if may_miss_stop { side.gpu.halt().map_err(Into::into) } else { Ok(()) };
-                side.give_up_on_error(halted, tracer, pid);
-            }
+            side.look_for_lost_stop(motion.is_free_running(), tracer, pid);
         }
     }
 
     /// How long until [`Session::adjust_arming`] has something to do.
     pub(super) fn time_to_adjust(&self) -> Option<Duration> {
-        let timers = self
-            .gpu_motions
-            .values()
-            .flat_map(|motion| [(motion.idle_since, IDLE_TIME), (motion.unchecked_since, LOOK_AFTER)]);
-        timers.filter_map(|(since, limit)| Some(limit.saturating_sub(since?.elapsed()))).min()
+        let idle = self.gpu_motions.values().filter_map(|motion| Some(motion.idle_since? + IDLE_TIME));
+        let due = idle.chain(self.debugger.sides.values().filter_map(|side| side.next_look)).min()?;
+        Some(due.saturating_duration_since(Instant::now()))
     }
 }

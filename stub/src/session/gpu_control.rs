@@ -30,8 +30,6 @@ pub(super) struct GpuMotion {
     pub held: Option<Stop>,
     /// Since when it has run with no need of the driver.
     pub idle_since: Option<Instant>,
-    /// Since when the stub has relied on the driver to announce a stop.
-    pub unchecked_since: Option<Instant>,
 }
 
 impl GpuMotion {

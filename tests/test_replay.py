@@ -1,0 +1,142 @@
+"""Recordings from a real GPU, forwards and backwards, through gdb and lldb."""
+
+import re
+
+from .harness import DATA, WARPSTUB, Case, Gdb, dump, line_of
+from .test_walkthrough import AFTER_BARRIER, AFTER_REVERSAL, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at
+from .test_watchpoints import change
+
+BITREVERSE = DATA / "bitreverse.rec"
+GATHER = DATA / "gather.rec"
+END = "No more reverse-execution history"
+
+
+def in_gather(text):
+    return line_of("gather.cu", text)
+
+
+class Replays(Case):
+    def lines(self, gdb, command, count):
+        return [(gdb(command), gdb.line())[1] for _ in range(count)]
+
+
+class Bitreverse(Replays):
+    def stopped_at(self, line, **options):
+        gdb = self.replay(BITREVERSE, **options)
+        self.assertIn(f"bitreverse.cu:{line}\n", gdb(f"break {line}", "continue"))
+        return gdb
+
+    def test_it_opens_at_the_first_line_with_its_source(self):
+        gdb = self.start(WARPSTUB, "gdb", "--client", self.GDB, "--replay", BITREVERSE, "--", *Gdb.OPTIONS, kind=Gdb)
+        self.assertIn(f"{FIRST_LINE}\t  int index = threadIdx.x;", gdb.until_prompt())
+        self.assertEqual(self.rows(gdb("info cuda kernels"))[0]["Invocation"], LAUNCH)
+        self.assertIn(END, gdb("reverse-next"))
+
+    def test_the_walkthroughs_values(self):
+        gdb = self.stopped_at(AFTER_REVERSAL)
+        gdb("cuda thread 3", "next")
+        expected = {"*mine": "192", "data[4]@2": "{4, 5}", "launches": "1", "/x masks": "{0xf0, 0xcc, 0xaa}"}
+        self.assertValues(gdb, expected | {"array[0]@12": "{0, 128, 64, 192, 32, 160, 96, 224, 16, 144, 80, 208}"})
+        self.assertIn(END, gdb("continue"))
+        self.assertEqual(gdb.value("data[170]"), str(REVERSED[170]))
+
+    def test_next_across_barriers_and_back(self):
+        gdb = self.replay(BITREVERSE)
+        self.assertEqual(self.lines(gdb, "next", 9), list(range(FIRST_LINE + 1, AFTER_REVERSAL + 1)))
+        self.assertEqual(self.lines(gdb, "reverse-next", 8), list(range(AFTER_REVERSAL - 1, FIRST_LINE, -1)))
+
+    def test_into_and_out_of_a_call_both_ways(self):
+        for with_helper in (True, False):
+            gdb = self.replay(BITREVERSE, with_helper=with_helper)
+            gdb(f"tbreak {STORE} if index == 1", "continue")
+            self.assertEqual(gdb.value("value"), "128")
+            gdb("reverse-next")
+            self.assertEqual((gdb.line(), gdb.value("value")), (STORE - 1, "64"))
+            self.assertIn("swap_bits (value=16, mask=204, shift=2)", gdb("reverse-step"))
+            self.assertEqual((gdb.line(), gdb.value("high | low")), (at("return high"), "64"))
+            gdb("reverse-finish")
+            self.assertEqual((gdb.functions(), gdb.line()), (["bitreverse"], STORE - 2))
+            self.assertRegex(gdb("step", "finish"), r"Value returned is \$\d+ = 64\n")
+
+    def test_conditions_both_ways(self):
+        gdb = self.replay(BITREVERSE)
+        self.assertIn("thread (170,0,0)", gdb(f"break {STORE} if value == {REVERSED[170]}", "continue"))
+        gdb(f"break {FIRST_CALL} if index == 77")
+        self.assertIn("thread (77,0,0)", gdb("reverse-continue"))
+        self.assertIn(END, gdb("reverse-continue"))
+
+    def test_watchpoints_both_ways(self):
+        gdb = self.stopped_at(AFTER_BARRIER)
+        stop = gdb("delete", "watch array[200]", "continue")
+        self.assertIn(f"thread (200,0,0), in bitreverse at bitreverse.cu:{STORE}.", stop)
+        self.assertIn(change(200, REVERSED[200]), stop)
+        self.assertIn(change(REVERSED[200], 200), gdb("reverse-continue"))
+        self.assertIn(change(170, REVERSED[170]), gdb("delete", "watch -location data[170]", "continue"))
+
+    def test_what_was_not_recorded_and_writes(self):
+        gdb = self.stopped_at(STORE)
+        self.assertIn("Cannot access memory", gdb("print data[100000]"))
+        self.assertIn("Cannot access memory", gdb("set var value = 5"))
+        self.stub.expect("a recording cannot be changed")
+
+    def test_lldb(self):
+        lldb = self.lldb("--replay", BITREVERSE)
+        lldb("next", "next", "next")
+        self.assertEqual(lldb.line(), AFTER_BARRIER)
+        lldb("cuda thread 170", "next", "step")
+        self.assertEqual((lldb.functions(), lldb.value("value")), (["swap_bits", "bitreverse"], "170"))
+        lldb(f"cuda condition bitreverse.cu:{STORE} index == 1", f"b bitreverse.cu:{STORE}", "continue")
+        self.assertEqual(lldb.value("value"), "128")
+
+
+class Gather(Replays):
+    def test_each_side_of_a_branch(self):
+        for lane, taken, note in [(6, "= depth_of(id % 8)", "3"), (7, "notes[1] = -id", "-7")]:
+            gdb = self.replay(GATHER)
+            gdb(f"tbreak {in_gather('id % 2 == 0')}", "continue", f"cuda lane {lane}")
+            self.assertEqual(self.lines(gdb, "next", 2), [in_gather(taken), in_gather("partners[63 - id]")])
+            self.assertValues(gdb, {"id": str(lane), "notes[1]": note})
+            self.assertEqual(self.lines(gdb, "reverse-next", 2), [in_gather(taken), in_gather("id % 2 == 0")])
+            self.assertEqual(gdb.value("notes[1]"), "0")
+
+    def test_recursion(self):
+        gdb = self.replay(GATHER)
+        gdb("break depth_of if n == 1 && threadIdx.x == 6", "continue", "delete")
+        self.assertEqual(re.findall(r"depth_of \(n=(\d)\)", gdb("backtrace")), ["1", "3", "6"])
+        gdb("reverse-finish")
+        self.assertEqual(re.findall(r"depth_of \(n=(\d)\)", gdb("backtrace")), ["3", "6"])
+        self.assertRegex(gdb("finish"), r"Value returned is \$\d+ = 2\n")
+
+    def test_from_the_fault_back_to_the_bad_index(self):
+        gdb = self.replay(GATHER)
+        stop = gdb("continue")
+        self.assertIn(f"in gather at gather.cu:{in_gather('cells[at]')}", stop)
+        self.assertIn("Lane 5, thread (37,0,0), loaded 4 bytes", stop)
+        gdb("reverse-next")
+        self.assertEqual(gdb.value("at"), str(37 << 32))
+        gdb("watch at", "reverse-continue")
+        self.assertEqual(gdb.line(), in_gather("at *= scale"))
+        stop = gdb("delete", "watch -location partners[37]", "reverse-continue")
+        self.assertIn(f"thread (26,0,0), in gather at gather.cu:{in_gather('partners[63 - id]')}", stop)
+
+    def test_lldb_follows_one_side_of_a_branch(self):
+        lldb = self.lldb("--replay", GATHER)
+        lldb(f"b gather.cu:{in_gather('id % 2 == 0')}", "continue", "cuda lane 7", "next")
+        self.assertEqual(lldb.line(), in_gather("notes[1] = -id"))
+
+
+class BadFiles(Case):
+    def test_each_is_refused_with_the_cause(self):
+        whole, path = BITREVERSE.read_bytes(), self.folder() / "recording"
+        for contents, cause in [
+            (whole[:-3], "ends too early"),
+            (whole[: len(whole) // 2], "ends too early"),
+            (whole[:-8] + bytes(4) + whole[-4:], "checksum"),
+            (whole[:12] + b"\x02" + whole[13:], "version 2"),
+            (b"", "not a recording"),
+            (dump("stencil").read_bytes(), "--core opens a core dump"),
+        ]:
+            path.write_bytes(contents)
+            self.assertRefuses(["--replay", path, ":0"], cause)
+        self.assertRefuses(["--replay", path.with_name("missing"), ":0"], "cannot read the recording")
+        self.assertRefuses(["record", "--kernel", "any", "-o", "/no/such/folder/file", "true"], "cannot write")
