@@ -37,6 +37,23 @@ class Stencil(Case):
             self.follow_directions(gdb, gdb(f"monitor cuda block 1 thread {thread}"))
             self.assertEqual(gdb.value("x"), str(thread))
 
+    def test_a_gdb_that_reads_no_xml(self):
+        for prefix in ("", "monitor "):
+            stub = self.warpstub("--core", dump("stencil"), ":0").listen()
+            without_xml = ["set remote target-features-packet off", "set sysroot target:"]
+            gdb = self.gdb(*without_xml, f"target remote :{stub.port}", with_helper=not prefix)
+            for thread in (37, 5, 6):
+                self.follow_directions(gdb, gdb(f"{prefix}cuda block 1 thread {thread}"))
+                self.assertEqual(gdb.value("x"), str(thread))
+
+    def test_a_client_that_fetches_the_description_but_cannot_parse_it(self):
+        client = self.wire(self.warpstub("--core", dump("stencil"), ":0").listen())
+        client(b"qSupported:multiprocess+")
+        client(b"?")
+        before = client(b"g")
+        self.assertIn(b"<target", client(b"qXfer:features:read:target.xml:0,1000"))
+        self.assertEqual(client(b"g"), before)
+
     def test_with_the_program_loaded(self):
         stub = self.warpstub("--core", dump("stencil"), ":0").listen()
         gdb = self.gdb(f"file {gpu_program('stencil')}", f"target remote :{stub.port}")

@@ -18,7 +18,8 @@ pub struct Dialect {
     pub vfork_events: bool,
     pub exec_events: bool,
     pub nothing_resumed_reply: bool,
-    /// gdb built without XML never asks for the description, and assumes a fixed register layout.
+    /// gdb built without XML may fetch the description all the same, and then assumes a fixed register layout.
+    pub parses_xml: bool,
     pub has_read_description: bool,
     pub threads_in_stops: bool,
     pub error_strings: bool,
@@ -34,6 +35,7 @@ impl Dialect {
         let architectures = features.iter().find_map(|feature| feature.strip_prefix("xmlRegisters="));
         // No client names itself, but gdb lists only i386 here.
         self.lldb = architectures.is_some_and(|list| list.contains("mips"));
+        self.parses_xml = architectures.is_some();
         self.multiprocess = has("multiprocess+");
         self.software_break_reason = has("swbreak+");
         self.hardware_break_reason = has("hwbreak+");

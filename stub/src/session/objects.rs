@@ -28,7 +28,7 @@ impl Session<'_> {
             // Until there is a process, the user may choose any architecture.
             ("features", _) if self.debugger.pids().is_empty() => anyhow::bail!("no program is being debugged"),
             ("features", "target.xml") => {
-                self.dialect.has_read_description = true;
+                self.dialect.has_read_description = self.dialect.parses_xml;
                 arch::layout().describe(&self.gpu_registers.describe(self.dialect.lldb)).into()
             }
             ("features", _) => anyhow::bail!("there is no such description"),

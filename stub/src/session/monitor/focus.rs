@@ -77,6 +77,9 @@ impl Session<'_> {
     }
 
     pub(super) fn switch_focus(&mut self, view: Viewpoint) -> Result<String> {
+        if !self.client_has_gpu_registers() {
+            return self.give_directions(view);
+        }
         self.switch.is_pending = true;
         self.prepare_focus_stop(view)?;
         let gpu = self.gpu()?;
@@ -88,6 +91,11 @@ impl Session<'_> {
         Ok(line + if is_late && !self.dialect.lldb { note } else { "" })
     }
 
+    /// A gdb without XML has none, and both the helper and `set $lane` need them.
+    fn client_has_gpu_registers(&self) -> bool {
+        self.dialect.lldb || self.dialect.has_read_description
+    }
+
     /// A monitor command cannot refresh the client's caches. So nothing that the client has seen is changed here, and
     /// the user finishes the switch with commands that do.
     pub(super) fn give_directions(&mut self, view: Viewpoint) -> Result<String> {
@@ -96,15 +104,20 @@ impl Session<'_> {
             let at = self.gpu()?.location(view)?;
             return Ok(format!("To get to CUDA {at}, type `continue`. Nothing will run.\n"));
         }
+        let has_lane_register = self.client_has_gpu_registers();
         let gpu = self.gpu()?;
         let (at, needs_lane) = (gpu.location(view)?, gpu.viewpoint(view.warp)? != view);
         gpu.focus_on_warp(view.warp);
         let mut steps = Vec::new();
+        if needs_lane && !has_lane_register {
+            gpu.set_focus(view)?;
+            steps.push("maintenance flush register-cache".into());
+        }
         if self.known_threads.get(&thread.pid).is_none_or(|known| !known.contains_key(&thread.tid)) {
             steps.push("info threads".into());
         }
         steps.push(format!("thread {}", self.gdb_number(thread)));
-        steps.extend(needs_lane.then(|| format!("set $lane = {}", view.lane)));
+        steps.extend((needs_lane && has_lane_register).then(|| format!("set $lane = {}", view.lane)));
         let steps: Vec<String> = steps.iter().map(|step| format!("`{step}`")).collect();
         Ok(format!(
             "CUDA {at} is in Thread {}.{}.\nTo get there, type {}.\n",
