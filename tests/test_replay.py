@@ -8,7 +8,7 @@ from .test_watchpoints import change
 
 BITREVERSE = DATA / "bitreverse.rec"
 GATHER = DATA / "gather.rec"
-END = "No more reverse-execution history"
+END = "No more reverse-execution history|Reached end of recorded history"
 
 
 def in_gather(text):
@@ -30,14 +30,14 @@ class Bitreverse(Replays):
         gdb = self.start(WARPSTUB, "gdb", "--client", self.GDB, "--replay", BITREVERSE, "--", *Gdb.OPTIONS, kind=Gdb)
         self.assertIn(f"{FIRST_LINE}\t  int index = threadIdx.x;", gdb.until_prompt())
         self.assertEqual(self.rows(gdb("info cuda kernels"))[0]["Invocation"], LAUNCH)
-        self.assertIn(END, gdb("reverse-next"))
+        self.assertRegex(gdb("reverse-next"), END)
 
     def test_the_walkthroughs_values(self):
         gdb = self.stopped_at(AFTER_REVERSAL)
         gdb("cuda thread 3", "next")
         expected = {"*mine": "192", "data[4]@2": "{4, 5}", "launches": "1", "/x masks": "{0xf0, 0xcc, 0xaa}"}
         self.assertValues(gdb, expected | {"array[0]@12": "{0, 128, 64, 192, 32, 160, 96, 224, 16, 144, 80, 208}"})
-        self.assertIn(END, gdb("continue"))
+        self.assertRegex(gdb("continue"), END)
         self.assertEqual(gdb.value("data[170]"), str(REVERSED[170]))
 
     def test_next_across_barriers_and_back(self):
@@ -63,7 +63,7 @@ class Bitreverse(Replays):
         self.assertIn("thread (170,0,0)", gdb(f"break {STORE} if value == {REVERSED[170]}", "continue"))
         gdb(f"break {FIRST_CALL} if index == 77")
         self.assertIn("thread (77,0,0)", gdb("reverse-continue"))
-        self.assertIn(END, gdb("reverse-continue"))
+        self.assertRegex(gdb("reverse-continue"), END)
 
     def test_watchpoints_both_ways(self):
         gdb = self.stopped_at(AFTER_BARRIER)
