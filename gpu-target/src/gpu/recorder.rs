@@ -28,11 +28,6 @@ impl Recorder {
 }
 
 impl Gpu {
-    fn block_of(&mut self, id: WarpId) -> Result<Vec<Warp>> {
-        let block = WarpId { rank: 0, ..id }..=WarpId { rank: u32::MAX, ..id };
-        Ok(self.warps()?.range(block).map(|(_, warp)| warp.clone()).collect())
-    }
-
     /// Starts on the focused block. With `aligns`, its warps that are still in the prologue first come to the focus.
     pub fn start_recording(&mut self, path: &Path, aligns: bool) -> Result<Recorder> {
         let focus = self

@@ -224,6 +224,11 @@ impl Gpu {
         Ok(moved)
     }
 
+    pub(super) fn block_of(&mut self, id: WarpId) -> Result<Vec<Warp>> {
+        let block = WarpId { rank: 0, ..id }..=WarpId { rank: u32::MAX, ..id };
+        Ok(self.warps()?.range(block).map(|(_, warp)| warp.clone()).collect())
+    }
+
     /// Brings the block's other warps to the barrier that `warp` is at. The driver would too, but it would take them
     /// past the user's breakpoints unseen, and would wait for ever for one that spins.
     fn gather_block(&mut self, journey: &Journey, warp: &Warp, client: &mut dyn Client) -> Result<Option<Outcome>> {
@@ -233,8 +238,7 @@ impl Gpu {
             !journey.others_resumed || (!conditional && self.breakpoints.seen.contains(address))
         });
         let ignored: BTreeSet<u64> = ignored.map(|(&address, _)| address).chain(journey.targets()).collect();
-        let block = WarpId { rank: 0, ..warp.id }..=WarpId { rank: u32::MAX, ..warp.id };
-        let mut late: Vec<Warp> = self.warps()?.range(block).map(|(_, other)| other.clone()).collect();
+        let mut late = self.block_of(warp.id)?;
         loop {
             if let Some(stop) = self.report_fault()? {
                 return Ok(Some(Outcome::Stopped(stop)));
