@@ -95,8 +95,10 @@ class Dumps(Reports):
 
     def test_a_small_dump_says_the_same(self):
         small = self.folder() / "small"
-        self.report("--core", dump("faults-load"), "--dump", small)
-        self.assertIsTheLoad(*self.fault("--core", small))
+        original, _ = self.fault("--core", dump("faults-load"), "--dump", small)
+        fault, arguments = self.fault("--core", small)
+        self.assertIsTheLoad(fault, arguments)
+        self.assertEqual((fault["frames"], fault["source_line"]), (original["frames"], original["source_line"]))
         self.assertValues(self.open_dump(small), {"at": str(FAR + 45), "threadIdx.x": "45"})
 
     def test_colours_are_for_a_terminal(self):
@@ -241,6 +243,16 @@ class OnGpu(Reports):
         self.assertEqual(self.open_dump(small).functions(), ["endless"])
         self.debug(gpu_program("flow"), f"attach {program.pid}", "cuda thread 0", "set var out[0] = 5", "detach")
         program.expect("cudaSuccess: 5 0")
+
+    def test_a_fault_on_a_full_gpu_makes_a_small_dump(self):
+        small = self.folder() / "small"
+        for mode in ("one", "all"):
+            fault, _ = self.fault("--dump", small, gpu_program("crowd", RELEASE), mode)
+            self.assertLess(small.stat().st_size, 20e6)
+            self.assertEqual(self.fault("--core", small)[0]["frames"], fault["frames"])
+            self.assertEqual(self.open_dump(small).functions(), ["crowd"])
+            if mode == "one":
+                self.assertEqual((fault["block"], fault["thread"]), ([1000, 0, 0], [45, 0, 0]))
 
     def test_ranks_under_torchrun(self):
         script = PROGRAMS / "python/ranks.py"

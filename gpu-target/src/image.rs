@@ -134,7 +134,7 @@ impl Code {
         let frames = callees.into_iter().map(|name| (name, true)).chain([(own, false)]).zip(places);
         let frames = frames.map(|((name, is_inlined), place)| Frame {
             function: names::shorten(name),
-            file: place.map(|(file, _)| lines.files[file].clone()),
+            file: place.map(|(file, _)| lines.originals.get(&file).unwrap_or(&lines.files[file]).clone()),
             line: place.map(|(_, line)| line),
             is_inlined,
         });

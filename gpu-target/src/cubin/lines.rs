@@ -39,6 +39,8 @@ pub(crate) struct Span {
 #[derive(Debug, Default)]
 pub(crate) struct Lines {
     pub files: Vec<String>,
+    /// The names that they were compiled under, where `files` names copies.
+    pub originals: HashMap<usize, String>,
     pub calls: Vec<InlinedCall>,
     /// In order of address, and disjoint.
     pub spans: Vec<Span>,

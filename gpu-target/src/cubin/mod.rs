@@ -167,10 +167,10 @@ impl Cubin {
     /// Makes it name other copies of its source files, where `copy_of` has one.
     pub(crate) fn move_sources(&mut self, copy_of: impl Fn(&str) -> Option<String>) {
         let mut folder = None;
-        for path in &mut self.lines.files {
+        for (index, path) in self.lines.files.iter_mut().enumerate() {
             if let Some(copy) = copy_of(path) {
                 folder = folder.or(copy.rsplit_once('/').map(|(folder, name)| (name.into(), folder.into())));
-                *path = copy;
+                self.lines.originals.insert(index, std::mem::replace(path, copy));
             }
         }
         self.debug_info.source = folder.or(self.debug_info.source.take());

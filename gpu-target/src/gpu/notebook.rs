@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use super::post_mortem::read_source;
 use super::{Gpu, Touch};
 use crate::Result;
 use crate::WARP_SIZE;
@@ -143,7 +142,7 @@ impl Notebook {
             })?;
         }
         for path in code.frames().into_iter().filter_map(|frame| frame.file) {
-            if let Some(text) = self.sources.insert(path.clone()).then(|| read_source(&path)).flatten() {
+            if let Some(text) = self.sources.insert(path.clone()).then(|| gpu.read_source(&path)).flatten() {
                 self.file.add(&Entry::Source { path, text })?;
             }
         }

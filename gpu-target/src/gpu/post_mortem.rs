@@ -36,7 +36,7 @@ impl Gpu {
                 .ok()
                 .filter(|_| !is_exact)
                 .and_then(|mut listing| Some(listing.pop()?.1));
-            found.source_line = found.frames.iter().find_map(source_line);
+            found.source_line = found.frames.iter().find_map(|frame| self.source_line(frame));
         }
         let mut lane = warp.as_ref().filter(|_| is_exact).map(Warp::leader);
         match self.culprits() {
@@ -138,15 +138,17 @@ impl Gpu {
         }
         within
     }
-}
 
-/// The text of a source file. A dump can name any path, so only plain files of a likely size are read.
-pub(super) fn read_source(path: &str) -> Option<String> {
-    const LARGEST: u64 = 4 << 20;
-    std::fs::metadata(path).ok().filter(|file| file.is_file() && (1..LARGEST).contains(&file.len()))?;
-    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
-}
+    /// The text of a source file. A dump can name any path, so only plain files of a likely size are read.
+    pub(super) fn read_source(&self, path: &str) -> Option<String> {
+        const LARGEST: u64 = 4 << 20;
+        let path = self.device.source_copy(path).unwrap_or(path.into());
+        std::fs::metadata(&path).ok().filter(|file| file.is_file() && (1..LARGEST).contains(&file.len()))?;
+        Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+    }
 
-fn source_line(frame: &findings::Frame) -> Option<String> {
-    Some(read_source(frame.file.as_ref()?)?.lines().nth(frame.line?.checked_sub(1)? as usize)?.trim().into())
+    fn source_line(&self, frame: &findings::Frame) -> Option<String> {
+        let text = self.read_source(frame.file.as_ref()?)?;
+        Some(text.lines().nth(frame.line?.checked_sub(1)? as usize)?.trim().into())
+    }
 }
