@@ -5,9 +5,11 @@ import os
 import re
 import subprocess
 import sys
+import time
 
-from .harness import ROOT, WARPSTUB, Case, Gdb, mpi_program
+from .harness import ROOT, WARPSTUB, Case, Gdb, gpu_program, mpi_program, needs_gpu, standin
 from .test_remote import AS_ROOT
+from .test_walkthrough import FIRST_CALL, STORE
 
 
 class Job(Case):
@@ -80,6 +82,75 @@ class OpenMpi(Job):
         self.assertRefuses(["rank", "--job", self.work, "true"], "start it under mpirun")
         self.assertRefuses(["gdb", "--job", self.work, "--ranks", "7"], "rank 7 is not in", "warpstub rank")
         self.assertRefuses(["report", "--here", "--match", self.hold], "no rank of yours")
+
+
+class OnStandin(Job):
+    def two_ranks(self, fate, *options, ready):
+        work, (program, self.environment) = self.folder(), standin(fate=fate)
+        for rank in range(2):
+            self.start("env", f"RANK={rank}", WARPSTUB, "rank", "--job", work, *options, program).expect(ready)
+        return self.open_ranks(work, "0-1")
+
+    def test_the_kernels_of_two_ranks_are_in_one_gdb(self):
+        gdb = self.two_ranks("hang", ready="launched")
+        for inferior in (1, 2):
+            gdb(f"inferior {inferior}", f"cuda thread {165 + inferior}")
+            self.assertEqual((gdb.functions(), gdb.value("threadIdx.x")), (["bitreverse"], str(165 + inferior)))
+        threads = gdb("set cuda all_warps on", "info threads")
+        self.assertEqual((threads.count("bitreverse<<<"), threads.count("(running)")), (2 + 8, 0))
+        gdb.begin("continue")
+        gdb.expect("Continuing")
+        time.sleep(1)
+        self.assertIn("SIGINT", gdb.interrupt())
+        self.assertNotIn("(running)", gdb("info threads"))
+        gdb.begin("quit")
+        self.assertEqual(gdb.finish(), 0)
+
+    def test_two_ranks_stop_and_step_in_their_kernels(self):
+        gdb = self.two_ranks("", "--wait", "0-1", ready="waits for")
+        gdb(f"break bitreverse.cu:{FIRST_CALL}")
+        stopped = set()
+        for _ in range(2):
+            # One rank may end before the other has come that far.
+            if "exited normally" in (stop := gdb("continue")):
+                stop = gdb(f"inferior {3 - int(min(stopped))}", "continue")
+            self.assertIn("hit Breakpoint 1", stop)
+            stopped.add(gdb.value("$_inferior"))
+            gdb("cuda thread 170")
+            self.assertEqual((gdb.line(), gdb.value("value")), (FIRST_CALL, "170"))
+            gdb("with scheduler-locking on -- next")
+            self.assertEqual((gdb.line(), gdb.value("threadIdx.x")), (FIRST_CALL + 1, "170"))
+        self.assertEqual(stopped, {"1", "2"})
+
+
+@needs_gpu
+class OnGpu(Job):
+    def torchrun(self, ranks, *arguments):
+        self.work = self.folder()
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+        return self.start(*launcher, "--no-python", WARPSTUB, "rank", "--job", self.work, *arguments)
+
+    def test_the_kernels_of_two_ranks_are_in_one_gdb(self):
+        job = self.torchrun(2, gpu_program("flow"), "endless")
+        job.expect("(?s)launched.*launched")
+        gdb = self.open_ranks(self.work, "0-1")
+        for inferior in (1, 2):
+            gdb(f"inferior {inferior}", f"cuda thread {30 + inferior}")
+            self.assertEqual((gdb.functions(), gdb.value("threadIdx.x")), (["endless"], str(30 + inferior)))
+            gdb(f"set var out[0] = {10 * inferior}")
+        gdb.begin("quit")
+        self.assertEqual((gdb.finish(), job.finish()), (0, 0), job.transcript)
+        self.assertCountEqual(re.findall(r"cudaSuccess: (\d+)", job.transcript), ["10", "20"])
+
+    def test_one_rank_stops_in_its_kernel(self):
+        job = self.torchrun(3, "--wait", "1", gpu_program("bitreverse"))
+        job.expect("rank 1 waits for")
+        gdb = self.open_ranks(self.work, "1")
+        gdb(f"break bitreverse.cu:{STORE} if index == 3", "continue")
+        self.assertValues(gdb, {"threadIdx.x": "3", "value": "192"})
+        self.assertIn("exited normally", gdb("delete", "continue"))
+        gdb.begin("quit")
+        self.assertEqual((gdb.finish(), job.finish()), (0, 0), job.transcript)
 
 
 class Slurm(Case):

@@ -142,6 +142,21 @@ class DormantStandIn(Case):
             self.assertIn(LAUNCH, gdb(f"attach {program.pid}", "info threads"))
             self.assertIn("detached", gdb("detach"))
 
+    def test_attach_with_non_stop_underneath(self):
+        for fate, variables in [("hang", {}), ("fault", {"CUDA_DEVICE_WAITS_ON_EXCEPTION": "1"})]:
+            path, environment = standin(fate=fate)
+            self.environment = environment | variables
+            for is_at_connection in (True, False):
+                program = self.start(path)
+                program.expect("launched")
+                options = ["--attach", ":0", program.pid] if is_at_connection else ["--multi", ":0"]
+                port = self.warpstub(*options).listen().port
+                gdb = self.gdb(f"file {path}", "maintenance set target-non-stop on", f"target extended-remote :{port}")
+                threads = gdb(*([] if is_at_connection else [f"attach {program.pid}"]), "info threads")
+                self.assertIn(LAUNCH, threads)
+                self.assertNotIn("(running)", threads)
+                self.assertEqual("Warp Illegal Address" in threads, fate == "fault")
+
 
 @needs_gpu
 class OnGpu(Stops, Case):

@@ -12,10 +12,30 @@ document _warpstub_probe
 Used by warpstub's other commands.
 end
 
+# Over a non-stop connection gdb takes new warps for running, and stops them only along with something else.
+# This address yields 1 in a thread that can be resumed for that purpose. It does not really run.
+define _warpstub_stop_new_warps
+  if $_thread && !$_gdb_setting("non-stop") && $_gdb_maint_setting("target-non-stop") == 1
+    set $_warpstub_inferior = $_inferior
+    set $_warpstub_thread = $_thread
+    set $_warpstub_decoy = 0
+    thread apply all -q -s set $_warpstub_decoy = !$_warpstub_decoy && $_inferior == $_warpstub_inferior && {int} 0xffff900000002004 ? $_thread : $_warpstub_decoy
+    if $_warpstub_decoy
+      eval "pipe thread %d | :", $_warpstub_decoy
+      pipe with scheduler-locking on -- continue | :
+      eval "pipe thread %d | :", $_warpstub_thread
+    end
+  end
+end
+document _warpstub_stop_new_warps
+Used by warpstub's other commands.
+end
+
 define _warpstub_send
   _warpstub_probe
   eval "monitor %s", $_warpstub_words
   _warpstub_probe
+  _warpstub_stop_new_warps
   if $_warpstub_switched
     maintenance flush register-cache
     set $_warpstub_inferior = $_inferior

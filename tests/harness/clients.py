@@ -31,6 +31,7 @@ class Process:
         self._unread = ""
 
     def _read(self, deadline):
+        assert time.monotonic() < deadline, f"{self.command[0]} went on and on:\n{self.transcript[-3000:]}"
         ready, _, _ = select.select([self.child.stdout], [], [], max(0, deadline - time.monotonic()))
         assert ready, f"{self.command[0]} went quiet after:\n{self.transcript[-3000:]}"
         text = os.read(self.child.stdout.fileno(), 65536).decode(errors="replace")
@@ -130,7 +131,8 @@ class Gdb(Process):
         return int(re.search(r"process (\d+)", self("info inferiors"))[1])
 
     def interrupt(self):
-        self.child.send_signal(signal.SIGINT)
+        """As a terminal does, so that it also reaches a gdb below `warpstub gdb`."""
+        os.killpg(self.pid, signal.SIGINT)
         return self.until_prompt()
 
 

@@ -19,6 +19,8 @@ pub const ANCHOR_SIZE: u64 = 0x100;
 pub const DESCRIPTOR: u64 = BASE + 0x1000;
 /// The helper reads this to tell the stub which thread the user has selected, and to learn of a focus switch.
 pub const HELPER_PROBE: u64 = BASE + 0x2000;
+/// It reads this one in each thread, to find a decoy.
+pub const DECOY_PROBE: u64 = HELPER_PROBE + 4;
 pub const VDSO: u64 = BASE + 0x10000;
 /// Each object has a range of this size: its list entry, and then its bytes.
 const OBJECT_STRIDE: u64 = 1 << 28;

@@ -25,6 +25,7 @@ use gpu_target::{Gpu, Handle};
 use hooks::Hooks;
 use jit::Jit;
 use launch_stubs::LaunchStubs;
+pub use libcuda::is_drivers;
 use object::{Object, ObjectSection};
 use own_jits::OwnJits;
 use protocol_ext::request::Point;

@@ -1,6 +1,6 @@
 //! The GPU's part in run control. The GPU is always all-stop: it runs only when every listed warp is resumed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use gpu_target::{Client, FaultKind, Goal, Gpu, Handle, Progress, Stop, Verdict, Viewpoint};
@@ -22,6 +22,9 @@ use crate::transport::Connection;
 pub(super) struct GpuMotion {
     /// The listed warps that it has resumed.
     warps: BTreeMap<Handle, Motion>,
+    /// Warps that stand still, and that a client in non-stop mode takes for running until it has stopped them: those
+    /// that are new to it, and those that halted with another.
+    pub presumed_running: BTreeSet<Handle>,
     /// It has resumed every warp, also those that it has not heard of.
     all: bool,
     /// [`Gpu::resume`] has yet to hear of this.
@@ -82,34 +85,47 @@ impl Session<'_> {
     }
 
     pub(super) fn resume_gpus(&mut self, actions: &[Action]) {
-        for pid in self.debugger.sides.keys().copied().collect::<Vec<_>>() {
-            let listed: Vec<Handle> = self.debugger.sides[&pid].gpu.last_listed().collect();
-            let mut motion = self.gpu_motions.remove(&pid).unwrap_or_default();
-            let mut paused = Vec::new();
-            for &warp in &listed {
-                let thread = warp_thread(pid, warp);
-                match actions.iter().find(|action| action.threads.contains(thread)).map(|action| action.motion) {
-                    Some(Motion::Stop) => paused.extend(motion.warps.remove(&warp).map(|_| thread)),
-                    Some(new) if !motion.warps.contains_key(&warp) && !self.is_unheard_of(thread) => {
-                        motion.warps.insert(warp, new);
-                        motion.is_new = true;
-                    }
-                    _ => {}
+        self.debugger.pids().into_iter().for_each(|pid| self.resume_gpu(pid, actions));
+    }
+
+    pub(super) fn resume_gpu(&mut self, pid: i32, actions: &[Action]) {
+        let Some(side) = self.debugger.sides.get(&pid) else { return };
+        let listed: Vec<Handle> = side.gpu.last_listed().collect();
+        let mut motion = self.gpu_motions.remove(&pid).unwrap_or_default();
+        let mut paused = Vec::new();
+        for &warp in &listed {
+            let thread = warp_thread(pid, warp);
+            match actions.iter().find(|action| action.threads.contains(thread)).map(|action| action.motion) {
+                Some(Motion::Stop) => {
+                    let was_running = motion.presumed_running.remove(&warp) | motion.warps.remove(&warp).is_some();
+                    paused.extend(was_running.then_some(thread));
                 }
+                Some(new) if !motion.warps.contains_key(&warp) && !self.is_unheard_of(thread) => {
+                    motion.warps.insert(warp, new);
+                    motion.is_new = true;
+                }
+                _ => {}
             }
-            // Only gdb in all-stop mode says "and all the others". lldb and non-stop mode name each thread.
-            let wildcard = actions
-                .iter()
-                .find(|action| action.threads.tid.is_none() && action.threads.contains(ThreadId { pid, tid: pid }));
-            let mut hosts = self.debugger.tracer.threads().into_iter().filter(|thread| thread.pid == pid);
-            let are_named = self.is_non_stop || (self.dialect.lldb && hosts.all(|thread| self.is_resumed(thread)));
-            let all = wildcard.map_or(are_named, |action| action.motion != Motion::Stop)
-                && listed.iter().all(|warp| motion.warps.contains_key(warp));
-            motion.is_new |= all && !motion.all;
-            motion.all = all;
-            self.gpu_motions.insert(pid, motion);
-            paused.into_iter().for_each(|thread| self.report(Report::paused(thread)));
         }
+        // Only gdb in all-stop mode says "and all the others". lldb and non-stop mode name each thread.
+        let wildcard = actions
+            .iter()
+            .find(|action| action.threads.tid.is_none() && action.threads.contains(ThreadId { pid, tid: pid }));
+        let mut hosts = self.debugger.tracer.threads().into_iter().filter(|thread| thread.pid == pid);
+        let runs_on = |thread| {
+            self.is_resumed(thread)
+                && !actions.iter().any(|action| action.motion == Motion::Stop && action.threads.contains(thread))
+        };
+        let are_named = match self.is_non_stop {
+            true => motion.is_active() || hosts.any(runs_on),
+            false => self.dialect.lldb && hosts.all(runs_on),
+        };
+        let all = wildcard.map_or(are_named, |action| action.motion != Motion::Stop)
+            && listed.iter().all(|warp| motion.warps.contains_key(warp) || motion.presumed_running.contains(warp));
+        motion.is_new |= all && !motion.all;
+        motion.all = all;
+        self.gpu_motions.insert(pid, motion);
+        paused.into_iter().for_each(|thread| self.report(Report::paused(thread)));
     }
 
     pub(super) fn next_gpu_report(&mut self, pid: i32) -> Option<Report> {
@@ -193,7 +209,9 @@ impl Session<'_> {
             Some(Progress::Stopped(stop)) => return Some(stop),
             // Whichever warp was stepping has exited, or goes on with the others.
             Some(Progress::Running) => motion.warps.values_mut().for_each(|motion| *motion = Motion::Continue),
-            Some(Progress::Gone) | None => motion.warps.clear(),
+            Some(Progress::Gone) | None => {
+                motion.presumed_running.extend(std::mem::take(&mut motion.warps).into_keys())
+            }
         }
         None
     }
@@ -264,6 +282,8 @@ impl Session<'_> {
             {
                 (0, Reason::Signal)
             }
+            // The client is stopping some thread for reasons of its own.
+            Stop::Interrupted(_) if self.connection.is_only_pausing() => (0, Reason::Signal),
             Stop::Interrupted(_) => {
                 self.connection.forget_interrupts();
                 (SIGINT, Reason::Signal)

@@ -33,8 +33,9 @@ impl Session<'_> {
     }
 
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
-        if address == jit::HELPER_PROBE {
-            return Ok(u32::from(self.meet_helper()).to_le_bytes().into_iter().take(length).collect());
+        if [jit::HELPER_PROBE, jit::DECOY_PROBE].contains(&address) {
+            let answer = if address == jit::HELPER_PROBE { self.meet_helper() } else { self.offer_decoy() };
+            return Ok(u32::from(answer).to_le_bytes().into_iter().take(length).collect());
         }
         // With no code to look at, lldb unwinds from a function's first instruction as it would on the host.
         if self.dialect.lldb && gpu_target::is_code_address(address) {

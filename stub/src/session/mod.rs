@@ -2,6 +2,7 @@
 
 mod arming;
 mod breakpoints;
+mod decoy;
 mod files;
 mod gpu_control;
 mod lane_warning;

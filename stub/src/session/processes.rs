@@ -6,10 +6,12 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::Result;
 use nix::libc::{SIGKILL, SIGTRAP};
 use protocol_ext::reply::Reason;
-use protocol_ext::thread_id::ThreadId;
+use protocol_ext::request::{Action, Motion};
+use protocol_ext::thread_id::{ThreadId, Threads};
 
 use super::stops::Report;
 use super::{Reply, Session, ok, text};
+use crate::gpu::warp_of;
 use crate::log;
 
 impl Session<'_> {
@@ -70,11 +72,25 @@ impl Session<'_> {
             return text(self.encode(&report));
         }
         // The client takes the threads to be running, and asks for the stops that it wants.
-        for thread in self.debugger.tracer.threads().into_iter().filter(|thread| thread.pid == pid) {
-            self.debugger.tracer.set_motion(thread.tid, Some(protocol_ext::request::Motion::Continue), None);
+        let faulted = report.thread().filter(|thread| warp_of(thread.tid).is_some());
+        self.release_threads(pid, faulted);
+        self.connection.send(b"OK");
+        faulted.inspect(|_| self.report(report));
+        Ok(None)
+    }
+
+    /// After an attach in non-stop mode: lets every thread and warp of the process run on, but for one.
+    pub(super) fn release_threads(&mut self, pid: i32, kept: Option<ThreadId>) {
+        for thread in self.debugger.tracer.threads() {
+            if thread.pid == pid && Some(thread) != kept {
+                self.debugger.tracer.set_motion(thread.tid, Some(Motion::Continue), None);
+            }
+        }
+        if kept.is_none_or(|thread| warp_of(thread.tid).is_none()) {
+            let threads = Threads { pid: Some(pid), tid: None };
+            self.resume_gpu(pid, &[Action { threads, motion: Motion::Continue, signal: None }]);
         }
         self.is_running = true;
-        ok()
     }
 
     pub(super) fn was_attached(&mut self, pid: Option<i32>) -> Result<Reply> {

@@ -31,6 +31,9 @@ impl Session<'_> {
         if self.is_non_stop {
             self.connection.send(b"OK");
         }
+        if self.stop_decoy(actions) {
+            return Ok(None);
+        }
         let action_for = |thread| actions.iter().find(|action| action.threads.contains(thread));
         let mut to_stop = Vec::new();
         for thread in self.debugger.tracer.threads() {

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use nix::libc::SIGTRAP;
 use protocol_ext::reply::{Reason, Stop, ThreadStop};
-use protocol_ext::request::Motion;
 use protocol_ext::thread_id::{ThreadId, Threads};
 
 use super::{Reply, Session, ok, text};
+use crate::gpu::warp_of;
 use crate::host::arch::{FRAME_POINTER, PC, STACK_POINTER};
 use crate::host::{Event, EventKind, procfs};
 use crate::log;
@@ -111,6 +111,9 @@ impl Session<'_> {
         let stop = match *report {
             Report::Thread { thread, signal, ref reason } => {
                 self.note_known(thread);
+                if let Some((warp, motion)) = warp_of(thread.tid).zip(self.gpu_motions.get_mut(&thread.pid)) {
+                    motion.presumed_running.remove(&warp);
+                }
                 let registers = self
                     .key_registers(thread)
                     .map(|values| [FRAME_POINTER, STACK_POINTER, PC].into_iter().zip(values).collect());
@@ -158,14 +161,13 @@ impl Session<'_> {
         }
     }
 
-    /// An attach in non-stop mode stops the first thread alone. gdb 13 can crash when it is told of more.
+    /// An attach in non-stop mode stops one thread alone: the first, or a faulted warp. gdb 13 can crash when it is
+    /// told of more.
     fn release_attached_threads(&mut self) {
-        let attached = self.debugger.attached_pids();
-        for thread in self.debugger.tracer.threads() {
-            if attached.contains(&thread.pid) && thread.tid != thread.pid {
-                self.debugger.tracer.set_motion(thread.tid, Some(Motion::Continue), None);
-                self.is_running = true;
-            }
+        let last = self.last_stop.as_ref().and_then(Report::thread);
+        for pid in self.debugger.attached_pids() {
+            let faulted = last.filter(|thread| thread.pid == pid && warp_of(thread.tid).is_some());
+            self.release_threads(pid, faulted.or(Some(ThreadId { pid, tid: pid })));
         }
     }
 

@@ -59,6 +59,10 @@ impl Session<'_> {
         text(format!("QC{}", self.find_thread(Threads::default())?.encode(self.dialect.multiprocess)))
     }
 
+    pub(super) fn is_known(&self, thread: ThreadId) -> bool {
+        self.known_threads.get(&thread.pid).is_some_and(|known| known.contains_key(&thread.tid))
+    }
+
     pub(super) fn note_known(&mut self, thread: ThreadId) {
         let known = self.known_threads.entry(thread.pid).or_default();
         let next = known.len() + 1;
@@ -86,7 +90,12 @@ impl Session<'_> {
         self.attention.note_thread_listing();
         self.debugger.sides.values_mut().for_each(|side| side.gpu.hint_passing(false));
         let threads = self.debugger.threads();
-        threads.iter().for_each(|&thread| self.note_known(thread));
+        for &thread in &threads {
+            if let Some(warp) = warp_of(thread.tid).filter(|_| self.is_non_stop && !self.is_known(thread)) {
+                self.gpu_motions.entry(thread.pid).or_default().presumed_running.insert(warp);
+            }
+            self.note_known(thread);
+        }
         threads
     }
 

@@ -37,6 +37,14 @@ fn excerpt(payload: &[u8]) -> impl std::fmt::Display {
     payload[..payload.len().min(200)].escape_ascii()
 }
 
+fn is_interrupt(frame: &Frame) -> bool {
+    matches!(frame, Frame::Interrupt) || matches!(frame, Frame::Packet(payload) if payload == b"vCtrlC")
+}
+
+fn is_pause(frame: &Frame) -> bool {
+    matches!(frame, Frame::Packet(payload) if payload.starts_with(b"vCont;t"))
+}
+
 impl Connection {
     pub(super) fn new(reader: File, writer: File, local_gdb: Option<i32>) -> Self {
         let (decoder, frames) = Default::default();
@@ -107,16 +115,23 @@ impl Connection {
         {
             self.receive();
         }
-        let is_stop_request = |frame: &Frame| match frame {
-            Frame::Packet(payload) => payload == b"vCtrlC" || payload.starts_with(b"vCont;t"),
-            other => *other == Frame::Interrupt,
-        };
-        self.is_closed || self.frames.iter().any(is_stop_request)
+        self.is_closed || self.frames.iter().any(|frame| is_interrupt(frame) || is_pause(frame))
+    }
+
+    /// Whether it wants attention to stop a thread, and not for Ctrl-C.
+    pub fn is_only_pausing(&self) -> bool {
+        self.frames.iter().any(is_pause) && !self.frames.iter().any(is_interrupt)
     }
 
     /// A long operation has ended for the Ctrl-C that is still in the queue.
     pub fn forget_interrupts(&mut self) {
-        self.frames.retain(|frame| *frame != Frame::Interrupt);
+        for frame in std::mem::take(&mut self.frames) {
+            match frame {
+                Frame::Packet(_) if is_interrupt(&frame) => self.send(b"OK"),
+                Frame::Interrupt => {}
+                other => self.frames.push_back(other),
+            }
+        }
     }
 
     /// While it is, the client is kept from giving up.

@@ -18,6 +18,8 @@ pub(in crate::session) struct Switch {
     pub(super) is_pending: bool,
     /// Where lldb's next resume is to stop at once.
     next_stop: Option<(ThreadId, Viewpoint)>,
+    /// The thread that the helper is about to resume, only so that gdb stops the new warps.
+    pub(in crate::session) decoy: Option<ThreadId>,
 }
 
 fn position(at: &Location, axis: Axis) -> [u64; 3] {
@@ -113,7 +115,7 @@ impl Session<'_> {
             gpu.set_focus(view)?;
             steps.push("maintenance flush register-cache".into());
         }
-        if self.known_threads.get(&thread.pid).is_none_or(|known| !known.contains_key(&thread.tid)) {
+        if !self.is_known(thread) {
             steps.push("info threads".into());
         }
         steps.push(format!("thread {}", self.gdb_number(thread)));
