@@ -17,7 +17,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use serde::de::DeserializeOwned;
@@ -135,7 +135,7 @@ impl LiveDriver {
 
     fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         tracing::debug!(?request, "driver");
-        let channel = &self.worker.channel;
+        let (channel, start) = (&self.worker.channel, Instant::now());
         let answer: Result<T> =
             wire::send(channel, &request).and_then(|()| wire::receive(channel)).map_err(|error| {
                 // A late answer must not be taken for the next request's.
@@ -145,6 +145,7 @@ impl LiveDriver {
                     _ => "the process that hosts it has ended".into(),
                 })
             })?;
+        tracing::debug!(microseconds = start.elapsed().as_micros(), "answered");
         answer.inspect_err(|error| tracing::debug!(%error, "driver"))
     }
 }
