@@ -1,10 +1,12 @@
 //! Launch stubs: the host functions that a compiler makes for kernels, under the kernels' own names and lines.
 //! A breakpoint on a kernel lands in its stub too, where nobody wants to stop.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::elf::STT_FUNC;
+use object::read::elf::Sym;
+use object::{Object, ObjectSection, StringTable};
 
 use crate::host::libraries::{self, Elf};
 use crate::host::procfs;
@@ -46,19 +48,24 @@ impl LaunchStubs {
 
 fn scan(elf: &Elf, bias: u64) -> Option<Vec<LaunchStub>> {
     elf.section_by_name(super::FATBIN_SECTION)?;
-    let functions = elf.symbols().chain(elf.dynamic_symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text);
-    let functions: HashMap<&str, Range<u64>> = functions
-        .filter_map(|symbol| {
-            let start = bias.wrapping_add(symbol.address());
-            Some((symbol.name().ok()?, start..start.checked_add(symbol.size())?))
-        })
-        .collect();
-    let kernels: HashSet<&str> = functions.keys().flat_map(|name| nvcc_kernels(name)).collect();
+    let tables = [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()];
+    let functions = tables.into_iter().filter_map(|table| {
+        // A framework has a million symbols, and through the file's cache each name would be a read of its own.
+        let names = elf.section_by_index(table.string_section()).ok()?.data().ok()?;
+        let names = StringTable::new(names, 0, names.len() as u64);
+        Some(table.iter().filter(|symbol| symbol.st_type() == STT_FUNC).filter_map(move |symbol| {
+            let start = bias.wrapping_add(symbol.st_value(elf.endian()));
+            let name = std::str::from_utf8(symbol.name(elf.endian(), names).ok()?).ok()?;
+            Some((name, start..start.checked_add(symbol.st_size(elf.endian()))?))
+        }))
+    });
+    let functions: Vec<(&str, Range<u64>)> = functions.flatten().collect();
+    let kernels: HashSet<&str> = functions.iter().flat_map(|(name, _)| nvcc_kernels(name)).collect();
     let kernel_of = |name: &str| if kernels.contains(name) { Some(name.to_owned()) } else { clang_kernel(name) };
     Some(
         functions
-            .iter()
-            .filter_map(|(name, range)| Some(LaunchStub { kernel: kernel_of(name)?, range: range.clone() }))
+            .into_iter()
+            .filter_map(|(name, range)| Some(LaunchStub { kernel: kernel_of(name)?, range }))
             .collect(),
     )
 }
