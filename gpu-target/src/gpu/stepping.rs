@@ -141,9 +141,13 @@ impl Gpu {
     fn advance(&mut self, journey: &Journey, warp: &Warp, flow: Option<Flow>) -> Result<bool> {
         let (device, real) = (warp.id.device, warp.active_pc());
         let (pc, waypoints) = (self.stable_address(device, real), self.waypoints(journey)?);
-        let destination = waypoints
-            .iter()
-            .flat_map(|&address| self.modules.real_addresses(address))
+        let likely = self.modules.code(pc).and_then(|code| likely_waypoint(&code, &waypoints));
+        let destination = likely
+            .into_iter()
+            .chain(journey.targets())
+            .chain(waypoints.iter().copied())
+            .filter(|address| waypoints.contains(address))
+            .flat_map(|address| self.modules.real_addresses(address))
             .find(|place| place.0 == device && place.1 != real);
         let is_next = flow == Some(Flow::Straight) && waypoints.contains(&(pc + INSTRUCTION_SIZE));
         let must_step = is_next
@@ -295,6 +299,28 @@ impl Gpu {
 /// A warp runs on past a barrier until it needs memory, so it has to be stopped before one.
 fn barriers(code: &Code) -> BTreeSet<u64> {
     code.image.barriers().iter().map(|&offset| code.address_of(offset)).collect()
+}
+
+/// The one that a warp will come to if each loop turns once more, and no other branch that has a condition is taken.
+/// It is worth aiming at: a warp that stops at a breakpoint instead costs the driver an extra step when it next moves.
+fn likely_waypoint(from: &Code, waypoints: &BTreeSet<u64>) -> Option<u64> {
+    const HORIZON: usize = 4096;
+    let (mut offset, mut turned) = (from.offset, BTreeSet::new());
+    for _ in 0..HORIZON {
+        let instruction = from.image.cubin.instruction(offset)?;
+        let is_certain = instruction.guard().is_none() && instruction.has_one_condition();
+        let distance = match instruction.flow() {
+            Flow::Branch(distance) if is_certain || (distance < 0 && turned.insert(offset)) => distance,
+            _ => 0,
+        };
+        offset = (offset + INSTRUCTION_SIZE).checked_add_signed(distance)?;
+        if waypoints.contains(&from.address_of(offset)) {
+            return Some(from.address_of(offset));
+        } else if from.image.cubin.instruction(offset)?.flow() == Flow::Elsewhere {
+            return None;
+        }
+    }
+    None
 }
 
 fn is_within(ranges: &[Range<u64>], address: u64) -> bool {
