@@ -29,7 +29,7 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
     nix::unistd::mkfifo(&gate, Mode::S_IRWXU)?;
     let mut opener = std::fs::File::options().read(true).write(true).open(&gate)?;
     let preparation = [
-        format!("source {}", workspace.write("warpstub.gdb", gdb_helper())?.display()),
+        load_helper(&workspace.write("warpstub.gdb", gdb_helper())?)?,
         // Otherwise gdb lifts and replants every breakpoint at each stop, and a slow link pays for each packet.
         "set breakpoint always-inserted on".into(),
         format!("shell head -c1 {} >/dev/null", quote(&[&gate])?),
@@ -47,6 +47,14 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
         workspace.write("connect.gdb", script + "\n")?;
         Ok(opener.write_all(b"\n")?)
     })
+}
+
+/// gdb reads a script with two system calls for each byte, which takes it 50 ms. From gdb 13 on, Python can pass it
+/// the whole text.
+fn load_helper(script: &Path) -> Result<String> {
+    let (path, literal) = (script.display(), serde_json::to_string(script)?);
+    let text = format!("open({literal}).read() if hasattr(gdb, 'BreakpointLocation') else 'source ' + {literal}");
+    Ok(format!("if $_isvoid($_as_string)\nsource {path}\nelse\npython gdb.execute({text})\nend"))
 }
 
 /// An endpoint that is a command's standard input and output.
