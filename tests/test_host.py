@@ -95,6 +95,38 @@ class Speed(Case):
         self.assertNotIn("large.so from remote target", gdb.transcript)
 
 
+class HeldLibraries(Case):
+    """With the helper and no breakpoint, gdb hears of libraries only at a stop."""
+
+    def setUp(self):
+        self.plugins = [host_program("plugins", "-shared", "-fPIC", f"-DGREET={name}") for name in ("first", "second")]
+        self.program = host_program("plugins")
+        self.run_plugins = f"run {self.plugins[0]} {self.plugins[1]}"
+
+    def test_each_stop_has_the_libraries_of_its_moment(self):
+        gdb = self.debug(self.program, "set debug remote 1")
+        for command, name, plugin in zip([self.run_plugins, "continue"], ["first", "second"], self.plugins):
+            self.assertLess(gdb(command).count("swbreak"), 3)
+            self.assertEqual(gdb.functions()[-3:], [name, "greet", "main"])
+            self.assertEqual([found for found in self.plugins if str(found) in gdb("info shared")], [plugin])
+        self.assertIn("exited normally", gdb("set debug remote 0", "continue"))
+        self.assertIn("is on", gdb("show auto-solib-add"))
+
+    def test_a_later_breakpoint_is_not_missed(self):
+        gdb = self.debug(self.program, "set breakpoint pending on", self.run_plugins)
+        self.assertIn("Breakpoint 1, second", gdb("break second", "continue"))
+        self.assertIn("Breakpoint 1, second", gdb(f"run {self.plugins[1]}"))
+
+    def test_whoever_asks_for_libraries_hears_of_them(self):
+        self.assertIn(f"loaded {self.plugins[0]}", self.debug(self.program, "catch load plugins")(self.run_plugins))
+        self.assertIn("shared library event", self.debug(self.program, "set stop-on-solib-events 1")(self.run_plugins))
+
+    def test_after_an_exec_and_in_a_child(self):
+        for settings, line in [([], 'exec "$@"'), (["set follow-fork-mode child"], '"$@"; true')]:
+            gdb = self.debug("/bin/sh", *settings, f"run -c '{line}' sh {self.program} {self.plugins[0]}")
+            self.assertEqual(gdb.functions()[-3:], ["first", "greet", "main"])
+
+
 class ReplacementVdso(Case):
     def setUp(self):
         self.pretend_driver()

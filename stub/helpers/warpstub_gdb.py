@@ -139,52 +139,103 @@ class _Runs:
         self.count = 0
 
 
+def _send(connection: object, packet: str) -> bool:
+    """Whether the connection is to warpstub, and that has taken the packet."""
+    try:
+        return isinstance(connection, gdb.RemoteTargetConnection) and connection.send_packet(packet) == b"OK"
+    except (gdb.error, RuntimeError):
+        return False
+
+
 class _Hints:
+    """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
+
     def __init__(self, runs: _Runs) -> None:
         self.runs = runs
         self.sent: tuple[object, bool] | None = None
-        self.is_deferring = False
-        for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified):
+        for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified, gdb.events.new_objfile):
             event.connect(lambda _: self.update())
         gdb.events.breakpoint_deleted.connect(self.update)
-        gdb.events.new_objfile.connect(self.note_file)
-        gdb.events.stop.connect(lambda _: self.catch_up())
-        gdb.events.exited.connect(lambda _: self.defer(False))
-        gdb.events.connection_removed.connect(lambda _: self.defer(False))
-        # Unlike the event, this runs before the frame is printed.
-        _hook("stop", self.catch_up)
 
     def update(self, deleted: gdb.Breakpoint | None = None) -> None:
-        """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
-        breakpoints = [found for found in gdb.breakpoints() if found is not deleted]
+        breakpoints = (found for found in gdb.breakpoints() if found is not deleted)
         connection = gdb.selected_inferior().connection
         hint = (connection, any(_may_be_for_gpu(found) or self.runs.is_lost(found) for found in breakpoints))
-        if breakpoints:
-            self.defer(False)
-        if isinstance(connection, gdb.RemoteTargetConnection) and hint != self.sent:
-            try:
-                is_warpstub = connection.send_packet(f"QWarpstubBreakpoints:{hint[1]:d}") == b"OK"
-                self.sent = hint if is_warpstub else None
-            except gdb.error:
-                pass
+        if hint != self.sent:
+            self.sent = hint if _send(connection, f"QWarpstubBreakpoints:{hint[1]:d}") else None
+
+
+class _Libraries:
+    """With no breakpoint to place, the libraries that a running program opens can wait for the next stop. gdb then
+    hears of none of them, nor of the threads that open them."""
+
+    def __init__(self) -> None:
+        self.holder: object = None
+        self.is_stale = False
+        # Which objfile shows that gdb is ready to be left out: the vDSO during `run`, and otherwise libc.
+        self.awaited: str | None = None
+        gdb.events.cont.connect(lambda _: self.await_file("/libc.so"))
+        gdb.events.before_prompt.connect(lambda: self.await_file(None))
+        gdb.events.new_objfile.connect(self.note_file)
+        gdb.events.stop.connect(lambda _: self.catch_up())
+        for event in (gdb.events.breakpoint_created, gdb.events.new_inferior):
+            event.connect(lambda _: self.release())
+        for end in (gdb.events.exited, gdb.events.connection_removed):
+            end.connect(lambda _: self.forget())
+
+    def await_file(self, name: str | None) -> None:
+        self.awaited = name
 
     def note_file(self, event: gdb.NewObjFileEvent) -> None:
-        """With no breakpoint to place, the libraries that a running program opens can wait for the next stop."""
         objfile = event.new_objfile
-        self.update()
         if objfile.progspace and objfile.filename == objfile.progspace.filename:
-            self.defer(False)
-        elif "/libc.so" in (objfile.filename or "") and self.sent and not gdb.breakpoints():
-            self.defer(self.sent[0] is gdb.selected_inferior().connection)
+            self.release()
+        elif self.awaited and self.awaited in (objfile.filename or ""):
+            self.hold()
 
-    def defer(self, is_wanted: bool) -> None:
-        if is_wanted != self.is_deferring and (self.is_deferring or gdb.parameter("auto-solib-add")):
-            self.is_deferring = is_wanted
-            gdb.set_parameter("auto-solib-add", not is_wanted)
+    def hold(self) -> None:
+        inferior, *others = gdb.inferiors()
+        must_hear = others or gdb.breakpoints() or gdb.parameter("non-stop") or gdb.parameter("stop-on-solib-events")
+        if must_hear or not (inferior.pid and gdb.parameter("auto-solib-add")):
+            return
+        table = str(gdb.execute("maintenance info breakpoints", to_string=True))
+        addresses = re.findall(r"shlib events .*?0x(\w+)", table)
+        if addresses and _send(inferior.connection, f"QWarpstubHold:{';'.join(addresses)}"):
+            self.holder, self.is_stale = inferior.connection, True
+            gdb.set_parameter("auto-solib-add", False)
+
+    def release(self, is_gone: bool = False) -> None:
+        if self.holder and (is_gone or _send(self.holder, "QWarpstubHold:")):
+            self.holder = None
+            gdb.set_parameter("auto-solib-add", True)
+
+    def forget(self) -> None:
+        self.release(is_gone=True)
+        self.is_stale, self.awaited = False, None
 
     def catch_up(self) -> None:
-        if self.is_deferring:
-            gdb.execute("sharedlibrary", to_string=True)
+        self.awaited = None
+        self.release()
+        if self.is_stale:
+            self.is_stale = False
+            # Where the dynamic linker has probes gdb keeps a list of its own, which only such a setting discards.
+            gdb.execute(f"set solib-search-path {gdb.parameter('solib-search-path') or ''}", to_string=True)
+
+
+def _follow_runs() -> None:
+    runs, libraries = _Runs(), _Libraries()
+
+    def start_run() -> None:
+        runs.prepare_run()
+        libraries.await_file("system-supplied DSO")
+
+    _Hints(runs).update()
+    _hook("break tbreak condition", runs.load_preview)
+    _hook("start starti attach file", runs.prepare_run)
+    _hook("run", start_run)
+    _hook("continue", libraries.hold)
+    # Unlike the event, this runs before the frame is printed.
+    _hook("stop", libraries.catch_up)
 
 
 gdb.pretty_printers.append(_find_printer)
@@ -193,7 +244,4 @@ for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
 # These came with gdb 13.
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
     _register_disassembler()
-    _runs = _Runs()
-    _Hints(_runs).update()
-    _hook("break tbreak condition", _runs.load_preview)
-    _hook("run start starti attach file", _runs.prepare_run)
+    _follow_runs()

@@ -46,6 +46,7 @@ impl Tracer {
         if let Some(process) = self.processes.get_mut(&pid) {
             process.demote();
             process.memory.update_all_sites(|site| site.client = None);
+            process.memory.hold(Default::default());
             (process.debug_registers, process.caught_syscalls) = Default::default();
         }
     }
@@ -125,7 +126,8 @@ impl Tracer {
             self.milestones.push(Milestone::Hook { thread: id, address });
         }
         let is_attended = self.interests.attended.as_ref().is_none_or(|attended| attended.contains(&id.tid));
-        let (memory, client) = (&self.process(id.pid)?.memory, site.client.filter(|_| is_attended));
+        let memory = &self.process(id.pid)?.memory;
+        let client = site.client.filter(|_| is_attended && !memory.is_held(address));
         // Stepping over the program's own breakpoint instruction would only hit it again.
         if site.original == arch::BREAKPOINT
             || client.is_some_and(|point| point.stops(&mut Stopped { tid: id.tid, registers, memory }))

@@ -1,6 +1,6 @@
 //! A process's memory, with the breakpoints in it kept out of sight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
@@ -27,6 +27,14 @@ pub(super) struct Site {
 pub struct Memory {
     file: File,
     sites: BTreeMap<u64, Site>,
+    /// The client does not want to hear of its breakpoints here, for now.
+    held: BTreeSet<u64>,
+}
+
+impl Site {
+    fn is_planted(&self, is_held: bool) -> bool {
+        !self.is_promoted && (self.is_hook || !is_held)
+    }
 }
 
 impl Memory {
@@ -35,6 +43,7 @@ impl Memory {
         Ok(Self {
             file: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
             sites: BTreeMap::new(),
+            held: BTreeSet::new(),
         })
     }
 
@@ -99,13 +108,28 @@ impl Memory {
         let mut data = data.to_vec();
         for (at, site) in self.sites.range_mut(address..address.saturating_add(data.len() as u64)) {
             let byte = &mut data[(at - address) as usize];
-            site.original = if site.is_promoted { *byte } else { std::mem::replace(byte, BREAKPOINT) };
+            let is_planted = site.is_planted(self.held.contains(at));
+            site.original = if is_planted { std::mem::replace(byte, BREAKPOINT) } else { *byte };
         }
         self.file.write_all_at(&data, address)
     }
 
     pub(super) fn site(&self, address: u64) -> Option<&Site> {
         self.sites.get(&address)
+    }
+
+    pub(super) fn is_planted(&self, address: u64) -> bool {
+        self.site(address).is_some_and(|site| site.is_planted(self.is_held(address)))
+    }
+
+    pub(super) fn is_held(&self, address: u64) -> bool {
+        self.held.contains(&address)
+    }
+
+    /// Takes the client's breakpoints at these addresses out of the code, and puts back any others.
+    pub fn hold(&mut self, addresses: BTreeSet<u64>) {
+        self.held = addresses;
+        self.update_all_sites(|_| {});
     }
 
     /// Returns how many there have been.
@@ -130,7 +154,8 @@ impl Memory {
             return Ok(());
         }
         [site.original] = self.read_array(address)?;
-        self.file.write_all_at(&[if site.is_promoted { site.original } else { BREAKPOINT }], address)?;
+        let byte = if site.is_planted(self.is_held(address)) { BREAKPOINT } else { site.original };
+        self.file.write_all_at(&[byte], address)?;
         self.sites.insert(address, site);
         Ok(())
     }
@@ -152,7 +177,7 @@ impl Memory {
     }
 
     pub(super) fn replant(&self, address: u64) {
-        if self.sites.get(&address).is_some_and(|site| !site.is_promoted) {
+        if self.is_planted(address) {
             let _ = self.file.write_all_at(&[BREAKPOINT], address);
         }
     }

@@ -106,12 +106,7 @@ impl Tracer {
                 continue;
             };
             let is_there = self.registers(id.tid).is_ok_and(|registers| registers.pc() == address);
-            if !is_there
-                || self
-                    .processes
-                    .get(&id.pid)
-                    .is_none_or(|process| process.memory.site(address).is_none_or(|site| site.is_promoted))
-            {
+            if !is_there || self.processes.get(&id.pid).is_none_or(|process| !process.memory.is_planted(address)) {
                 continue;
             }
             self.pause(Some(id.pid));

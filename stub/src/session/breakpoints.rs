@@ -57,6 +57,16 @@ impl Session<'_> {
         ok()
     }
 
+    /// The helper holds gdb's own breakpoints in the dynamic linker while the user has none that a library could need.
+    pub(super) fn hold(&mut self, addresses: Vec<u64>) -> Result<Reply> {
+        let current = self.pid().ok();
+        for pid in self.debugger.tracer.pids() {
+            let held = addresses.iter().copied().filter(|_| Some(pid) == current);
+            self.debugger.tracer.process(pid)?.memory.hold(held.collect());
+        }
+        ok()
+    }
+
     fn is_managed(&self, pid: i32, address: u64) -> bool {
         let is_its = |mapping: &procfs::Mapping| mapping.range.contains(&address) && mapping.name == "/dev/nvidia-uvm";
         self.debugger.has_gpu

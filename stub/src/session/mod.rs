@@ -293,6 +293,7 @@ impl<'a> Session<'a> {
             Request::BreakpointHint(has_some) => {
                 self.set(|session| session.debugger.prefer(|preferences| preferences.arming.by_client = Some(has_some)))
             }
+            Request::Hold(addresses) => self.hold(addresses),
             Request::SymbolOffer => ok(),
 
             Request::EnableThreadSuffix => ok(),
