@@ -105,7 +105,9 @@ class HeldLibraries(Case):
 
     def test_each_stop_has_the_libraries_of_its_moment(self):
         gdb = self.debug(self.program, "set debug remote 1")
-        for command, name, plugin in zip([self.run_plugins, "continue"], ["first", "second"], self.plugins):
+        for command, name, plugin in zip(
+            [self.run_plugins, "continue"], ["first", "second"], self.plugins, strict=True
+        ):
             self.assertLess(gdb(command).count("swbreak"), 3)
             self.assertEqual(gdb.functions()[-3:], [name, "greet", "main"])
             self.assertEqual([found for found in self.plugins if str(found) in gdb("info shared")], [plugin])

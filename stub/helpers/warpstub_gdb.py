@@ -175,7 +175,7 @@ class _Libraries:
         # Which objfile shows that gdb is ready to be left out: the vDSO during `run`, and otherwise libc.
         self.awaited: str | None = None
         gdb.events.cont.connect(lambda _: self.await_file("/libc.so"))
-        gdb.events.before_prompt.connect(lambda: self.await_file(None))
+        gdb.events.before_prompt.connect(lambda *_: self.await_file(None))
         gdb.events.new_objfile.connect(self.note_file)
         gdb.events.stop.connect(lambda _: self.catch_up())
         for event in (gdb.events.breakpoint_created, gdb.events.new_inferior):
