@@ -31,10 +31,28 @@ document _warpstub_stop_new_warps
 Used by warpstub's other commands.
 end
 
+# While a dump is being written the probe yields 2 plus its megabytes. The stub cancels it when these polls cease.
+define _warpstub_await_dump
+  while $_warpstub_switched > 1
+    printf "Writing the GPU core dump: %d MB. Ctrl-C cancels it.\n", $_warpstub_switched - 2
+    _warpstub_probe
+  end
+  monitor helper news
+end
+document _warpstub_await_dump
+Used by warpstub's other commands.
+end
+
 define _warpstub_send
-  _warpstub_probe
+  # A probe of two bytes adds that this helper can poll.
+  if $_thread
+    set $_warpstub_switched = {short} 0xffff900000002000
+  end
   eval "monitor %s", $_warpstub_words
   _warpstub_probe
+  if $_warpstub_switched > 1
+    with pagination off -- _warpstub_await_dump
+  end
   _warpstub_stop_new_warps
   if $_warpstub_switched
     maintenance flush register-cache

@@ -241,6 +241,15 @@ Result store(Memory &memory, u64 address, const char *bytes, u32 size) {
   return OK;
 }
 
+// Not a real dump: a megabyte every 100 ms, for as long as the variable says.
+Result write_dump(const char *path, u32 is_light) {
+  FILE *file = fopen(path, "w");
+  bool is_written = true;
+  for (int left = is_light ? 1 : atoi(getenv("CUDA_STANDIN_DUMP_MB")); is_written && left; left--, usleep(100000))
+    is_written = fprintf(file, "%1000000d", left) > 0;
+  return !fclose(file) && is_written ? OK : INVALID;
+}
+
 u32 *registers(u32 w, u32 lane) { return (u32 *)state(w).registers.data() + lane * REGISTERS; }
 
 void *table[148];
@@ -291,6 +300,7 @@ extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
   provide<102>(+[](u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
   provide<111>(+[](u32, char *text, u32) { return give(text, "Stand-in"); });
   provide<126>(loaded_functions);
+  provide<127>(write_dump);
   provide<129>(device_info_sizes);
   provide<130>(device_info);
   provide<131>(+[](u32, u64, u32, u64 *address, u32 *) { return *address = trace->bank, OK; });

@@ -10,6 +10,10 @@ impl GpuSide {
         self.driver.is_some()
     }
 
+    pub fn worker_pid(&self) -> Option<i32> {
+        self.driver.as_ref().map(|driver| driver.worker_pid() as i32)
+    }
+
     /// CUDA is at work with no debugger, and one could attach.
     pub fn is_dormant(&self) -> bool {
         self.phase == Phase::Started && !self.is_armed()

@@ -29,7 +29,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use protocol_ext::request::{Motion, Point, PointKind};
 use protocol_ext::thread_id::ThreadId;
-pub use sys::{in_mount_namespace_of, read_signal_info, write_signal_info};
+pub use sys::{WriteBan, in_mount_namespace_of, read_signal_info, write_signal_info};
 pub use x86_64 as arch;
 
 /// Something that the client should hear of.

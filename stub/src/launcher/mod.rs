@@ -6,13 +6,14 @@ mod host_core;
 mod lldb;
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 pub use gdb::run_gdb;
 pub use helpers::{gdb_helper, lldb_helper};
@@ -21,6 +22,8 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 
 use crate::cli::Client;
+use crate::host::signals;
+use crate::server::wait_for;
 
 /// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
 fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
@@ -92,13 +95,16 @@ impl Workspace {
     fn await_stub(&mut self) -> Result<bool> {
         let socket = self.socket();
         let Some(stub) = &mut self.stub else { return Ok(true) };
+        // The stub is in a session of its own, so Ctrl-C would end only this process.
+        let ctrl_c = signals::divert(&[Signal::SIGINT])?;
         while !socket.exists() {
             if stub.try_wait()?.is_some() {
                 self.stub = None;
                 return Ok(false);
             }
-            std::thread::sleep(Duration::from_millis(2));
+            ensure!(!wait_for(&[ctrl_c.as_fd()], Some(Duration::from_millis(1)))[0], "interrupted");
         }
+        SigSet::from(Signal::SIGINT).thread_unblock()?;
         Ok(true)
     }
 
@@ -116,7 +122,7 @@ impl Workspace {
                 client.get_program().display()
             ),
         };
-        meanwhile(self)?;
+        meanwhile(self).inspect_err(|_| terminate(&mut child))?;
         // Ctrl-C is for the client.
         SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT]).thread_block()?;
         let status = child.wait()?;
@@ -126,12 +132,14 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if let Some(stub) = &mut self.stub {
-            // One that no client reached would wait for ever. It detaches before it ends.
-            let _ = kill(Pid::from_raw(stub.id() as i32), Signal::SIGTERM);
-            let _ = stub.wait();
-        }
+        // One that no client reached would wait for ever. It detaches before it ends.
+        self.stub.iter_mut().for_each(terminate);
     }
+}
+
+fn terminate(child: &mut Child) {
+    let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
+    let _ = child.wait();
 }
 
 fn client_command(options: &Client, default: &Path) -> Command {

@@ -301,7 +301,7 @@ impl Session<'_> {
             (Stop::Breakpoint(warp), _) if !self.is_backward => self.note_gpu_hit(pid, warp),
             (Stop::Watched { address: Some(address), .. }, _) => self.note_watch_stop(thread, address),
             (Stop::Fault { .. }, Some(kind)) if !self.debugger.is_dump() => {
-                let written = self.debugger.write_dump(pid, kind, None);
+                let written = self.write_dump(pid, kind, None);
                 self.console += &written.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
             }
             _ => {}

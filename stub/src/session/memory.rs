@@ -2,13 +2,25 @@
 
 use anyhow::{Context, Result};
 use protocol_ext::frame::{self, MAX_PACKET};
-use protocol_ext::reply::hex;
+use protocol_ext::reply::{Dialect, hex};
 
+use super::dumping::Polling;
 use super::{Reply, Session, ok, text};
 use crate::gpu::{GpuSide, jit};
 use crate::host::{Process, arch};
 
 const LLDB_CACHE_LINE: usize = 512;
+/// A helper that can poll probes with this length before a command. Earlier ones, which users have saved, cannot.
+const POLLING_PROBE_LENGTH: usize = 2;
+
+pub(super) fn memory_reply(dialect: Dialect, data: &[u8], binary: bool) -> Vec<u8> {
+    if !binary {
+        return hex(data);
+    }
+    let mut payload = if dialect.lldb { Vec::new() } else { b"b".to_vec() };
+    frame::escape(data, &mut payload);
+    payload
+}
 
 impl Session<'_> {
     pub(super) fn read_memory(&mut self, address: u64, length: usize, binary: bool) -> Result<Reply> {
@@ -24,16 +36,12 @@ impl Session<'_> {
         {
             data.resize(length, 0);
         }
-        if !binary {
-            return text(hex(data));
-        }
-        let mut payload = if self.dialect.lldb { Vec::new() } else { b"b".to_vec() };
-        frame::escape(&data, &mut payload);
-        text(payload)
+        text(memory_reply(self.dialect, &data, binary))
     }
 
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
         if [jit::HELPER_PROBE, jit::DECOY_PROBE].contains(&address) {
+            self.polling = if length == POLLING_PROBE_LENGTH { Polling::Offered } else { Polling::Unable };
             let answer = if address == jit::HELPER_PROBE { self.meet_helper() } else { self.offer_decoy() };
             return Ok(u32::from(answer).to_le_bytes().into_iter().take(length).collect());
         }

@@ -3,6 +3,7 @@
 mod arming;
 mod breakpoints;
 mod decoy;
+mod dumping;
 mod files;
 mod gpu_control;
 mod lane_warning;
@@ -70,6 +71,8 @@ pub struct Session<'a> {
     dialect: Dialect,
     disabled: &'a [Packet],
     gpu_registers: GpuRegisters,
+    /// gdb itself, and not a script that speaks the protocol.
+    is_gdb: bool,
     is_extended: bool,
     is_non_stop: bool,
     /// The client has let go of its last process, or asked the stub to exit.
@@ -100,6 +103,7 @@ pub struct Session<'a> {
     /// Text for the user, sent when the protocol next allows it.
     console: String,
     switch: monitor::Switch,
+    polling: dumping::Polling,
     lane_warning: LaneWarning,
     watches: watches::Watches,
     /// To be made at the next resume of that process.
@@ -123,6 +127,7 @@ impl<'a> Session<'a> {
             dialect: Dialect::default(),
             disabled,
             gpu_registers: GpuRegisters::default(),
+            is_gdb: false,
             is_extended: false,
             is_non_stop: false,
             is_finished: false,
@@ -141,6 +146,7 @@ impl<'a> Session<'a> {
             at_anchor: None,
             console: String::new(),
             switch: monitor::Switch::default(),
+            polling: Default::default(),
             lane_warning: LaneWarning::default(),
             watches: Default::default(),
             recording: None,
@@ -320,6 +326,7 @@ impl<'a> Session<'a> {
 
     fn negotiate(&mut self, offered: &[&str]) -> Result<Reply> {
         self.dialect.negotiate(offered);
+        self.is_gdb = offered.contains(&"qRelocInsn+");
         self.dialect.omits_stop_thread = self.is_disabled(Packet::ThreadInStops);
         self.dialect.omits_stop_details = self.is_disabled(Packet::DetailedStops);
         self.debugger.relay_jits(self.dialect.lldb);

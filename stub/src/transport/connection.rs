@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use protocol_ext::frame::{self, Decoder, Frame};
 
 use super::heartbeat::Writer;
 use crate::log::PACKETS;
+use crate::server::wait_for;
 
 #[derive(Debug)]
 pub enum Input {
@@ -107,6 +109,14 @@ impl Connection {
             }
             return Some(input);
         }
+    }
+
+    /// Waits for the next thing to arrive, and shows it if it is a packet. Nothing is consumed.
+    pub fn peek(&mut self, patience: Duration) -> Option<&[u8]> {
+        while self.frames.is_empty() && !self.is_closed && wait_for(&[self.doorbell()], Some(patience))[0] {
+            self.receive();
+        }
+        if let Frame::Packet(payload) = self.frames.front()? { Some(payload) } else { None }
     }
 
     /// Whether the client wants a long operation to end: by Ctrl-C, or by leaving. Nothing is consumed.

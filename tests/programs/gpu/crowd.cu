@@ -1,5 +1,5 @@
 // A fault while the program fills the GPU, both its warp slots and most of its memory. In block 1000, thread 45 reads
-// far out of bounds; with `all`, every thread does.
+// far out of bounds; with `all`, every thread does. With `few` it is one block, which does not fault.
 #include <cstdio>
 #include <cstring>
 
@@ -16,7 +16,8 @@ int main(int argc, char **argv) {
   cudaMemGetInfo(&spare, &total);
   cudaMalloc(&cells, spare / 4 * 3);
   cudaMemset(cells, 0, 4096);
-  crowd<<<4000, 64>>>(cells, 1ull << 38, argc > 1 && !strcmp(argv[1], "all"));
+  const char *mode = argc > 1 ? argv[1] : "";
+  crowd<<<strcmp(mode, "few") ? 4000 : 1, 64>>>(cells, 1ull << 38, !strcmp(mode, "all"));
   printf("launched\n"), fflush(stdout);
   printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
 }

@@ -108,6 +108,11 @@ impl LiveDriver {
         self.version
     }
 
+    /// The process that hosts the driver's library.
+    pub fn worker_pid(&self) -> u32 {
+        self.worker.pid
+    }
+
     /// What to write into the program's `libcuda` before [`Self::start`].
     pub fn introduction(&self) -> [(&'static str, u32); 3] {
         introduction(self.worker.pid)

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, raise};
 use serde_bytes::ByteBuf;
 
 use super::api::Api;
@@ -20,6 +21,8 @@ pub fn serve_as_worker() -> io::Result<()> {
     let doorbell = &*Box::leak(Box::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
     fcntl(doorbell, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     nix::unistd::dup2_stdout(io::stderr())?;
+    // The stub cancels a dump by limiting the size of files.
+    SigSet::from(Signal::SIGXFSZ).thread_block()?;
     std::thread::spawn(|| exit_on_hangup(channel));
 
     let Request::Open(libcuda) = receive(channel)? else { return Err(io::ErrorKind::InvalidInput.into()) };
@@ -64,5 +67,5 @@ pub fn serve_as_worker() -> io::Result<()> {
 fn exit_on_hangup(channel: &UnixStream) {
     while poll(&mut [PollFd::new(channel.as_fd(), PollFlags::empty())], PollTimeout::NONE).is_err() {}
     // The library's exit handlers could hang too.
-    let _ = nix::sys::signal::raise(nix::sys::signal::SIGKILL);
+    let _ = raise(Signal::SIGKILL);
 }

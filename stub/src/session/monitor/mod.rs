@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 pub(super) use focus::Switch;
 use gpu_target::Gpu;
 use protocol_ext::monitor::Command;
+use protocol_ext::reply::hex;
 
+use super::dumping::Polling;
 use super::{Reply, Session, ok};
 use crate::gpu::GpuSide;
 use crate::log;
@@ -26,6 +28,14 @@ impl Session<'_> {
         // gdb shows an error reply only as "Protocol error with Rcmd", so a mistake is told as text.
         let output = Command::parse(line).map_err(Into::into).and_then(|command| self.execute(command));
         let text = self.take_console() + &output.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
+        if std::mem::take(&mut self.polling) == Polling::Used {
+            self.console = text;
+            return Ok(None);
+        }
+        // At Ctrl-C gdb leaves after one packet, and would take a second for the reply to its next request.
+        if self.is_gdb && !text.is_empty() {
+            return Ok(Some(hex(text)));
+        }
         self.print(&text);
         ok()
     }
@@ -86,7 +96,7 @@ impl Session<'_> {
             Command::Print(expression) => self.print_in_lanes(&expression)?,
             Command::Address(space, address) => self.translate_address(space, address)?,
             Command::Disassemble { address, count } => self.disassemble(address, count)?,
-            Command::Dump(kind, file) => self.debugger.write_dump(self.pid()?, kind, file.as_deref())?,
+            Command::Dump(kind, file) => self.write_dump(self.pid()?, kind, file.as_deref())?,
             Command::Arm(is_wanted) => self.set_arming(is_wanted)?,
             Command::Condition { place, expression } => self.set_condition(&place, expression.as_deref())?,
             Command::Autostep { place, count, counts_instructions } => {
