@@ -6,7 +6,6 @@ import contextlib
 import re
 import shlex
 from collections.abc import Callable
-from typing import Any
 
 import gdb
 from small_floats import decode_small_float
@@ -57,7 +56,7 @@ def _register_disassembler() -> None:
     import gdb.disassembler
 
     class Sass(gdb.disassembler.Disassembler):
-        def __call__(self, info: Any) -> Any:
+        def __call__(self, info: gdb.disassembler.DisassembleInfo) -> gdb.disassembler.DisassemblerResult | None:
             address = info.address % 2**64
             if not _is_gpu_code(address):
                 return None

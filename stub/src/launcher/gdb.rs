@@ -32,7 +32,7 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
         load_helper(&workspace.write("warpstub.gdb", gdb_helper())?)?,
         // Otherwise gdb lifts and replants every breakpoint at each stop, and a slow link pays for each packet.
         "set breakpoint always-inserted on".into(),
-        format!("shell head -c1 {} >/dev/null", quote(&[&gate])?),
+        wait_at(&gate)?,
         format!("source {}", workspace.write("connect.gdb", "")?.display()),
     ];
     let mut client = client_command(options, "gdb".as_ref());
@@ -54,7 +54,17 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
 fn load_helper(script: &Path) -> Result<String> {
     let (path, literal) = (script.display(), serde_json::to_string(script)?);
     let text = format!("open({literal}).read() if hasattr(gdb, 'BreakpointLocation') else 'source ' + {literal}");
-    Ok(format!("if $_isvoid($_as_string)\nsource {path}\nelse\npython gdb.execute({text})\nend"))
+    Ok(python_or_else(&format!("gdb.execute({text})"), &format!("source {path}")))
+}
+
+/// Python saves starting a shell.
+fn wait_at(gate: &Path) -> Result<String> {
+    let python = format!("open({}, 'rb', 0).read(1)", serde_json::to_string(gate)?);
+    Ok(python_or_else(&python, &format!("shell head -c1 {} >/dev/null", quote(&[gate])?)))
+}
+
+fn python_or_else(python: &str, command: &str) -> String {
+    format!("if $_isvoid($_as_string)\n{command}\nelse\npython {python}\nend")
 }
 
 /// An endpoint that is a command's standard input and output.
