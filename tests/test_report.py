@@ -12,6 +12,7 @@ from .harness import DATA, PROGRAMS, WARPSTUB, Case, dump, find_tool, gpu_progra
 
 RELEASE = ["-O3", "-lineinfo"]
 FAR = 1 << 28
+INDEXINGS = ("narrow", "clamped", "divided")
 
 
 def at(text):
@@ -52,6 +53,10 @@ class Reports(Case):
         frames = [(frame["function"], frame["line"]) for frame in fault["frames"]]
         self.assertEqual(frames, LOAD_CHAIN if has_lines else [("load", None)])
 
+    def assertIsTheIndexing(self, fault, arguments):
+        self.assertEqual(fault["thread"], [45, 0, 0], fault["why_access_is_unknown"])
+        self.assertEqual(int(fault["access"]["address"], 16), int(arguments[0], 16) + 4 * FAR * 45)
+
     def assertIsTheHang(self, text, state):
         barrier, loop = line_of("hang.cu", "__syncthreads"), line_of("hang.cu", "while (!*flag) {}")
         self.assertIn(f"waiting: warps 0-1,3, at a barrier in exchange at hang.cu:{barrier}", text)
@@ -78,6 +83,10 @@ class Dumps(Reports):
             self.assertEqual(int(access["address"], 16), int(arguments[0], 16) + offset)
             self.assertEqual(access["nearest"]["distance"], max(0, offset - access["nearest"]["mapped_size"]))
         self.assertEqual(self.fault("--core", dump("faults-shared"))[0]["access"]["space"], "shared")
+
+    def test_every_way_of_indexing(self):
+        for kernel in INDEXINGS:
+            self.assertIsTheIndexing(*self.fault("--core", dump(f"indexing-{kernel}")))
 
     def test_an_address_that_is_lost_is_not_guessed(self):
         fault, _ = self.fault("--core", dump("stencil"))
@@ -197,6 +206,10 @@ class OnGpu(Reports):
             fault, arguments = self.fault("--", gpu_program("faults", flags), kernel)
             self.assertIsTheLoad(fault, arguments, has_lines=flags != ["-O3"])
             self.assertEqual(fault["access"]["nearest"]["offset"], 4 * (FAR + 45 - 512))
+
+    def test_every_way_of_indexing(self):
+        for kernel in INDEXINGS:
+            self.assertIsTheIndexing(*self.fault(gpu_program("indexing", RELEASE), kernel))
 
     def test_launch_sites(self):
         self.fault("--launch-sites", gpu_program("faults"), "load")

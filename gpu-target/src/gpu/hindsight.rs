@@ -25,8 +25,8 @@ pub(super) struct Past {
     start: u64,
     /// Each branch of the function, and its target.
     branches: Vec<(u64, u64)>,
-    /// Where the warp is, if it has come there in a straight line.
-    now: Option<u64>,
+    /// The end of the code that the warp may have executed since, if it has only gone onward.
+    reach: Option<u64>,
 }
 
 impl Past {
@@ -46,6 +46,18 @@ impl Past {
         let is_certain = joins.all(|&(source, _)| source > offset && self.is_untouched(at..source, bank, index));
         is_certain.then_some(offset)
     }
+}
+
+/// How far a warp may have got between `then` and `now`: to the end of every later loop that it is in. `None` if it may
+/// have branched back over `then`. `branches` are in the order of their sources.
+fn reach(then: u64, now: u64, branches: &[(u64, u64)]) -> Option<u64> {
+    let reach = branches.iter().fold(
+        now,
+        |reach, &(source, target)| {
+            if then < target && target <= reach { reach.max(source) } else { reach }
+        },
+    );
+    branches.iter().all(|&(source, target)| !(then..reach).contains(&source) || target > then).then_some(reach)
 }
 
 /// One lane's look into a [`Past`].
@@ -71,25 +83,23 @@ impl Gpu {
             });
         let branches: Vec<(u64, u64)> = branches.collect();
         let now = now.filter(|now| now.number == then.number && (then.offset..function.end).contains(&now.offset));
-        let now = now.map(|now| now.offset).filter(|&now| {
-            let mut flows = cubin.instructions(then.offset..now);
-            flows.all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
-                && branches.iter().all(|&(source, target)| !(then.offset..now).contains(&source) || target > source)
+        let reach = now.and_then(|now| reach(then.offset, now.offset, &branches)).filter(|&reach| {
+            cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
-        Some(Past { image: then.image.clone(), patches, start: function.start, branches, now })
+        Some(Past { image: then.image.clone(), patches, start: function.start, branches, reach })
     }
 
     /// What each lane touched when the warp executed the instruction at `then`, or why that cannot be told.
     pub(super) fn past_touches(&mut self, warp: &Warp, then: &Code) -> Option<Result<Vec<Touch>, String>> {
         let (now, apertures) = (self.code_at(warp.id.device, warp.active_pc()), self.grid(warp.id).ok()?.apertures);
         let (past, instruction) = (self.past(warp.id.device, then, now.as_ref())?, then.instruction()?);
-        let touches = lanes_in(warp.valid & if past.now.is_some() { warp.active } else { !0 }).filter_map(|lane| {
+        let touches = lanes_in(warp.valid & if past.reach.is_some() { warp.active } else { !0 }).filter_map(|lane| {
             let mut hindsight =
                 Some(self.hindsight(&past, warp, lane)).take_if(|hindsight| !hindsight.has_skipped(then.offset))?;
             let register = |bank: Bank, index| hindsight.register(then.offset, bank, index).ok_or(bank.name_of(index));
             touch(instruction, lane, apertures, register).transpose()
         });
-        Some(touches.collect::<Result<_, _>>().map_err(|register| match past.now {
+        Some(touches.collect::<Result<_, _>>().map_err(|register| match past.reach {
             Some(_) => format!("{register}, which held the address, has been overwritten since"),
             None => "the warp has left that code since, so its registers have been overwritten".into(),
         }))
@@ -129,7 +139,7 @@ impl Hindsight<'_> {
     }
 
     fn work_out(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
-        if self.past.now.is_some_and(|now| self.past.is_untouched(at..now, bank, index)) {
+        if self.past.reach.is_some_and(|reach| self.past.is_untouched(at..reach, bank, index)) {
             return self.gpu.load(Frame::innermost(self.warp, self.lane), Place::Register(bank, index)).ok();
         }
         let offset = self.past.definition(at, bank, index)?;
@@ -149,23 +159,23 @@ impl Hindsight<'_> {
             .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))?;
         instruction.result(bank, index, &mut |input| match input {
             Input::Register(bank, index) => self.remember(offset, bank, index, depth),
-            Input::Constant(bank, offset) => self.constant(bank, offset),
+            Input::Constant(bank, offset, size) => self.constant(bank, offset, size as usize),
             Input::Special(number) => self.special(number),
         })
     }
 
-    fn constant(&mut self, bank: u32, offset: u64) -> Option<u32> {
+    fn constant(&mut self, bank: u32, offset: u64, size: usize) -> Option<u32> {
         if let Some(address) = self.past.patches.bank_4.get(&(offset / 8 * 8)).filter(|_| bank == 4) {
-            return Some((address >> (8 * (offset % 8))) as u32);
+            return Some((address >> (8 * (offset % 8))) as u32).filter(|_| size == 4);
         }
         let (id, device) = (self.warp.id, &mut self.gpu.device);
         let parameter = (bank == 0 && offset >= self.past.image.cubin.parameter_base)
-            .then(|| device.read(Space::Parameter(self.warp.slot), offset, 4));
+            .then(|| device.read(Space::Parameter(self.warp.slot), offset, size));
         let bytes = parameter.and_then(Result::ok).or_else(|| {
             let range = device.constant_bank(id.device, id.grid, bank).ok()?;
-            device.read(Space::Global, range.start.checked_add(offset).filter(|at| range.contains(at))?, 4).ok()
+            device.read(Space::Global, range.start.checked_add(offset).filter(|at| range.contains(at))?, size).ok()
         })?;
-        bytes.first_chunk().copied().map(u32::from_le_bytes)
+        Some(bytes.get(..size)?.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)))
     }
 
     fn special(&mut self, number: u64) -> Option<u32> {
@@ -178,5 +188,20 @@ impl Hindsight<'_> {
             136 if self.gpu.grid(self.warp.id).ok()?.cluster_size() == crate::Dim3::new(1, 1, 1) => Some(0),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reach;
+
+    #[test]
+    fn a_warp_in_a_later_loop_may_have_run_all_of_it() {
+        assert_eq!(reach(0x10, 0x30, &[]), Some(0x30));
+        assert_eq!(reach(0x10, 0x30, &[(0x60, 0x30)]), Some(0x60));
+        assert_eq!(reach(0x10, 0x30, &[(0x60, 0x30), (0x90, 0x50)]), Some(0x90));
+        assert_eq!(reach(0x10, 0x30, &[(0x60, 0x40)]), Some(0x30));
+        assert_eq!(reach(0x10, 0x70, &[(0x60, 0x30)]), Some(0x70));
+        assert_eq!(reach(0x10, 0x70, &[(0x60, 0x10)]), None);
     }
 }

@@ -7,8 +7,8 @@ use crate::device::Bank;
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Input {
     Register(Bank, u32),
-    /// A bank, and an offset in it.
-    Constant(u32, u64),
+    /// A bank, an offset in it, and a size of at most 4 bytes.
+    Constant(u32, u64, u32),
     /// Such as `SR_TID.X`, by number.
     Special(u64),
 }
@@ -20,10 +20,16 @@ mod operation {
     pub const IADD3: u64 = 0x10;
     pub const LEA: u64 = 0x11;
     pub const LOP3: u64 = 0x12;
+    pub const IABS: u64 = 0x13;
+    pub const PRMT: u64 = 0x16;
+    pub const IMNMX: u64 = 0x17;
     pub const SHF: u64 = 0x19;
     pub const IMAD: u64 = 0x24;
     pub const IMAD_WIDE: u64 = 0x25;
+    pub const IMAD_HI: u64 = 0x27;
     pub const VIADD: u64 = 0x36;
+    pub const VIADDMNMX: u64 = 0x46;
+    pub const VIMNMX: u64 = 0x48;
     pub const ULDC: u64 = 0xb9;
     pub const S2R: u64 = 0x119;
     pub const LDC: u64 = 0x182;
@@ -58,9 +64,9 @@ impl Operands<'_> {
         Some((index == bank.size() || (self.read)(Input::Register(bank, index))? != 0) != self.flag(first + 3))
     }
 
-    fn constant(&mut self, skipped: u32) -> Option<u32> {
+    fn constant(&mut self, skipped: u32, size: u32) -> Option<u32> {
         let (bank, offset) = (self.instruction.field(54, 5), self.instruction.field(38, 16));
-        (self.read)(Input::Constant(bank as u32, offset + u64::from(skipped)))
+        (self.read)(Input::Constant(bank as u32, offset + u64::from(skipped), size))
     }
 
     /// The second or third operand, and whether it is negated. One of the two may be other than a register.
@@ -72,7 +78,7 @@ impl Operands<'_> {
         let value = match form {
             1 => self.own_register(32, word)?,
             2 | 4 => return (word == 0).then(|| (self.instruction.field(32, 32) as u32, false)),
-            3 | 5 => self.constant(4 * word)?,
+            3 | 5 => self.constant(4 * word, 4)?,
             _ => self.register(32, true, word)?,
         };
         Some((value, self.flag(63)))
@@ -107,9 +113,24 @@ impl Operands<'_> {
             MOV => self.second()?.into(),
             SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
             S2R | S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
-            LDC | ULDC if self.instruction.field(73, 3) >= 4 => {
+            LDC | ULDC => {
                 let index = if operation == LDC { self.first()? } else { 0 };
-                self.constant(index.checked_add(4 * word)?)?.into()
+                let size = 1 << (self.instruction.field(73, 3) / 2).min(2);
+                let (value, unused) = (self.constant(index.checked_add(4 * word)?, size)?, 32 - 8 * size);
+                if is_signed { ((value << unused) as i32 >> unused) as u32 } else { value }.into()
+            }
+            PRMT if self.instruction.field(72, 3) == 0 => self.permute()?.into(),
+            IABS => (self.second()? as i32).unsigned_abs().into(),
+            IMNMX if !self.flag(72) => {
+                let pair = [self.first()?, self.second()?];
+                self.extreme(pair, is_signed)?.into()
+            }
+            // The other bits ask for halves, a floor of zero, or a negation.
+            VIMNMX | VIADDMNMX if self.instruction.field(73, 6) == 0 && !self.later(false, 0)?.1 => {
+                let (first, second) = (self.first()?, self.second()?);
+                let pair =
+                    if operation == VIMNMX { [first, second] } else { [first.wrapping_add(second), self.third()?] };
+                self.extreme(pair, self.flag(72))?.into()
             }
             VIADD if self.instruction.field(72, 2) == 0 && !self.later(false, 0)?.1 => {
                 self.first()?.wrapping_add(self.second()?).into()
@@ -124,7 +145,7 @@ impl Operands<'_> {
                 let shifted = (u64::from(high) << 32 | u64::from(low)) << self.instruction.field(75, 5);
                 u64::from((shifted >> if is_high { 32 } else { 0 }) as u32) + self.term(addend) + self.carry(87)?
             }
-            IMAD | IMAD_WIDE if !self.later(false, 0)?.1 => {
+            IMAD | IMAD_WIDE | IMAD_HI if !self.later(false, 0)?.1 => {
                 let (product, low) = (extend(self.first()?).wrapping_mul(extend(self.second()?)), self.later(true, 0)?);
                 if operation == IMAD {
                     u64::from(product as u32) + self.term(low) + self.carry(87)?
@@ -157,6 +178,22 @@ impl Operands<'_> {
         Some(value.into())
     }
 
+    /// The least or the greatest, as the instruction's predicate chooses.
+    fn extreme(&mut self, [left, right]: [u32; 2], is_signed: bool) -> Option<u32> {
+        let is_less = if is_signed { (left as i32) < right as i32 } else { left < right };
+        Some(if is_less == self.predicate(87)? { left } else { right })
+    }
+
+    /// Each four bits of the selector pick one of eight bytes, or its sign.
+    fn permute(&mut self) -> Option<u32> {
+        let bytes = (u64::from(self.third()?) << 32 | u64::from(self.first()?)).to_le_bytes();
+        let selector = self.second()?;
+        Some(u32::from_le_bytes([0, 4, 8, 12].map(|shift| {
+            let byte = bytes[(selector >> shift & 7) as usize];
+            if selector >> shift & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 }
+        })))
+    }
+
     fn shift(&mut self) -> Option<u32> {
         let (is_signed, width) = (!self.flag(73), if self.flag(74) { 32 } else { 64 });
         let distance = if self.flag(75) { self.second()? % width } else { self.second()?.min(width) };
@@ -174,7 +211,11 @@ impl Instruction {
         let mut operands = Operands { instruction: self, read };
         if matches!(bank, Bank::General | Bank::Uniform) {
             let word = index.checked_sub(self.field(16, 8) as u32)?;
-            let shift = if operation == IMAD_WIDE { 32 * word } else { 0 };
+            let shift = match operation {
+                IMAD_WIDE => 32 * word,
+                IMAD_HI => 32,
+                _ => 0,
+            };
             return Some((operands.compute(operation, word)? >> shift) as u32);
         }
         let is_first = self.field(81, 3) == index.into();

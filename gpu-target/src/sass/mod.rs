@@ -104,7 +104,9 @@ impl Instruction {
                 0x02 | 0x07 | 0x16 | 0x19 | 0x20 | 0x21 | 0x23 | 0x36 | 0x45 | 0xb9 | 0x118 | 0x119 | 0x145 | 0x182
                     ..=0x188 | 0x1c3
             );
-            let fields = if matches!(operation, 0x11 | 0x12 | 0x24 | 0x25 | 0x180 | 0x181) { 1 } else { 2 };
+            // IABS, IMNMX and VIADDMNMX
+            let writes_none = writes_none || (matches!(operation, 0x13 | 0x17 | 0x46) && self.architecture < 100);
+            let fields = if matches!(operation, 0x11 | 0x12 | 0x24 | 0x25 | 0x27 | 0x180 | 0x181) { 1 } else { 2 };
             return operation == 0x04
                 || (!writes_none && (0..fields).any(|field| self.field(81 + 3 * field, 3) == index.into()));
         }
@@ -120,10 +122,14 @@ impl Instruction {
             {
                 1
             }
-            // HFMA2, VIADD, I2FP, R2UR, S2UR
-            (0x35 | 0x36 | 0x45 | 0xca | 0x1c2 | 0x1c3, _) if self.architecture < 100 => 1,
+            // IABS, IMNMX, IMAD.HI, HFMA2, VIADD, I2FP, VIADDMNMX, VIMNMX, R2UR, S2UR
+            (0x13 | 0x17 | 0x27 | 0x35 | 0x36 | 0x45 | 0x46 | 0x48 | 0xca | 0x1c2 | 0x1c3, _)
+                if self.architecture < 100 =>
+            {
+                1
+            }
             // ULDC, LDC
-            (0xb9 | 0x182, _) if self.field(73, 3) == 4 => 1,
+            (0xb9 | 0x182, _) if self.field(73, 3) <= 4 => 1,
             // Those two, IMAD.WIDE and LEPC
             (0xb9 | 0x182 | 0x25 | 0x14e, _) => 2,
             _ => WIDEST_RESULT,
