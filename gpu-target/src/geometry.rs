@@ -54,8 +54,12 @@ impl std::fmt::Display for Dim3 {
 }
 
 /// The lanes whose bits are set, lowest first.
-pub(crate) fn lanes_in(mask: u32) -> impl Iterator<Item = u32> {
-    (0..WARP_SIZE).filter(move |&lane| has_lane(mask, lane))
+pub(crate) fn lanes_in(mut mask: u32) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let lane = mask.trailing_zeros();
+        mask &= mask.checked_sub(1)?;
+        Some(lane)
+    })
 }
 
 pub(crate) fn has_lane(mask: u32, lane: u32) -> bool {

@@ -63,8 +63,10 @@ impl<'a> Stream<'a> {
         for lane in lanes_in(valid & attributes[LANE_UPDATE_MASK].map_or(!0, |mask| mask.u32(0))) {
             pcs[lane as usize] = self.take(Level::Lane, 0)?.u64(0);
             if attributes[LANES_HAVE_ATTRIBUTES].is_some() {
-                let flags = self.take_bytes(4)?.u32(0);
-                self.attributes(Level::Lane, flags)?;
+                // Skipped, not gathered: a full GPU has 270,000 lanes.
+                for bit in lanes_in(self.take_bytes(4)?.u32(0)) {
+                    self.take(Level::Lane, 1 + bit as usize)?;
+                }
             }
         }
         let code = attributes[EXCEPTION].map(|code| code.u32(0)).filter(|&code| code != 0);
