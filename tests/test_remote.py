@@ -152,3 +152,5 @@ class OtherMachine(Case):
         self.assertIn(LAUNCH, gdb("set sysroot", "break bitreverse", "run"))
         gdb("cuda thread 170", "next")
         self.assertEqual(gdb.value("index"), "170")
+        # Once the link is deleted, sshd would never learn that the client has gone.
+        gdb("kill", "disconnect")
