@@ -33,3 +33,8 @@ pub use rows::{Cell, Rows, ranges};
 pub use settings::{Autostep, Awaited, Launches, Settings, StoreWatching};
 pub use shadow::names::shorten as short_name;
 pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address};
+
+/// A little-endian number of up to eight bytes.
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}

@@ -146,7 +146,7 @@ impl<'a> Elf<'a> {
             };
             let field = bytes.get_mut(offset as usize..)?.get_mut(..size)?;
             // With an explicit addend the stored bytes are junk.
-            let stored = || field.iter().rev().fold(0, |value, &byte| value << 8 | i64::from(byte));
+            let stored = || crate::little_endian(field) as i64;
             let value = self.symbol_value(symbol, starts)?.wrapping_add_signed(addend.unwrap_or_else(stored));
             field.copy_from_slice(&value.to_le_bytes()[..size]);
             Some(())

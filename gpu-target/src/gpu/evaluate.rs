@@ -79,7 +79,7 @@ impl Evaluator<'_> {
     pub fn read(&mut self, address: u64, size: u64) -> Result<u64> {
         self.has_shown_lane |= !is_same_in_every_lane(address);
         let bytes = self.gpu.read(address, size as usize, Some(self.view))?;
-        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = crate::little_endian(&bytes);
         (bytes.len() as u64 == size).then_some(bits).ok_or_else(|| Error::unavailable("that memory"))
     }
 

@@ -182,16 +182,11 @@ impl Gpu {
         let only = self.settings.only_device;
         let warps: Vec<Warp> =
             self.warps()?.values().filter(|warp| only.is_none_or(|only| only == warp.id.device)).cloned().collect();
-        let mut census: Vec<(Warp, Grid, u32)> = Vec::with_capacity(warps.len());
-        for warp in warps {
-            let launch = (warp.id.device, warp.id.grid);
-            let (grid, kernel) = match census.last() {
-                Some((last, grid, kernel)) if (last.id.device, last.id.grid) == launch => (*grid, *kernel),
-                _ => (self.grid(warp.id)?, self.kernels[&launch]),
-            };
-            census.push((warp, grid, kernel));
-        }
-        Ok(Census(census))
+        let with_launch = |warp: Warp| {
+            let (grid, kernel) = (self.grid(warp.id)?, self.kernels[&(warp.id.device, warp.id.grid)]);
+            Ok((warp, grid, kernel))
+        };
+        warps.into_iter().map(with_launch).collect::<Result<_>>().map(Census)
     }
 
     /// Finds the thread that fits `wanted` and is most like the focus, and lists its warp. The focus stays.

@@ -175,7 +175,7 @@ impl Hindsight<'_> {
             let range = device.constant_bank(id.device, id.grid, bank).ok()?;
             device.read(Space::Global, range.start.checked_add(offset).filter(|at| range.contains(at))?, size).ok()
         })?;
-        Some(bytes.get(..size)?.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)))
+        Some(crate::little_endian(bytes.get(..size)?) as u32)
     }
 
     fn special(&mut self, number: u64) -> Option<u32> {
