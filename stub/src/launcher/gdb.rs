@@ -21,7 +21,7 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
     let mut workspace = Workspace::new()?;
     let commands = match options.job.as_ref().zip(options.ranks.as_ref()) {
         Some((job, ranks)) => open_ranks(job, ranks, &spare_stderr)?,
-        None => open_target(options, &mut workspace, &spare_stderr)?,
+        None => open_target(options, &workspace, &spare_stderr)?,
     };
 
     // gdb takes as long to start as the stub does to open a dump, so it starts now and waits at this gate.
@@ -43,7 +43,9 @@ pub fn run_gdb(options: &Client) -> Result<ExitCode> {
         .arg(workspace.write("start.gdb", preparation.join("\n") + "\n")?)
         .args(options.split_words().1);
     workspace.run_client(client, "gdb", |workspace| {
-        let script = if workspace.await_stub()? { commands.join("\n") } else { "quit 1".into() };
+        let is_elsewhere = options.job.is_some() || options.host.is_some();
+        let script =
+            if is_elsewhere || workspace.start_stub(options, false)? { commands.join("\n") } else { "quit 1".into() };
         workspace.write("connect.gdb", script + "\n")?;
         Ok(opener.write_all(b"\n")?)
     })
@@ -76,7 +78,7 @@ fn pipe_to(command: &[impl AsRef<std::ffi::OsStr>], stderr: &OwnedFd) -> Result<
 /// ssh may ask for a password.
 const PATIENCE: &str = "set remotetimeout 120";
 
-fn open_target(options: &Client, workspace: &mut Workspace, stderr: &OwnedFd) -> Result<Vec<String>> {
+fn open_target(options: &Client, workspace: &Workspace, stderr: &OwnedFd) -> Result<Vec<String>> {
     let (command, mut commands) = (options.split_words().0, Vec::new());
     let host_core =
         options.host_core.as_ref().map(|core| anyhow::Ok((core, host_core::program_of(core)?))).transpose()?;
@@ -89,7 +91,6 @@ fn open_target(options: &Client, workspace: &mut Workspace, stderr: &OwnedFd) ->
         if program.is_some() {
             check_driver(options.device.gpu, program.as_deref())?;
         }
-        workspace.start_stub(options, false)?;
         // The files are here, so none needs to be sent.
         commands.extend((!options.is_for_file()).then(|| "set sysroot".into()));
         workspace.socket().display().to_string()

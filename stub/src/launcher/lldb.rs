@@ -30,7 +30,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     let mut program = command.first().and_then(|name| find_program(name).ok());
     if let Some(host) = &options.host {
         relay(UnixListener::bind(workspace.socket())?, over_ssh(host, options, true)?);
-    } else if !workspace.start_stub(options, true).and_then(|()| workspace.await_stub())? {
+    } else if !workspace.start_stub(options, true)? {
         return Ok(ExitCode::FAILURE);
     } else if let Some(pid) = options.pid {
         program = crate::host::procfs::executable(pid).ok();

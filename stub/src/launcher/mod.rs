@@ -84,19 +84,16 @@ impl Workspace {
         self.folder.path().join("socket")
     }
 
-    fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<()> {
-        let endpoint = OsStr::from_bytes(&[b"unix:", self.socket().as_os_str().as_bytes()].concat()).to_owned();
-        let mut command = Command::new(std::env::current_exe()?);
-        self.stub = Some(command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?);
-        Ok(())
-    }
-
-    /// Returns false if the stub gave up, in which case it has said why.
-    fn await_stub(&mut self) -> Result<bool> {
+    /// Waits until it listens. Returns false if it gave up, in which case it has said why.
+    fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<bool> {
         let socket = self.socket();
-        let Some(stub) = &mut self.stub else { return Ok(true) };
-        // The stub is in a session of its own, so Ctrl-C would end only this process.
+        let endpoint = OsStr::from_bytes(&[b"unix:", socket.as_os_str().as_bytes()].concat()).to_owned();
+        // Caught before the stub exists: it has a session of its own, so Ctrl-C would end only this process.
         let ctrl_c = signals::divert(&[Signal::SIGINT])?;
+        let mut command = Command::new(std::env::current_exe()?);
+        let stub = self
+            .stub
+            .insert(command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?);
         while !socket.exists() {
             if stub.try_wait()?.is_some() {
                 self.stub = None;
