@@ -82,6 +82,13 @@ class Kernel:
         lldb(f"cuda condition bitreverse.cu:{STORE} threadIdx.x == 170", f"b bitreverse.cu:{STORE}", "continue")
         self.assertEqual(lldb.value("value"), str(REVERSED[170]))
 
+    def test_a_focus_switch_shows_its_frame_before_the_next_command(self):
+        lldb = self.lldb(self.program)
+        shown = lldb("b bitreverse", "continue", "cuda thread 170")
+        self.assertRegex(shown, rf"warp 5, lane 10.*\n\* thread #.*\n +frame #0: .* at bitreverse.cu:{FIRST_LINE}\n")
+        self.assertIn("stop reason = step over", lldb("next"))
+        self.assertEqual(lldb.value("index"), "170")
+
     def test_stepping_and_focus(self):
         lldb = self.lldb(self.program)
         self.assertRegex(lldb("b bitreverse", "continue"), r"stop reason = breakpoint 1\.")

@@ -38,6 +38,15 @@ def _monitor(debugger: lldb.SBDebugger, command: str, result: lldb.SBCommandRetu
     return _probe(debugger)
 
 
+def _select(thread: lldb.SBThread, result: lldb.SBCommandReturnObject) -> None:
+    # Not `thread select`: lldb prints its frame in the background. If a step has begun by then, lldb interrupts it
+    # to read memory and resumes with a plain continue, and the program runs away.
+    thread.GetProcess().SetSelectedThread(thread)
+    status = lldb.SBStream()
+    thread.GetStatus(status)
+    result.AppendMessage(status.GetData().rstrip())
+
+
 def cuda(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _state: object) -> None:
     """Print or move the GPU focus, as in `cuda block (1,0,0) thread 170`. `cuda help` lists the forms."""
     # lldb has commands of its own under these names, so `set cuda NAME` is `cuda set NAME` here.
@@ -59,7 +68,7 @@ def cuda(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObje
     debugger.SetAsync(was_asynchronous)
     for thread in process:
         if thread.GetFrameAtIndex(0).FindRegister("gpufocus").GetValueAsUnsigned():
-            result.AppendMessage(_run(debugger, f"thread select {thread.GetIndexID()}").rstrip())
+            _select(thread, result)
 
 
 def info(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturnObject, _: object) -> None:
