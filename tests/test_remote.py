@@ -1,6 +1,7 @@
 """Other users and other machines. A network namespace plays the node, so these tests need root or sudo."""
 
 import getpass
+import ipaddress
 import os
 import shlex
 import shutil
@@ -16,8 +17,9 @@ from .test_walkthrough import LAUNCH
 AS_ROOT = [] if os.geteuid() == 0 else ["sudo", "--non-interactive", "--preserve-env"]
 AS_ME = ["setpriv", f"--reuid={os.geteuid()}", f"--regid={os.getegid()}", "--clear-groups"]
 AS_NOBODY = [*AS_ROOT, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-# Addresses reserved for benchmarks, which are never routed.
-HERE, NODE = "198.18.77.1", "198.18.77.2"
+# Addresses reserved for benchmarks, which are never routed. Each test run takes its own /30, so that several can run.
+SUBNET = ipaddress.ip_address("198.18.128.0") + os.getpid() % 8192 * 4
+HERE, NODE = str(SUBNET + 1), str(SUBNET + 2)
 ASK_FOR_STOP = "import socket; s = socket.socket({}); s.connect({!r}); s.send(b'$?#3f'); print(s.recv(9) or 'closed')"
 
 
