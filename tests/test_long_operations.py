@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 
-from .harness import WARPSTUB, Case, Gdb, gpu_program, needs_gpu, standin
+from .harness import WARPSTUB, Case, Gdb, gpu_program, host_program, needs_gpu, standin
 
 PROGRESS = r"riting the GPU core dump: [1-9]\d* MB"
 
@@ -77,3 +77,28 @@ class Opening(Case):
                 os.killpg(launcher.pid, signal.SIGINT)
                 self.assertNotEqual(launcher.finish(), 0)
                 self.assertEqual(subprocess.run(["pgrep", "-f", path], capture_output=True).stdout, b"")
+
+
+class SlowStart(Case):
+    def test_the_launcher_waits_until_its_stub_listens(self):
+        self.environment = {"LD_PRELOAD": str(host_program("late_listen", "-shared", "-fPIC"))}
+        launcher = self.warpstub("gdb", "--client", self.GDB, host_program("counter"), "--", "-batch", "-ex", "start")
+        launcher.finish()
+        self.assertRegex(launcher.transcript, r"Temporary breakpoint 1, main ")
+        self.assertIn("exited with status = 0", self.lldb(host_program("counter"))("continue"))
+
+    def late_ssh(self, seconds):
+        """An `ssh` that takes this long to log in, and runs its last argument here."""
+        folder = self.folder()
+        (folder / "ssh").write_text(f'#!/bin/bash\nsleep {seconds}\nexec sh -c "${{@: -1}}"\n')
+        (folder / "ssh").chmod(0o755)
+        self.environment = {"PATH": f"{folder}:{WARPSTUB.parent}:{os.environ['PATH']}"}
+
+    def test_gdb_repeats_its_greeting_during_a_login(self):
+        self.late_ssh(5)
+        gdb = self.gdb(f"target remote | ssh node 'warpstub - {host_program('counter')}'", "break square", "continue")
+        self.assertEqual(gdb.functions(), ["square", "main"])
+
+    def test_lldb_waits_for_a_login(self):
+        self.late_ssh(7)
+        self.assertIn("exited with status = 0", self.lldb("--host", "node", host_program("counter"))("continue"))

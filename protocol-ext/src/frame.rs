@@ -30,9 +30,38 @@ enum Position {
     SecondDigit(u8),
 }
 
-/// Cuts a byte stream into frames, however it is chunked.
+/// gdb opens with `+` and `qSupported`, and repeats that packet while the stub is slow to start, as behind an ssh login.
+/// It expects one reply, so a copy that precedes its next `+` is no new request.
+#[derive(Debug, Default)]
+enum Opening {
+    #[default]
+    Silent,
+    Acknowledging,
+    Greeted(Vec<u8>),
+    Over,
+}
+
+impl Opening {
+    fn note_acknowledgement(&mut self) {
+        *self = if matches!(self, Self::Silent | Self::Acknowledging) { Self::Acknowledging } else { Self::Over };
+    }
+
+    fn is_new(&mut self, frame: &Frame) -> bool {
+        *self = match (&*self, frame) {
+            (Self::Greeted(greeting), Frame::Packet(payload)) if payload == greeting => return false,
+            (Self::Acknowledging, Frame::Packet(payload)) if payload.starts_with(b"qSupported") => {
+                Self::Greeted(payload.clone())
+            }
+            _ => Self::Over,
+        };
+        true
+    }
+}
+
+/// Cuts a byte stream into frames, however it is chunked. Repeats of gdb's opening packet are left out.
 #[derive(Debug, Default)]
 pub struct Decoder {
+    opening: Opening,
     position: Position,
     payload: Vec<u8>,
 }
@@ -52,12 +81,15 @@ impl Decoder {
             }
             (Position::BetweenPackets, INTERRUPT) => return Some(Frame::Interrupt),
             (Position::BetweenPackets, b'-') => return Some(Frame::Retransmit),
+            (Position::BetweenPackets, b'+') => self.opening.note_acknowledgement(),
             (Position::BetweenPackets, _) => {}
             (Position::Payload, b'#') => self.position = Position::FirstDigit,
             (Position::Payload, _) if self.payload.len() > MAX_PACKET => {}
             (Position::Payload, _) => self.payload.push(byte),
             (Position::FirstDigit, _) => self.position = Position::SecondDigit(byte),
-            (Position::SecondDigit(first), _) => return Some(self.finish([first, byte])),
+            (Position::SecondDigit(first), _) => {
+                return Some(self.finish([first, byte])).filter(|frame| self.opening.is_new(frame));
+            }
         }
         None
     }
@@ -142,6 +174,12 @@ mod tests {
     #[test]
     fn noise_between_packets_is_skipped() {
         assert_eq!(decode(b"+x$g#67\x03-"), [Frame::Packet(b"g".into()), Frame::Interrupt, Frame::Retransmit]);
+    }
+
+    #[test]
+    fn only_unacknowledged_copies_of_the_greeting_are_dropped() {
+        let count = |input: &str| decode(input.replace('Q', "$qSupported#37").as_bytes()).len();
+        assert_eq!(["+QQQ", "+QQ+Q", "+Q+QQ", "QQ", "+$g#67$g#67", "+Q$g#67Q"].map(count), [1, 2, 3, 2, 2, 3]);
     }
 
     #[test]

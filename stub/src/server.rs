@@ -34,7 +34,7 @@ pub fn serve(options: Serve) -> Result<()> {
     if options.own_session {
         nix::unistd::setsid()?;
     }
-    // A port in use is refused before any program is touched. A socket file appears only once a client can be served.
+    // A port in use is refused before any program is touched. A socket file appears only once the program is there.
     let bind = || Listener::bind(endpoint, &options.allow);
     let listener = (!matches!(endpoint, Endpoint::Unix(_))).then(bind).transpose()?;
     if let Some(path) = options.replay.as_deref().filter(|path| !is_recording(path)) {
@@ -62,6 +62,9 @@ pub fn serve(options: Serve) -> Result<()> {
         _ => anyhow::ensure!(options.multi, "name a program to run, or use --multi, --attach, --core or --replay"),
     }
     let listener = listener.map_or_else(bind, Ok)?;
+    if let Some(path) = &options.ready_file {
+        std::fs::write(path, "").with_context(|| format!("cannot write {}", path.display()))?;
+    }
 
     let mut earlier_stop = None;
     loop {

@@ -151,6 +151,9 @@ pub struct Serve {
     /// Leave the terminal's job control, so that the client alone gets Ctrl-C and the program can still read
     #[arg(long, hide = true)]
     pub own_session: bool,
+    /// Make this file once a client can connect. A socket's own file appears a moment too early
+    #[arg(long, hide = true)]
+    pub ready_file: Option<PathBuf>,
     /// Log what the stub does
     #[arg(long)]
     pub debug: bool,

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use nix::sys::stat::Mode;
 
-use super::{Workspace, client_command, gdb_helper, host_core, over_ssh, quote};
+use super::{LOGIN_SECONDS, Workspace, client_command, gdb_helper, host_core, over_ssh, quote};
 use crate::cli::{Client, Ranks};
 use crate::debugger::check_driver;
 use crate::host::{find_program, procfs};
@@ -75,8 +75,9 @@ fn pipe_to(command: &[impl AsRef<std::ffi::OsStr>], stderr: &OwnedFd) -> Result<
     Ok(format!("| exec {} 2>&{}", quote(command)?, stderr.as_raw_fd()))
 }
 
-/// ssh may ask for a password.
-const PATIENCE: &str = "set remotetimeout 120";
+fn wait_for_logins() -> String {
+    format!("set remotetimeout {LOGIN_SECONDS}")
+}
 
 fn open_target(options: &Client, workspace: &Workspace, stderr: &OwnedFd) -> Result<Vec<String>> {
     let (command, mut commands) = (options.split_words().0, Vec::new());
@@ -84,7 +85,7 @@ fn open_target(options: &Client, workspace: &Workspace, stderr: &OwnedFd) -> Res
         options.host_core.as_ref().map(|core| anyhow::Ok((core, host_core::program_of(core)?))).transpose()?;
     let mut program = command.first().map(Into::into);
     let endpoint = if let Some(host) = &options.host {
-        commands.push(PATIENCE.into());
+        commands.push(wait_for_logins());
         pipe_to(&over_ssh(host, options, false)?, stderr)?
     } else {
         program = command.first().map(|name| find_program(name)).transpose()?;
@@ -125,7 +126,7 @@ fn open_ranks(job: &Path, ranks: &Ranks, stderr: &OwnedFd) -> Result<Vec<String>
     // gdb resumes several connections together only if each stub works in non-stop mode underneath.
     let together =
         ["maintenance set target-non-stop on", "set schedule-multiple on"].into_iter().filter(|_| ranks.0.len() > 1);
-    let mut commands: Vec<String> = together.chain([PATIENCE]).map(String::from).collect();
+    let mut commands: Vec<String> = together.map(String::from).chain([wait_for_logins()]).collect();
     for (inferior, &rank) in (1..).zip(&ranks.0) {
         let Published { host, socket, .. } = Published::read(job, rank)?;
         let socket = socket.display().to_string();

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use super::{Workspace, client_command, lldb_helper, over_ssh, quote};
+use super::{LOGIN_SECONDS, Workspace, client_command, lldb_helper, over_ssh, quote};
 use crate::cli::Client;
 use crate::host::find_program;
 use crate::log;
@@ -30,6 +30,7 @@ pub fn run_lldb(options: &Client) -> Result<ExitCode> {
     let mut program = command.first().and_then(|name| find_program(name).ok());
     if let Some(host) = &options.host {
         relay(UnixListener::bind(workspace.socket())?, over_ssh(host, options, true)?);
+        commands.push(format!("settings set plugin.process.gdb-remote.packet-timeout {LOGIN_SECONDS}"));
     } else if !workspace.start_stub(options, true)? {
         return Ok(ExitCode::FAILURE);
     } else if let Some(pid) = options.pid {

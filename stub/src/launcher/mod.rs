@@ -25,6 +25,9 @@ use crate::cli::Client;
 use crate::host::signals;
 use crate::server::wait_for;
 
+/// How long a client waits for a stub behind ssh, which may ask for a password.
+const LOGIN_SECONDS: u32 = 120;
+
 /// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
 fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
     let choices =
@@ -86,15 +89,14 @@ impl Workspace {
 
     /// Waits until it listens. Returns false if it gave up, in which case it has said why.
     fn start_stub(&mut self, options: &Client, runs_program: bool) -> Result<bool> {
-        let socket = self.socket();
+        let (socket, ready) = (self.socket(), self.folder.path().join("ready"));
         let endpoint = OsStr::from_bytes(&[b"unix:", socket.as_os_str().as_bytes()].concat()).to_owned();
         // Caught before the stub exists: it has a session of its own, so Ctrl-C would end only this process.
         let ctrl_c = signals::divert(&[Signal::SIGINT])?;
         let mut command = Command::new(std::env::current_exe()?);
-        let stub = self
-            .stub
-            .insert(command.arg("--own-session").args(stub_arguments(options, endpoint, runs_program)).spawn()?);
-        while !socket.exists() {
+        command.args(["--own-session", "--ready-file"]).arg(&ready);
+        let stub = self.stub.insert(command.args(stub_arguments(options, endpoint, runs_program)).spawn()?);
+        while !ready.exists() {
             if stub.try_wait()?.is_some() {
                 self.stub = None;
                 return Ok(false);
