@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import struct
 import subprocess
 
@@ -112,6 +113,19 @@ class Tables(Case):
         self.assertEqual((row["Count"], int(row["Line"])), ("1", line_of("hang.cu", "while (!*flag) {}")))
         for setting, count in [("on", 4), ("off", 1)]:
             self.assertEqual(gdb(f"set cuda all_warps {setting}", "info threads").count("exchange<<<"), count)
+
+    def test_a_table_is_printed_in_one_piece(self):
+        # This kind of socket keeps each write apart.
+        reader, errors = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        command = [WARPSTUB, "gdb", "--core", dump("hang"), "--", "-nx", "-batch", "-ex", "info cuda lanes"]
+        with reader, errors, subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors):
+            errors.close()
+            writes = list(iter(lambda: reader.recv(65536).decode(), ""))
+        self.assertEqual([len(self.rows(text)) for text in writes if "ThreadIdx" in text], [32])
+
+    def test_a_table_without_a_connection_is_refused_as_monitor_is(self):
+        gdb = self.gdb()
+        self.assertEqual(gdb("info cuda threads"), '"monitor" command not supported by this target.\n')
 
     def test_tools_get_the_same_data(self):
         wire = self.wire(self.warpstub("--core", dump("hang"), ":0").listen())

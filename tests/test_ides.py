@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import Case, find_tool, standin
+from .harness import Case, dump, find_tool, standin
 from .test_walkthrough import LAUNCH, REVERSED, STORE
 
 
@@ -39,6 +39,11 @@ class MachineInterface(Case):
         self.assertIn(f'name="value",type="unsigned int",value="{REVERSED[170]}"', variables)
         self.assertIn('numchild="256"', ask("-var-create shared * array"))
         self.assertIn('exp="170",numchild="0",value="170"', ask("-var-list-children --all-values shared 170 171"))
+
+    def test_a_table_is_the_targets_output(self):
+        gdb = self.warpstub("gdb", "--client", self.GDB, "--core", dump("hang"), "--", "-nx", "--interpreter=mi")
+        gdb.send('-interpreter-exec console "info cuda kernels"')
+        self.assertRegex(gdb.expect(r"(?s)(.*?)\^done")[1], r'(?m)^@"  Kernel .*\n@"\* 0 .*exchange<<<')
 
 
 class DebugAdapter(Case):

@@ -48,7 +48,11 @@ define _warpstub_send
   if $_thread
     set $_warpstub_switched = {short} 0xffff900000002000
   end
-  eval "monitor %s", $_warpstub_words
+  if $_isvoid($_warpstub_gathers_tables)
+    eval "monitor %s", $_warpstub_words
+  else
+    eval "_warpstub_monitor %s", $_warpstub_words
+  end
   _warpstub_probe
   if $_warpstub_switched > 1
     with pagination off -- _warpstub_await_dump

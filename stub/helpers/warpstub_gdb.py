@@ -21,6 +21,26 @@ def _monitor(command: str) -> str:
     return reply
 
 
+class _Monitor(gdb.Command):
+    """Used by warpstub's other commands."""
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        # gdb prints a reply with a system call for each character, and a full GPU's table has 40,000.
+        is_table = argument.startswith("helper info ")
+        try:
+            gdb.write(gdb.execute(f"monitor {argument}", to_string=is_table) or "", gdb.STDERR)
+        except gdb.error as error:
+            raise gdb.GdbError(str(error)) from None
+
+
+def _gather_tables() -> None:
+    """Not under gdb/MI, which gathers replies by itself, in a stream that Python cannot write to."""
+    with contextlib.suppress(OSError), open("/proc/self/cmdline", "rb") as arguments:
+        if not re.search(rb"\0--?(i|int\w*|ui)[=\0]mi", arguments.read()):
+            _Monitor("_warpstub_monitor", gdb.COMMAND_OBSCURE)
+            gdb.set_convenience_variable("_warpstub_gathers_tables", 1)
+
+
 class _SmallFloat:
     def __init__(self, text: str) -> None:
         self.text = text
@@ -242,5 +262,6 @@ for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
     _Space(_space)
 # These came with gdb 13.
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
+    _gather_tables()
     _register_disassembler()
     _follow_runs()
