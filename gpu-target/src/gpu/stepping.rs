@@ -154,16 +154,11 @@ impl Gpu {
             || matches!(flow, None | Some(Flow::Barrier | Flow::Converge | Flow::Elsewhere | Flow::Trap))
             || (journey.goal == Goal::Instruction && has_lane(warp.active, journey.lane));
         if let Some((_, destination)) = destination.filter(|_| !must_step) {
-            // The driver plants one at the destination itself, and each change to the others costs a call.
-            let aim = self.stable_address(device, destination);
-            self.plant(
-                self.breakpoints
-                    .requested
-                    .keys()
-                    .chain(waypoints.iter().filter(|&&other| other != aim))
-                    .copied()
-                    .collect::<Vec<_>>(),
-            )?;
+            // The driver stops at the destination by itself. A breakpoint there would cost the next move an extra step.
+            let (aim, targets) = (self.stable_address(device, destination), journey.targets());
+            let requested = self.breakpoints.requested.keys().filter(|address| !targets.contains(address));
+            let guards = waypoints.iter().chain(&targets).filter(|&&other| other != aim);
+            self.plant(requested.chain(guards).copied().collect::<Vec<_>>())?;
             let may_spin = warp.pcs.len() > 1 || self.has_loop(&journey.goal);
             match self.device.run_until(&[warp.slot], destination, may_spin) {
                 Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => {}
