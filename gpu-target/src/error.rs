@@ -50,14 +50,8 @@ impl Error {
     }
 }
 
-impl From<gimli::Error> for Error {
-    fn from(error: gimli::Error) -> Self {
-        Self::cubin(error)
-    }
-}
-
-impl From<object::Error> for Error {
-    fn from(error: object::Error) -> Self {
+impl From<cuda_code::error::Error> for Error {
+    fn from(error: cuda_code::error::Error) -> Self {
         Self::cubin(error)
     }
 }

@@ -8,14 +8,17 @@ use std::rc::Rc;
 
 use gimli::constants::{DW_AT_call_file, DW_AT_call_line, DW_TAG_inlined_subroutine};
 
-use crate::cubin::debug_info::Value;
-use crate::cubin::lines::Position;
-use crate::cubin::{Cubin, Function};
+use crate::cubin::Cubin;
 use crate::findings::Frame;
-use crate::sass::{Flow, INSTRUCTION_SIZE, Instruction};
-use crate::shadow::{Shadow, names};
+use crate::shadow::Shadow;
 use crate::window::Address;
 use crate::{Error, Result};
+use cuda_code::cubin::Function;
+use cuda_code::cubin::debug_info::Value;
+use cuda_code::cubin::lines::Position;
+use cuda_code::ids::SectionIndex;
+use cuda_code::names;
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction};
 
 #[derive(Debug)]
 pub(crate) struct Image {
@@ -23,7 +26,7 @@ pub(crate) struct Image {
     pub shadow: Shadow,
     barriers: OnceCell<Vec<u64>>,
     /// By section.
-    listings: RefCell<HashMap<u32, Listing>>,
+    listings: RefCell<HashMap<SectionIndex, Listing>>,
     /// What names mean, at an offset or at file scope. A condition asks again in every lane.
     names: RefCell<HashMap<Name, Option<usize>>>,
 }
@@ -98,8 +101,16 @@ impl Code {
         let section = cubin.section_at(self.offset).ok_or_else(|| Error::unavailable("that code"))?.index;
         Ok(match known.entry(section) {
             Entry::Occupied(listing) => listing.get().clone(),
-            Entry::Vacant(room) => room.insert(cubin.disassemble(self.offset, self.address_of(0))?.into()).clone(),
+            Entry::Vacant(room) => room.insert(self.disassemble_section()?.into()).clone(),
         })
+    }
+
+    fn disassemble_section(&self) -> Result<BTreeMap<u64, String>> {
+        let cubin = &self.image.cubin;
+        let start = cubin.section_at(self.offset).map(|section| section.range.start);
+        let first = start.and_then(|start| cubin.function_at(start)).ok_or_else(|| Error::unavailable("that code"))?;
+        let listing = crate::nvdisasm::disassemble(cubin.bytes(), first.symbol, self.address_of(first.range.start))?;
+        Ok(listing.into_iter().map(|(within, text)| (first.range.start.wrapping_add(within), text)).collect())
     }
 
     /// Such as `in peek at faults.cu:11`.

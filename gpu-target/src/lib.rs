@@ -9,21 +9,22 @@ pub mod device;
 mod error;
 mod expression;
 pub mod findings;
-mod geometry;
 mod gpu;
 mod image;
 mod modules;
+mod nvdisasm;
 mod place;
 pub mod recording;
 mod rows;
-pub mod sass;
 mod settings;
 pub mod shadow;
 mod window;
 
+pub use cuda_code::ids::{Dim3, WARP_SIZE};
+pub use cuda_code::names::shorten as short_name;
+pub use cuda_code::sass;
 pub use error::{Error, Result};
 pub use expression::Expression;
-pub use geometry::{Dim3, WARP_SIZE};
 pub use gpu::{
     AddressSpace, Client, Culprits, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Recorder,
     Sample, Selection, Stop, Table, Touch, Verdict, Viewpoint,
@@ -31,7 +32,6 @@ pub use gpu::{
 pub use place::{Extent, Place};
 pub use rows::{Cell, Rows, ranges};
 pub use settings::{Autostep, Awaited, Launches, Settings, StoreWatching};
-pub use shadow::names::shorten as short_name;
 pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address};
 
 /// A little-endian number of up to eight bytes.

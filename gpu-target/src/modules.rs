@@ -4,21 +4,24 @@
 //! *image* with a range of its own, published once, however often and wherever it is loaded.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 
-use crate::cubin::{self, Cubin, ManagedVariable, Outline, fingerprint};
+use crate::cubin::Cubin;
 use crate::device::{Device, ModuleId};
 use crate::image::{Code, Image};
 use crate::place::names_function;
-use crate::sass::{Effect, Region};
 use crate::window::{Address, MAX_IMAGES};
 use crate::{Error, Launches, Result};
+use cuda_code::cubin::{self, ManagedVariable, Outline};
+use cuda_code::ids::SectionIndex;
+use cuda_code::sass::{Effect, Region};
 
 #[derive(Debug)]
 struct Module {
     outline: Outline,
     /// Real addresses by section index.
-    placed: HashMap<u32, u64>,
+    placed: HashMap<SectionIndex, u64>,
     image: Option<usize>,
     unreadable: bool,
     variables: Option<Vec<u64>>,
@@ -26,7 +29,7 @@ struct Module {
 
 impl Module {
     /// The sections and real addresses of its kernels that are in use, and have that name unless it is empty.
-    fn placed_kernels(&self, wanted: &str) -> impl Iterator<Item = (u32, u64)> {
+    fn placed_kernels(&self, wanted: &str) -> impl Iterator<Item = (SectionIndex, u64)> {
         self.outline.kernels.iter().filter_map(move |(section, name)| {
             Some((*section, *self.placed.get(section)?)).filter(|_| wanted.is_empty() || names_function(name, wanted))
         })
@@ -39,7 +42,7 @@ pub(crate) struct Modules {
     by_contents: HashMap<u64, usize>,
     loaded: BTreeMap<ModuleId, Module>,
     /// By device and real address: the module, the section and its size.
-    real_code: BTreeMap<(u32, u64), (ModuleId, u32, u64)>,
+    real_code: BTreeMap<(u32, u64), (ModuleId, SectionIndex, u64)>,
     wanted_kernels: HashSet<String>,
     /// Why modules could not be published, for the user to hear.
     pub complaints: Vec<String>,
@@ -97,7 +100,7 @@ impl Modules {
         for id in in_use {
             let Some(image) = self.publish(id, device) else { continue };
             let (cubin, module) = (&self.images[image].cubin, &self.loaded[&id]);
-            let others: HashSet<u32> = &module.placed_kernels("").map(|found| found.0).collect::<HashSet<_>>()
+            let others: HashSet<SectionIndex> = &module.placed_kernels("").map(|found| found.0).collect::<HashSet<_>>()
                 - &module.placed_kernels(kernel).map(|found| found.0).collect();
             for section in cubin.sections.iter().filter(|section| !others.contains(&section.index)) {
                 let Some(start) = module.placed.get(&section.index) else { continue };
@@ -119,7 +122,7 @@ impl Modules {
         let holders = self.loaded.iter().filter(|(_, module)| !module.outline.managed.is_empty());
         let found = holders.flat_map(|(&id, module)| {
             let addresses =
-                device.image(id, true).and_then(|image| cubin::variable_addresses(&image)).unwrap_or_default();
+                device.image(id, true).and_then(|image| Ok(cubin::variable_addresses(&image)?)).unwrap_or_default();
             module
                 .outline
                 .managed
@@ -130,12 +133,12 @@ impl Modules {
     }
 
     pub fn add_image(&mut self, bytes: Vec<u8>, device: &dyn Device) -> Result<Option<usize>> {
-        let key = fingerprint(&bytes);
+        let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(&bytes);
         if let Some(&known) = self.by_contents.get(&key) {
             return Ok(Some(known));
         }
         let (mut cubin, number) = (Cubin::parse(bytes)?, self.images.len());
-        cubin.move_sources(|path| device.source_copy(path));
+        cubin.0.move_sources(|path| device.source_copy(path));
         if cubin.sections.is_empty() {
             return Ok(None);
         }
@@ -148,7 +151,7 @@ impl Modules {
     }
 
     pub fn load(&mut self, id: ModuleId, outline: Outline, device: &mut dyn Device) {
-        let placed: Vec<_> = outline.code.iter().map(|&(section, _, address)| (section, address)).collect();
+        let placed: Vec<_> = outline.code.iter().map(|section| (section.index.0, section.address)).collect();
         let wanted =
             outline.has_lines || outline.kernels.iter().any(|(_, kernel)| self.wanted_kernels.contains(kernel));
         self.loaded
@@ -163,9 +166,10 @@ impl Modules {
         let Some(module) = self.loaded.get_mut(&id) else { return };
         module.variables = None;
         for &(section, address) in sections.iter().filter(|(_, address)| *address != 0) {
-            let Ok(found) = module.outline.code.binary_search_by_key(&section, |code| code.0) else { continue };
+            let section = SectionIndex(section);
+            let Ok(found) = module.outline.code.binary_search_by_key(&section, |code| code.index) else { continue };
             module.placed.insert(section, address);
-            self.real_code.insert((id.device, address), (id, section, module.outline.code[found].1));
+            self.real_code.insert((id.device, address), (id, section, module.outline.code[found].size));
         }
     }
 
@@ -198,7 +202,7 @@ impl Modules {
     }
 
     /// The module and section at a real address, and the offset in the section.
-    fn section_at(&self, on: u32, real: u64) -> Option<(ModuleId, u32, u64)> {
+    fn section_at(&self, on: u32, real: u64) -> Option<(ModuleId, SectionIndex, u64)> {
         let (&(_, start), &(id, section, size)) = self.real_code.range((on, 0)..=(on, real)).next_back()?;
         (real - start < size).then_some((id, section, real - start))
     }
@@ -232,7 +236,7 @@ impl Modules {
 
     pub fn placed_sections(&self, image: usize, on: u32) -> Vec<(u32, u64)> {
         let copies = self.loaded.iter().filter(|(id, module)| module.image == Some(image) && id.device == on);
-        copies.flat_map(|(_, module)| module.placed.clone()).collect()
+        copies.flat_map(|(_, module)| module.placed.iter().map(|(section, &address)| (section.0, address))).collect()
     }
 
     /// An image as it is on device `on`, with real addresses in it.

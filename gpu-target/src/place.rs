@@ -5,11 +5,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::Error;
-use crate::cubin::Cubin;
-use crate::cubin::lines::Position;
 use crate::image::Code;
-use crate::sass::INSTRUCTION_SIZE;
-use crate::shadow::names;
+use cuda_code::cubin::Cubin;
+use cuda_code::cubin::lines::Position;
+use cuda_code::names;
+use cuda_code::sass::INSTRUCTION_SIZE;
 
 /// A place, which need not be loaded yet.
 #[derive(Debug, Clone, PartialEq, Eq)]

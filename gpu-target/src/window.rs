@@ -18,7 +18,7 @@ pub(crate) const LINE: u64 = 512;
 pub(crate) const MAX_SLOTS: usize = 1 << 16;
 pub(crate) const MAX_DEPTH: usize = (1 << 12) - 1;
 pub(crate) const MAX_IMAGES: usize = 1 << 16;
-pub(crate) const IMAGE_SIZE: u64 = 1 << 28;
+pub(crate) const IMAGE_SIZE: u64 = cuda_code::cubin::MAX_CODE_SIZE;
 pub(crate) const FRAME_SIZE: u64 = 1 << 25;
 const MEMORY_SIZE: u64 = 1 << 25;
 

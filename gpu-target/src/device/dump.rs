@@ -14,8 +14,8 @@ use super::record::Record;
 use super::{
     Apertures, Bank, Context, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
-use crate::cubin::{EM_CUDA, Outline};
 use crate::{Error, Result, WARP_SIZE};
+use cuda_code::cubin::{EM_CUDA, Outline};
 
 /// Section types, counted from `SHT_LOUSER`.
 mod kind {

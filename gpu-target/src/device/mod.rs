@@ -7,11 +7,12 @@ mod record;
 use std::ops::Range;
 use std::path::Path;
 
+pub use cuda_code::ids::Bank;
 use serde::{Deserialize, Serialize};
 
-use crate::cubin::Outline;
-use crate::geometry::lanes_in;
 use crate::{Dim3, Error, Result, WARP_SIZE};
+use cuda_code::cubin::Outline;
+use cuda_code::ids::lanes_in;
 
 /// One GPU.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -177,31 +178,6 @@ pub enum Space {
     Shared(Slot),
     /// Addressed by offset in constant bank 0.
     Parameter(Slot),
-}
-
-/// A register file. Predicates read as 0 or 1.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub enum Bank {
-    General,
-    Predicate,
-    Uniform,
-    UniformPredicate,
-}
-
-impl Bank {
-    /// Every one.
-    pub const ALL: [Self; 4] = [Self::General, Self::Predicate, Self::Uniform, Self::UniformPredicate];
-
-    /// The most registers that it can have, apart from the one that is constant.
-    pub fn size(self) -> u32 {
-        [255, 7, 63, 7][self as usize]
-    }
-
-    /// Such as `UR4`.
-    pub fn name_of(self, index: u32) -> String {
-        format!("{}{index}", ["R", "P", "UR", "UP"][self as usize])
-    }
 }
 
 /// A cubin loaded on a device.

@@ -5,8 +5,8 @@ use super::frames::{Frame, Place};
 use super::memory::APERTURE_SIZE;
 use crate::Result;
 use crate::device::{Apertures, Bank, Space, Warp};
-use crate::geometry::lanes_in;
-use crate::sass::{Instruction, Operand, Region};
+use cuda_code::ids::lanes_in;
+use cuda_code::sass::{Instruction, Operand, Region};
 
 /// One lane's use of memory. The region is never [`Region::Generic`] where the apertures are known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@
 use super::Gpu;
 use crate::device::Warp;
 use crate::image::Code;
-use crate::sass::{Flow, INSTRUCTION_SIZE};
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE};
 
 impl Gpu {
     pub(super) fn barrier_of(&mut self, warp: &Warp) -> Option<Code> {

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Client, Gpu, Handle, Stop, Verdict, Viewpoint};
 use crate::device::{Warp, WarpId};
-use crate::geometry::lanes_in;
 use crate::{Expression, Result};
+use cuda_code::ids::lanes_in;
 
 #[derive(Debug, Default)]
 pub(super) struct Breakpoints {

@@ -110,8 +110,9 @@ impl Gpu {
 
     /// The frames at a stable address, and those of the calls that return to these real ones.
     pub(super) fn frames_at(&mut self, device: u32, address: u64, callers: &[u64]) -> Vec<findings::Frame> {
-        let calls =
-            callers.iter().map(|&real| self.stable_address(device, real.saturating_sub(crate::sass::INSTRUCTION_SIZE)));
+        let calls = callers
+            .iter()
+            .map(|&real| self.stable_address(device, real.saturating_sub(cuda_code::sass::INSTRUCTION_SIZE)));
         let addresses: Vec<u64> = [address].into_iter().chain(calls).collect();
         let unknown = || vec![findings::Frame { function: "??".into(), ..Default::default() }];
         addresses

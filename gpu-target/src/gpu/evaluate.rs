@@ -7,13 +7,14 @@ use gimli::constants::*;
 use super::frames::Frame;
 use super::values::{Type, Value};
 use super::{Gpu, Handle, Verdict, Viewpoint};
-use crate::cubin::arguments;
 use crate::expression::{Expression, Format, Node, Number};
-use crate::geometry::lanes_in;
 use crate::image::{Code, Image};
-use crate::shadow::{Recipe, names};
+use crate::shadow::Recipe;
 use crate::window::{Address, LINE, frame, is_same_in_every_lane};
 use crate::{Error, Result};
+use cuda_code::cubin::arguments;
+use cuda_code::ids::lanes_in;
+use cuda_code::names;
 
 pub(super) struct Evaluator<'a> {
     gpu: &'a mut Gpu,

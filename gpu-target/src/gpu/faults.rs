@@ -5,9 +5,9 @@ use super::frames::Frame;
 use super::{Gpu, Handle, Stop, Viewpoint};
 use crate::Result;
 use crate::device::{Exception, Warp, WarpId};
-use crate::geometry::has_lane;
 use crate::image::Code;
-use crate::sass::{Access, Effect, Flow, INSTRUCTION_SIZE, Region};
+use cuda_code::ids::has_lane;
+use cuda_code::sass::{Access, Effect, Flow, INSTRUCTION_SIZE, Region};
 
 const ASSERT: u32 = 12;
 

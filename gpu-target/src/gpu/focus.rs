@@ -4,9 +4,9 @@ use std::fmt;
 
 use super::{Gpu, Handle, Viewpoint};
 use crate::device::{Grid, Slot, Warp};
-use crate::geometry::lanes_in;
-use crate::shadow::names;
 use crate::{Dim3, Error, Result, WARP_SIZE};
+use cuda_code::ids::lanes_in;
+use cuda_code::names;
 
 /// Where one GPU thread is, in its launch and in the hardware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::{Gpu, Handle, Viewpoint};
-use crate::cubin::{CallFrameRow, Rule};
 use crate::device::{Bank, Slot, Space, Warp};
 use crate::image::Code;
-use crate::sass::INSTRUCTION_SIZE;
 use crate::window::{self, MAX_DEPTH};
 use crate::{Error, Result};
+use cuda_code::cubin::{CallFrameRow, Rule};
+use cuda_code::sass::INSTRUCTION_SIZE;
 
 /// Functions return their results from this register up.
 const FIRST_RESULT_REGISTER: usize = 4;

@@ -9,11 +9,11 @@ use std::rc::Rc;
 use super::Gpu;
 use super::accesses::{Touch, touch};
 use super::frames::{Frame, Place};
-use crate::cubin::Patches;
 use crate::device::{Bank, Space, Warp};
-use crate::geometry::lanes_in;
 use crate::image::{Code, Image};
-use crate::sass::{Flow, INSTRUCTION_SIZE, Input};
+use cuda_code::cubin::Patches;
+use cuda_code::ids::lanes_in;
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Input};
 
 /// How many instructions one value may depend on in a row.
 const MAX_DEPTH: usize = 400;

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::focus::Census;
 use super::{Gpu, Location, Selection, Viewpoint};
 use crate::device::{Bank, Space};
-use crate::geometry::has_lane;
 use crate::rows::{Cell, Rows, ranges};
-use crate::shadow::names;
 use crate::window;
 use crate::{Error, Result, cells};
+use cuda_code::ids::has_lane;
+use cuda_code::names;
 
 impl Gpu {
     fn shows_device(&self, device: u32, filter: Selection) -> bool {

@@ -2,11 +2,11 @@
 
 use super::frames::{Frame, Place};
 use super::{Gpu, Handle, Viewpoint};
-use crate::cubin::Storage;
 use crate::device::{Apertures, Bank, Space, Warp};
 use crate::shadow::RegisterVariable;
 use crate::window::{self, Address, LINE, Memory, frame};
 use crate::{Error, Result, WARP_SIZE};
+use cuda_code::cubin::Storage;
 
 /// The size of the shared and of the local aperture.
 pub(super) const APERTURE_SIZE: u64 = 1 << 24;

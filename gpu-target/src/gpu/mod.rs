@@ -44,10 +44,10 @@ use stepping::Journey;
 pub use tables::Table;
 
 use crate::device::{Absent, Bank, Device, Event, Exception, Grid, Slot, Warp, WarpId};
-use crate::geometry::has_lane;
 use crate::image::Code;
 use crate::modules::Modules;
 use crate::{Error, Result, Settings};
+use cuda_code::ids::has_lane;
 
 /// A listed warp. It stays with the warp for as long as that lives, whichever slot it is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

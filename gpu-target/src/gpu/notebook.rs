@@ -7,10 +7,10 @@ use super::{Gpu, Touch};
 use crate::Result;
 use crate::WARP_SIZE;
 use crate::device::{Bank, Grid, Hardware, Space, Warp};
-use crate::geometry::lanes_in;
 use crate::recording::format::{Area, Entry, Writer};
-use crate::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 use crate::window::LINE;
+use cuda_code::ids::lanes_in;
+use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 
 /// How much is taken ahead of any use: of a stack, a constant bank, a variable, and what an argument points to.
 const HEAD: u64 = 4096;
@@ -128,7 +128,7 @@ impl Notebook {
         let Some(code) = gpu.code_at(device, real) else { return Ok(()) };
         if self.images.insert(code.number) {
             let image = gpu.modules.relocated_image(code.number, device, &mut *gpu.device)?;
-            let variables = crate::cubin::variable_addresses(&image)?.into_iter().filter(|&address| address != 0);
+            let variables = cuda_code::cubin::variable_addresses(&image)?.into_iter().filter(|&address| address != 0);
             let lines: BTreeSet<u64> = variables.map(|address| address / HEAD * HEAD).collect();
             lines
                 .into_iter()

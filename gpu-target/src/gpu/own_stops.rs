@@ -9,8 +9,8 @@ use std::collections::{BTreeSet, HashSet};
 use super::accesses::Touch;
 use super::{Gpu, Stop};
 use crate::device::{Warp, WarpId};
-use crate::sass::{Effect, Region};
 use crate::{Extent, Launches, Place, Result, Settings};
+use cuda_code::sass::{Effect, Region};
 
 #[derive(Debug, Default)]
 pub(super) struct OwnStops {

@@ -5,7 +5,7 @@ use super::{Culprits, FaultKind, Gpu, Touch};
 use crate::device::{Bank, Space, Warp};
 use crate::findings::{self, Kernel, Nearest};
 use crate::image::Code;
-use crate::sass::{INSTRUCTION_SIZE, Region};
+use cuda_code::sass::{INSTRUCTION_SIZE, Region};
 
 impl Gpu {
     pub(super) fn describe_fault(&mut self, kernels: &[Kernel]) -> Option<findings::Fault> {

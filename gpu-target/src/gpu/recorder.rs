@@ -7,8 +7,8 @@ use super::Gpu;
 use super::notebook::Notebook;
 use crate::device::live::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::device::{Slot, Warp, WarpId};
-use crate::sass::{Flow, INSTRUCTION_SIZE, Instruction};
 use crate::{Error, Result};
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction};
 
 /// A small dump holds this many warps, or one whole block.
 const MOST_DUMPED_WARPS: usize = 64;

@@ -8,7 +8,7 @@ use super::stepping::{Journey, Outcome};
 use super::{FaultKind, Goal, Gpu, Handle, Snapshot, Viewpoint};
 use crate::Result;
 use crate::device::WarpId;
-use crate::sass::INSTRUCTION_SIZE;
+use cuda_code::sass::INSTRUCTION_SIZE;
 
 /// What run control needs from the debugger's side.
 pub trait Client {

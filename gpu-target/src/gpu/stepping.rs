@@ -9,10 +9,10 @@ use std::ops::Range;
 use super::{Client, Gpu, Handle, Snapshot, Stop};
 use crate::device::live::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::device::{Bank, Slot, Warp, WarpId};
-use crate::geometry::has_lane;
 use crate::image::Code;
-use crate::sass::{Flow, INSTRUCTION_SIZE};
 use crate::{Error, Result};
+use cuda_code::ids::has_lane;
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE};
 
 /// When a step is over. Addresses are the client's.
 #[derive(Debug, Clone, PartialEq, Eq)]

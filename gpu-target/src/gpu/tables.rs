@@ -2,9 +2,9 @@
 
 use super::focus::{Census, Thread};
 use super::{Gpu, Location, Selection};
-use crate::geometry::has_lane;
 use crate::rows::{Cell, Rows};
 use crate::{Result, WARP_SIZE, cells};
+use cuda_code::ids::has_lane;
 
 /// A table. With `coalesce`, runs of neighbours that are alike share a row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

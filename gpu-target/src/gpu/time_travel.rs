@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::frames::Frame;
 use super::watches::{Subject, Watch};
 use super::{Client, Goal, Gpu, Handle, Snapshot, Stop};
-use crate::cubin::Storage;
 use crate::device::{Slot, Warp};
-use crate::geometry::has_lane;
 use crate::recording::Replay;
 use crate::window::Address;
 use crate::{Error, Result};
+use cuda_code::cubin::Storage;
+use cuda_code::ids::has_lane;
 
 /// How far a variable that is in no register is followed instruction by instruction.
 const LONGEST_GAP: usize = 256;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use gimli::constants::*;
 
 use super::evaluate::Evaluator;
-use crate::cubin::arguments::{Kind, Scalar};
 use crate::expression::{Format, Number};
 use crate::image::Image;
 use crate::{Error, Result};
+use cuda_code::cubin::arguments::{Kind, Scalar};
 
 /// How deeply types, base classes and printed values may nest.
 const MAX_NESTING: usize = 8;

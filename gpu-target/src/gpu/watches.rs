@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 
 use super::{Gpu, Handle, Stop};
 use crate::device::{Space, Warp, WarpId};
-use crate::sass::{Effect, Region};
 use crate::window::{Address, Memory};
 use crate::{Error, Launches, Result, StoreWatching};
+use cuda_code::sass::{Effect, Region};
 
 const LONGEST: u64 = 1 << 20;
 
@@ -227,7 +227,7 @@ impl Gpu {
         let any = self.warps()?.values().next().map(|warp| (warp.id, warp.leader()));
         let mut places = [own, chosen, any].into_iter().flatten();
         let place = places.find(|&(id, lane)| {
-            self.find(id).is_ok_and(|warp| warp.is_some_and(|warp| crate::geometry::has_lane(warp.valid, lane)))
+            self.find(id).is_ok_and(|warp| warp.is_some_and(|warp| cuda_code::ids::has_lane(warp.valid, lane)))
         });
         let warp = place.map(|(id, lane)| self.stop_in(id, lane)).transpose()?;
         let address = self.watched_value(watch).map(|_| watch.address);

@@ -10,12 +10,12 @@ use tempfile::TempDir;
 
 use super::format::{self, Area, Entry, damaged};
 use super::history::History;
-use crate::cubin::Outline;
 use crate::device::{
     Apertures, Bank, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
-use crate::sass::INSTRUCTION_SIZE;
 use crate::{Error, Result, WARP_SIZE};
+use cuda_code::cubin::Outline;
+use cuda_code::sass::INSTRUCTION_SIZE;
 
 /// One warp's past.
 struct Track {

@@ -5,8 +5,9 @@ use gimli::write::{AttributeValue, UnitEntryId};
 
 use super::scopes::{RECORDS, Scopes};
 use super::types::{is_built_in, space_name};
-use super::{Builder, names, text};
-use crate::cubin::debug_info::Value;
+use super::{Builder, text};
+use cuda_code::cubin::debug_info::Value;
+use cuda_code::names;
 
 /// Attributes that mean the same on any target.
 const PORTABLE: [DwAt; 25] = [

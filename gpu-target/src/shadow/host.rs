@@ -5,8 +5,8 @@ use gimli::write::{
     Address, CallFrameInstruction, CommonInformationEntry, Expression, FrameDescriptionEntry, FrameTable,
 };
 
-use crate::cubin::Cubin;
 use crate::window::{FRAME_POINTER_BIAS, FRAME_SIZE, frame};
+use cuda_code::cubin::Cubin;
 
 pub(super) const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 

@@ -10,11 +10,11 @@ use gimli::write::{self, AttributeValue, Expression, LocationList, UnitEntryId};
 
 use super::types::class;
 use super::{Builder, host};
-use crate::cubin::debug_info::{Base, Location};
-use crate::cubin::{DataAddress, Holding, Storage};
 use crate::device::Bank;
-use crate::sass::INSTRUCTION_SIZE;
 use crate::window::{self, Address, LINE, frame};
+use cuda_code::cubin::debug_info::{Base, Location};
+use cuda_code::cubin::{DataAddress, Holding, Storage};
+use cuda_code::sass::INSTRUCTION_SIZE;
 
 /// What one slot of a frame's window holds.
 #[derive(Debug, Clone)]

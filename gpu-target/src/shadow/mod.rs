@@ -7,7 +7,6 @@ mod entries;
 mod host;
 mod lines;
 mod locations;
-pub(crate) mod names;
 mod optimised;
 mod parameters;
 mod scopes;
@@ -20,9 +19,10 @@ use gimli::constants::*;
 use gimli::write::{self, AttributeValue, DwarfUnit, EndianVec, FileId, Sections, UnitEntryId};
 pub(crate) use locations::{Recipe, RegisterVariable};
 
-use crate::cubin::Cubin;
 use crate::window::Address;
 use crate::{Error, Result};
+use cuda_code::cubin::Cubin;
+use cuda_code::names;
 
 const ENCODING: gimli::Encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
 
@@ -41,7 +41,7 @@ pub struct Shadow {
 
 impl Shadow {
     /// Translates `cubin`, at the addresses of image number `image`.
-    pub fn translate(cubin: &Cubin, image: usize) -> Result<Self> {
+    pub fn translate(cubin: &crate::cubin::Cubin, image: usize) -> Result<Self> {
         let mut builder = Builder {
             cubin,
             image,

@@ -8,7 +8,8 @@ use gimli::constants::*;
 use gimli::write::AttributeValue::{FileIndex, FlagPresent, Inline, Udata, UnitRef};
 use gimli::write::UnitEntryId;
 
-use super::{Builder, names, text};
+use super::{Builder, text};
+use cuda_code::names;
 
 /// Joins sorted ranges that touch.
 pub(super) fn merge(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {

@@ -4,10 +4,11 @@ use gimli::constants::*;
 use gimli::write::AttributeValue::{Exprloc, Udata, UnitRef};
 use gimli::write::UnitEntryId;
 
-use super::{Builder, Recipe, names, text};
-use crate::cubin::Function;
-use crate::cubin::arguments::{self, Kind, Scalar};
+use super::{Builder, Recipe, text};
 use crate::window::frame;
+use cuda_code::cubin::Function;
+use cuda_code::cubin::arguments::{self, Kind, Scalar};
+use cuda_code::names;
 
 impl Builder<'_> {
     pub(super) fn add_parameters(&mut self, entry: UnitEntryId, function: &Function) {

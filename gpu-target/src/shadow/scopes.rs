@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use gimli::constants::*;
 use gimli::write::UnitEntryId;
 
-use super::{Builder, names, text};
-use crate::cubin::debug_info::DebugInfo;
+use super::{Builder, text};
+use cuda_code::cubin::debug_info::DebugInfo;
+use cuda_code::names;
 
 pub(super) const RECORDS: [DwTag; 3] = [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type];
 

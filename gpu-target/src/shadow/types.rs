@@ -4,9 +4,10 @@ use gimli::constants::*;
 use gimli::write::AttributeValue::{Encoding, Exprloc, Udata, UnitRef};
 use gimli::write::UnitEntryId;
 
-use super::{Builder, host, names, text};
-use crate::cubin::debug_info::MAX_DEPTH;
+use super::{Builder, host, text};
 use crate::window::{LINE, frame};
+use cuda_code::cubin::debug_info::MAX_DEPTH;
+use cuda_code::names;
 
 pub(super) fn is_built_in(name: &str) -> bool {
     name == "warpSize" || frame::TRIPLES.contains(&name)

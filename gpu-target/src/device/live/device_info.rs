@@ -2,8 +2,8 @@
 
 use crate::device::record::Record;
 use crate::device::{Exception, Slot, Warp, WarpId};
-use crate::geometry::lanes_in;
 use crate::{Dim3, Error, Result, WARP_SIZE};
+use cuda_code::ids::lanes_in;
 
 #[derive(Clone, Copy)]
 enum Level {

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::api::Api;
 use super::device_info;
-use crate::cubin::Outline;
 use crate::device::record::Record;
 use crate::device::{
     Bank, Context, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
-use crate::geometry::lanes_in;
 use crate::{Error, Result, WARP_SIZE};
+use cuda_code::cubin::Outline;
+use cuda_code::ids::lanes_in;
 
 /// How long warps may run alone before they are stopped, so that Ctrl-C is heard and a spin is noticed.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -81,7 +81,7 @@ impl Driver {
                 self.used_devices.insert(device);
                 self.modules.insert(module, Module { size, loaded_functions: 0 });
                 // A module that cannot be read costs its symbols, and nothing more.
-                let outline = self.image(module, true).and_then(|image| Outline::parse(&image));
+                let outline = self.image(module, true).and_then(|image| Ok(Outline::parse(&image)?));
                 let is_system = record.u32(40) & 1 == 1;
                 outline.ok().map(|outline| Event::ModuleLoaded(module, Outline { is_system, ..outline }))
             }

@@ -1,10 +1,9 @@
 //! The memory operands of loads, stores and atomics. Bulk copies, textures and surfaces are not decoded.
 
-use super::Instruction;
+use super::instruction::Instruction;
+use super::opcode::Opcode;
 
 const ZERO_REGISTER: u64 = 255;
-const ALWAYS: u64 = 7;
-const ASYNC_COPY: u64 = 0x1ae;
 
 /// The address space that an instruction names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,13 +32,13 @@ pub struct Operand {
     pub is_wide: bool,
 }
 
-/// A lane's address is `register * scale + uniform + offset`.
+/// An instruction's use of memory. A lane's address is `register * scale + uniform + offset`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Access {
     pub region: Region,
     pub effect: Effect,
-    /// In bytes.
+    /// The number of bytes that each lane uses.
     pub size: u32,
     pub register: Option<Operand>,
     pub scale: u64,
@@ -48,60 +47,47 @@ pub struct Access {
 }
 
 impl Instruction {
-    /// The predicate that a lane must have, and with which value, to execute it. `None` if every lane does.
-    pub fn guard(self) -> Option<(u32, bool)> {
-        (self.field(12, 4) != ALWAYS).then(|| (self.field(12, 3) as u32, self.field(15, 1) == 0))
-    }
-
-    /// Whether it may change memory in a way that [`Self::access`] does not describe, or let such a change complete.
-    pub(crate) fn may_write_unseen(self) -> bool {
-        const LOAD_CONSTANT: u64 = 0x182;
-        const WAIT_FOR_COPIES: u64 = 0x11a;
-        let is_memory = matches!(self.field(0, 9), WAIT_FOR_COPIES | 0x180..) && self.field(0, 9) != LOAD_CONSTANT;
-        is_memory && !self.is_uniform() && (self.access().is_none() || self.field(0, 9) == ASYNC_COPY)
-    }
-
-    /// `None` if it touches no memory, or does so in a way that is not decoded.
+    /// Returns `None` if the instruction uses no memory, or does so in a way that is not decoded.
     pub fn access(self) -> Option<Access> {
         use {Effect::*, Region::*};
-        let operation = self.field(0, 9);
-        let (region, effect) = match operation {
-            0x180 => (Generic, Load),
-            0x181 => (Global, Load),
-            0x183 => (Local, Load),
-            0x184 => (Shared, Load),
-            0x185 => (Generic, Store),
-            0x186 => (Global, Store),
-            0x187 => (Local, Store),
-            0x188 => (Shared, Store),
-            0x18c | 0x18d => (Shared, Atomic),
-            // The reductions, which return nothing.
-            0x18e | 0x1a6 => (Global, Atomic),
+        let opcode = self.opcode();
+        let (region, effect) = match opcode {
+            Opcode::LD => (Generic, Load),
+            Opcode::LDG => (Global, Load),
+            Opcode::LDL => (Local, Load),
+            Opcode::LDS => (Shared, Load),
+            Opcode::ST => (Generic, Store),
+            Opcode::STG => (Global, Store),
+            Opcode::STL => (Local, Store),
+            Opcode::STS => (Shared, Store),
+            Opcode::ATOMS | Opcode::ATOMS_CAS => (Shared, Atomic),
+            Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT => (Global, Atomic),
             // These moved their fields in sm_100.
-            0x18a | 0x18b | 0x1a2 if self.architecture < 100 => (Generic, Atomic),
-            0x1a8 | 0x1a9 | 0x1a3 if self.architecture < 100 => (Global, Atomic),
-            ASYNC_COPY if self.architecture >= 80 => (Global, Load),
+            Opcode::ATOM | Opcode::ATOM_CAS | Opcode::ATOM_FLOAT if self.architecture < 100 => (Generic, Atomic),
+            Opcode::ATOMG | Opcode::ATOMG_CAS | Opcode::ATOMG_FLOAT if self.architecture < 100 => (Global, Atomic),
+            Opcode::LDGSTS => (Global, Load),
             _ => return None,
         };
+        let is_float = matches!(opcode, Opcode::ATOM_FLOAT | Opcode::ATOMG_FLOAT | Opcode::REDG_FLOAT);
         let size = match (effect, self.field(73, 3)) {
-            (Atomic, 7) if matches!(operation, 0x1a2 | 0x1a3 | 0x1a6) => 8,
-            (Atomic, 2 | 5 | 6) if !matches!(operation, 0x1a2 | 0x1a3 | 0x1a6) => 8,
+            (Atomic, 7) if is_float => 8,
+            (Atomic, 2 | 5 | 6) if !is_float => 8,
             (Atomic, _) => 4,
-            (_, code) if operation == ASYNC_COPY && self.architecture >= 100 => 4 << (code / 2),
+            (_, code) if opcode == Opcode::LDGSTS && self.architecture >= 100 => 4 << (code / 2),
             (_, code) => [1, 1, 2, 2, 4, 8, 16, 16][code as usize],
         };
         let signed = |first, count| (self.field(first, count) as i64) << (64 - count) >> (64 - count);
         let register = |is_wide| {
             (self.field(24, 8) != ZERO_REGISTER).then(|| Operand { index: self.field(24, 8) as u32, is_wide })
         };
-        if operation == ASYNC_COPY {
+        if opcode == Opcode::LDGSTS {
             let offset = signed(32, 12);
             return Some(Access { region, effect, size, register: register(true), scale: 1, uniform: None, offset });
         }
 
         let (is_far, has_uniform) =
             (matches!(region, Generic | Global) && self.field(72, 1) == 1, self.field(91, 1) == 1);
-        let returns_old_value = effect == Atomic && !matches!(operation, 0x18e | 0x1a6);
+        let returns_old_value = effect == Atomic && !matches!(opcode, Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT);
         let is_wide = is_far && (!has_uniform || self.field(if returns_old_value { 70 } else { 90 }, 1) == 1);
         // From sm_80 the uniform register mostly holds a descriptor, which is no part of the address.
         let descriptor_bit = match effect {

@@ -2,21 +2,28 @@
 
 use gimli::constants::*;
 
-use super::{Function, Parameter};
+use super::layout::Function;
+use super::parameters::Parameter;
 
+/// One of C's arithmetic types.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Scalar {
+pub struct Scalar {
+    /// Its name in C.
     pub name: &'static str,
+    /// Its size in bytes.
     pub size: u64,
+    /// How DWARF describes its bits.
     pub encoding: DwAte,
 }
 
+/// As much of a parameter's type as can be told with no debug information.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
+    /// A number.
     Scalar(Scalar),
-    /// To `void`, unless its target is a scalar.
+    /// A pointer to a number, or else to `void`.
     Pointer(Option<Scalar>),
-    /// A struct or an unknown type, to be shown as an array of these.
+    /// A struct or an unknown type, which is shown as an array of this element.
     Opaque(Scalar),
 }
 
@@ -41,8 +48,9 @@ fn scalar(spelling: &str) -> Option<Scalar> {
     ALL.into_iter().find(|(name, ..)| *name == plain).map(|(name, size, encoding)| Scalar { name, size, encoding })
 }
 
-/// `types` are those of the signature. A Triton or `extern "C"` kernel has none, and its values are shown as bits.
-pub(crate) fn of<'a>(function: &'a Function, types: &'a [String]) -> impl Iterator<Item = (Parameter, Kind)> + 'a {
+/// Pairs each parameter of a kernel with its type, given the `types` in its signature. A Triton or `extern "C"` kernel
+/// has no signature, so its values are shown as bits.
+pub fn of<'a>(function: &'a Function, types: &'a [String]) -> impl Iterator<Item = (Parameter, Kind)> + 'a {
     let types = Some(types).filter(|types| types.len() == function.parameters.len());
     function.parameters.iter().enumerate().filter_map(move |(index, &parameter)| {
         let spelling = types.map(|types| types[index].as_str());

@@ -1,6 +1,6 @@
 //! The decoder against nvdisasm, whose verdicts `scripts/list-instructions` has written down.
 
-use gpu_target::sass::{Access, Effect, Flow, Instruction, Region};
+use cuda_code::sass::{Access, Effect, Flow, Instruction, Region};
 
 fn samples() -> Vec<(Instruction, Vec<&'static str>)> {
     let lines = include_str!("../../tests/data/instructions.txt").lines().skip(1);
@@ -9,6 +9,13 @@ fn samples() -> Vec<(Instruction, Vec<&'static str>)> {
         (Instruction { bits, architecture: words[0].parse().unwrap() }, words[2..].to_vec())
     });
     samples.collect()
+}
+
+#[test]
+fn every_sample_has_the_name_that_nvdisasm_gives_it() {
+    for (instruction, words) in samples() {
+        assert_eq!(instruction.opcode().mnemonic(), Some(words[0]), "{instruction:x?}");
+    }
 }
 
 #[test]

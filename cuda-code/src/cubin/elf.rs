@@ -2,20 +2,31 @@
 
 use std::collections::HashMap;
 
+use bytes::Buf;
 use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
-use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
+use object::{LittleEndian as LE, SymbolIndex};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::ids::SectionIndex;
 
-pub(crate) const EM_CUDA: u16 = 190;
+/// The ELF machine number of NVIDIA GPUs.
+pub const EM_CUDA: u16 = 190;
 const STO_KERNEL: u8 = 0x10;
 const STO_MANAGED: u8 = 0x04;
 
+// These relocations store a whole address of 32 or 64 bits.
+const R_CUDA_32: u32 = 1;
+const R_CUDA_64: u32 = 2;
+const R_CUDA_G32: u32 = 3;
+const R_CUDA_G64: u32 = 4;
+
 /// A global or constant variable's address in relocated debug information. Its real one is known only once loaded.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct DataAddress {
+pub struct DataAddress {
+    /// The index of the variable's symbol.
     pub symbol: u32,
+    /// The distance from the variable's start, in bytes.
     pub offset: u32,
 }
 
@@ -26,6 +37,7 @@ impl DataAddress {
         Self::TAG | u64::from(symbol) << 32
     }
 
+    /// Returns `None` if `address` does not stand for a variable.
     pub fn decode(address: u64) -> Option<Self> {
         let untagged = address.checked_sub(Self::TAG)?;
         Some(Self { symbol: (untagged >> 32) as u32, offset: untagged as u32 })
@@ -35,7 +47,7 @@ impl DataAddress {
 pub(super) struct FunctionSymbol<'a> {
     pub index: u32,
     pub name: &'a str,
-    pub section: u32,
+    pub section: SectionIndex,
     pub offset: u64,
     pub size: u64,
     pub is_kernel: bool,
@@ -52,7 +64,7 @@ impl<'a> Elf<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         let header = FileHeader64::<LE>::parse(data)?;
         if header.e_machine(LE) != EM_CUDA {
-            return Err(Error::cubin("it is not for an NVIDIA GPU"));
+            return Err(Error::NotCuda);
         }
         let sections = header.sections(LE, data)?;
         Ok(Self { data, header, sections, symbols: sections.symbols(LE, data, elf::SHT_SYMTAB)? })
@@ -80,16 +92,16 @@ impl<'a> Elf<'a> {
         self.sections.section_by_name(LE, name.as_bytes()).map_or(&[], |(_, section)| self.contents(section))
     }
 
-    /// Each with its index and address.
-    pub fn code_sections(&self) -> impl Iterator<Item = (u32, u64, &'a [u8])> {
+    /// The index, address and contents of each code section.
+    pub fn code_sections(&self) -> impl Iterator<Item = (SectionIndex, u64, &'a [u8])> {
         let code =
             self.sections.enumerate().filter(|(_, section)| section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0);
-        code.map(|(index, section)| (index.0 as u32, section.sh_addr(LE), self.contents(section)))
+        code.map(|(index, section)| (SectionIndex(index.0 as u32), section.sh_addr(LE), self.contents(section)))
     }
 
     fn home(&self, index: SymbolIndex, symbol: &Sym64<LE>) -> Option<(SectionIndex, &'a SectionHeader64<LE>)> {
         let section = self.symbols.symbol_section(LE, symbol, index).ok()??;
-        Some((section, self.sections.section(section).ok()?))
+        Some((SectionIndex(section.0 as u32), self.sections.section(section).ok()?))
     }
 
     pub fn functions(&self) -> impl Iterator<Item = FunctionSymbol<'a>> {
@@ -99,7 +111,7 @@ impl<'a> Elf<'a> {
                 Some(FunctionSymbol {
                     index: index.0 as u32,
                     name: std::str::from_utf8(self.symbols.symbol_name(LE, symbol).ok()?).ok()?,
-                    section: section.0 as u32,
+                    section,
                     offset: symbol.st_value(LE).checked_sub(header.sh_addr(LE))?,
                     size: symbol.st_size(LE),
                     is_kernel: symbol.st_other() & STO_KERNEL != 0,
@@ -135,18 +147,18 @@ impl<'a> Elf<'a> {
     }
 
     /// A debug section, with code addresses as offsets in the layout that `starts` gives by section.
-    pub fn relocated_section(&self, name: &str, starts: &HashMap<u32, u64>) -> Vec<u8> {
+    pub fn relocated_section(&self, name: &str, starts: &HashMap<SectionIndex, u64>) -> Vec<u8> {
         let Some((target, section)) = self.sections.section_by_name(LE, name.as_bytes()) else { return Vec::new() };
         let mut bytes = self.contents(section).to_vec();
         let mut apply = |offset: u64, kind: u32, symbol: u32, addend: Option<i64>| {
             let size = match kind {
-                1 | 3 => 4,
-                2 | 4 => 8,
+                R_CUDA_32 | R_CUDA_G32 => 4,
+                R_CUDA_64 | R_CUDA_G64 => 8,
                 _ => return None,
             };
             let field = bytes.get_mut(offset as usize..)?.get_mut(..size)?;
             // With an explicit addend the stored bytes are junk.
-            let stored = || crate::little_endian(field) as i64;
+            let stored = || (&*field).get_uint_le(size) as i64;
             let value = self.symbol_value(symbol, starts)?.wrapping_add_signed(addend.unwrap_or_else(stored));
             field.copy_from_slice(&value.to_le_bytes()[..size]);
             Some(())
@@ -164,7 +176,7 @@ impl<'a> Elf<'a> {
 
     /// In a relocated image: the instructions of a section that the loader changes, by offset. Where it puts half of an
     /// address into the operand, and that is known, each has the value.
-    pub fn patches(&self, section: u32) -> HashMap<u64, Option<u32>> {
+    pub fn patches(&self, section: SectionIndex) -> HashMap<u64, Option<u32>> {
         const LOW_HALF: u32 = 0x38;
         const HIGH_HALF: u32 = 0x39;
         let half = |kind, address: u64| {
@@ -179,18 +191,21 @@ impl<'a> Elf<'a> {
     /// In a relocated image: what the loader puts into constant bank 4, which holds addresses, by offset.
     pub fn address_table(&self) -> HashMap<u64, u64> {
         let Some((bank, _)) = self.sections.section_by_name(LE, b".nv.constant4") else { return HashMap::new() };
-        let entries = self.relocations(bank.0 as u32).into_iter().filter(|(_, kind, _)| [2, 4].contains(kind));
+        let entries = self
+            .relocations(SectionIndex(bank.0 as u32))
+            .into_iter()
+            .filter(|(_, kind, _)| [R_CUDA_64, R_CUDA_G64].contains(kind));
         entries.filter_map(|(offset, _, address)| Some((offset, address?))).collect()
     }
 
-    /// Each of a section's, as its offset, its kind, and the address if that is known.
-    fn relocations(&self, section: u32) -> Vec<(u64, u32, Option<u64>)> {
+    /// The offset and kind of each relocation of a section, with the address that it stores if that is known.
+    fn relocations(&self, section: SectionIndex) -> Vec<(u64, u32, Option<u64>)> {
         let address = |symbol: u32, addend: i64| {
             let value = self.symbols.symbol(SymbolIndex(symbol as usize)).ok()?.st_value(LE);
             (value >> 32 != 0).then(|| value.wrapping_add_signed(addend))
         };
         let mut found = Vec::new();
-        for table in self.sections.iter().filter(|table| table.sh_info(LE) == section) {
+        for table in self.sections.iter().filter(|table| table.sh_info(LE) == section.0) {
             for entry in table.rela(LE, self.data).ok().flatten().into_iter().flat_map(|(entries, _)| entries) {
                 found.push((
                     entry.r_offset(LE),
@@ -205,13 +220,13 @@ impl<'a> Elf<'a> {
         found
     }
 
-    fn symbol_value(&self, index: u32, starts: &HashMap<u32, u64>) -> Option<u64> {
+    fn symbol_value(&self, index: u32, starts: &HashMap<SectionIndex, u64>) -> Option<u64> {
         let symbol = self.symbols.symbol(SymbolIndex(index as usize)).ok()?;
         let value = symbol.st_value(LE);
         let Some((section, header)) = self.home(SymbolIndex(index as usize), symbol) else { return Some(value) };
         let is_data =
             [b".nv.global".as_slice(), b".nv.constant"].iter().any(|kind| self.name(header).starts_with(kind));
-        Some(match starts.get(&(section.0 as u32)) {
+        Some(match starts.get(&section) {
             Some(start) => start.wrapping_add(value.wrapping_sub(header.sh_addr(LE))),
             None if is_data => DataAddress::encode(index),
             None => value,

@@ -7,17 +7,17 @@ use gimli::constants::*;
 use gimli::{AttributeValue, Reader as _};
 
 use super::lines::Lines;
-use super::{Reader, reader};
+use super::reader::{Reader, reader};
 
 /// Deeper entries are dropped, and longer chains of references are taken for cycles.
-pub(crate) const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 
 /// What a location is counted from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Base {
+pub enum Base {
     /// The value is in this PTX register.
     Register(String),
-    /// Its address is in this PTX register.
+    /// The value's address is in this PTX register.
     Pointer(String),
     /// An address in the variable's address space.
     Address(u64),
@@ -27,21 +27,29 @@ pub(crate) enum Base {
     Constant(u64),
 }
 
+/// Where a variable is, in some part of the code.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Location {
-    /// Where it holds; everywhere, if the range is left out.
+pub struct Location {
+    /// The code in which this holds. With no range it holds everywhere.
     pub range: Option<Range<u64>>,
+    /// What the location is counted from.
     pub base: Base,
+    /// The distance from the base, in bytes.
     pub offset: i64,
-    /// clang gives the address space here, and nvcc in an attribute.
+    /// The address space, if clang compiled the code. nvcc gives it in an attribute instead.
     pub address_class: Option<u64>,
 }
 
+/// The value of an attribute.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Value {
+pub enum Value {
+    /// A string.
     Text(String),
+    /// A number with no sign.
     Unsigned(u64),
+    /// A number with a sign.
     Signed(i64),
+    /// A flag that is set.
     Flag,
     /// An index into [`DebugInfo::entries`].
     Entry(usize),
@@ -49,27 +57,34 @@ pub(crate) enum Value {
     File(usize),
 }
 
+/// One debugging entry, such as a function, a variable or a type.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub struct Entry {
+    /// What kind of thing it describes.
     pub tag: DwTag,
-    /// Always an earlier entry. Those at file scope have none.
+    /// The entry that contains it, which always comes earlier. Entries at file scope have none.
     pub parent: Option<usize>,
+    /// The entries that it contains.
     pub children: Vec<usize>,
+    /// Its attributes, apart from those that `code` and `locations` hold.
     pub attributes: Vec<(DwAt, Value)>,
+    /// The code that it covers.
     pub code: Vec<Range<u64>>,
+    /// Where its value is, if it is a variable.
     pub locations: Vec<Location>,
 }
 
 /// The entries of all units, without the units' own.
 #[derive(Debug, Default)]
-pub(crate) struct DebugInfo {
+pub struct DebugInfo {
+    /// The entries, which refer to each other by their indices here.
     pub entries: Vec<Entry>,
     /// The first unit's file and directory.
     pub source: Option<(String, String)>,
 }
 
 impl DebugInfo {
-    pub fn parse(section: &dyn Fn(&str) -> Vec<u8>, lines: &Lines) -> Self {
+    pub(super) fn parse(section: &dyn Fn(&str) -> Vec<u8>, lines: &Lines) -> Self {
         let mut parser = Parser { info: Self::default(), lines, by_offset: HashMap::new() };
         let parsed = gimli::DwarfSections::load(|id| gimli::Result::Ok(section(id.name())))
             .and_then(|sections| parser.units(&sections.borrow(|bytes| reader(bytes))));
@@ -86,6 +101,7 @@ impl DebugInfo {
         info
     }
 
+    /// An attribute that the entry itself has.
     pub fn own(&self, entry: usize, name: DwAt) -> Option<&Value> {
         self.entries[entry].attributes.iter().find(|(found, _)| *found == name).map(|(_, value)| value)
     }
@@ -100,11 +116,13 @@ impl DebugInfo {
         std::iter::successors(Some(entry), origin).take(4).find_map(|entry| self.own(entry, name))
     }
 
+    /// An attribute that is a string.
     pub fn text(&self, entry: usize, name: DwAt) -> Option<&str> {
         let Value::Text(text) = self.attribute(entry, name)? else { return None };
         Some(text)
     }
 
+    /// An attribute that is a number.
     pub fn number(&self, entry: usize, name: DwAt) -> Option<u64> {
         match *self.attribute(entry, name)? {
             Value::Unsigned(number) => Some(number),
@@ -113,11 +131,12 @@ impl DebugInfo {
         }
     }
 
+    /// The entry's mangled name.
     pub fn linkage_name(&self, entry: usize) -> Option<&str> {
         self.text(entry, DW_AT_MIPS_linkage_name).or(self.text(entry, DW_AT_linkage_name))
     }
 
-    /// `None` is `void`, which nvcc gives an entry of its own.
+    /// The entry's type. It is `None` for `void`, although nvcc gives that an entry.
     pub fn type_of(&self, entry: usize) -> Option<usize> {
         let &Value::Entry(target) = self.attribute(entry, DW_AT_type)? else { return None };
         (self.entries[target].tag != DW_TAG_unspecified_type || self.text(target, DW_AT_name) != Some("void"))
@@ -131,7 +150,7 @@ impl DebugInfo {
         chain.take(MAX_DEPTH).find(|&found| !TRANSPARENT.contains(&self.entries[found].tag))
     }
 
-    /// nvcc writes a base class as a member with a made-up name.
+    /// Whether the entry names a base class. nvcc writes one as a member with a made-up name.
     pub fn is_base_class(&self, entry: usize) -> bool {
         let has_such_a_name = self.text(entry, DW_AT_name).is_some_and(|name| name.starts_with("__b_"));
         self.entries[entry].tag == DW_TAG_inheritance || (self.entries[entry].tag == DW_TAG_member && has_such_a_name)
@@ -143,6 +162,7 @@ impl DebugInfo {
         self.number(bounds, DW_AT_count).or_else(from_bound).unwrap_or(0)
     }
 
+    /// The size of a type in bytes.
     pub fn size_of(&self, type_entry: usize) -> Option<u64> {
         let mut elements = 1u64;
         for kind in std::iter::successors(Some(type_entry), |&outer| self.type_of(outer)).take(MAX_DEPTH) {
@@ -156,6 +176,7 @@ impl DebugInfo {
         None
     }
 
+    /// Whether a type is a pointer or a reference.
     pub fn is_pointer(&self, type_entry: usize) -> bool {
         [DW_TAG_pointer_type, DW_TAG_reference_type, DW_TAG_rvalue_reference_type]
             .contains(&self.entries[type_entry].tag)
@@ -183,15 +204,15 @@ impl Parser<'_> {
     }
 
     fn unit(&mut self, unit: Unit) -> gimli::Result<()> {
-        let (mut cursor, mut depth, mut ancestors) = (unit.entries(), 0, Vec::new());
-        while let Some((descent, source)) = cursor.next_dfs()? {
-            depth += descent;
+        let (mut cursor, mut ancestors) = (unit.entries(), Vec::new());
+        while let Some(source) = cursor.next_dfs()? {
+            let depth = source.depth();
             if !(1..MAX_DEPTH as isize).contains(&depth) {
                 continue;
             }
             ancestors.truncate(depth as usize - 1);
             let (index, parent) = (self.info.entries.len(), ancestors.last().copied());
-            let entry = self.entry(unit, source, parent)?;
+            let entry = self.entry(unit, source, parent);
             self.info.entries.push(entry);
             self.by_offset.extend(source.offset().to_debug_info_offset(&unit.header).map(|offset| (offset.0, index)));
             if let Some(parent) = parent {
@@ -207,11 +228,11 @@ impl Parser<'_> {
         unit: Unit<'_, 'data>,
         source: &gimli::DebuggingInformationEntry<Reader<'data>>,
         parent: Option<usize>,
-    ) -> gimli::Result<Entry> {
+    ) -> Entry {
         let (children, attributes, code, locations) = Default::default();
         let mut entry = Entry { tag: source.tag(), parent, children, attributes, code, locations };
-        let (mut attributes, mut low, mut high) = (source.attrs(), None, None);
-        while let Some(attribute) = attributes.next()? {
+        let (mut low, mut high) = (None, None);
+        for attribute in source.attrs() {
             match (attribute.name(), attribute.value()) {
                 (name, value) if name == DW_AT_location => {
                     entry.locations = locations_of(unit, value).unwrap_or_default()
@@ -219,7 +240,7 @@ impl Parser<'_> {
                 (name, AttributeValue::Addr(address)) if name == DW_AT_low_pc => low = Some(address),
                 (name, value) if name == DW_AT_high_pc => high = Some(value),
                 (name, value) if name == DW_AT_ranges => entry.code = ranges_of(unit, value).unwrap_or_default(),
-                (name, _) => entry.attributes.extend(self.value(unit, &attribute).map(|value| (name, value))),
+                (name, _) => entry.attributes.extend(self.value(unit, attribute).map(|value| (name, value))),
             }
         }
         match (low, high) {
@@ -227,7 +248,7 @@ impl Parser<'_> {
             (Some(low), Some(AttributeValue::Udata(size))) => entry.code.push(low..low.saturating_add(size)),
             _ => {}
         }
-        Ok(entry)
+        entry
     }
 
     fn value<'data>(&self, unit: Unit<'_, 'data>, attribute: &gimli::Attribute<Reader<'data>>) -> Option<Value> {
@@ -266,13 +287,14 @@ fn locations_of<'data>(unit: Unit<'_, 'data>, value: AttributeValue<Reader<'data
     Some(entries.filter_map(|entry| decode_location(entry.data.0, Some(entry.range.begin..entry.range.end))).collect())
 }
 
-/// The register's name is spelled out in the bytes of its number.
+/// Reads a PTX register's name, which is spelled out in the bytes of its DWARF number.
 fn ptx_register(input: &mut Reader) -> Option<String> {
     let bytes = input.read_uleb128().ok()?.to_be_bytes();
     Some(bytes.into_iter().filter(|&byte| byte != 0).map(char::from).collect())
 }
 
-/// `None` for any expression that is not understood in full. That costs the variable its value, and nothing else.
+/// Returns `None` for an expression that is not understood in full. The variable then has no value, and nothing else is
+/// lost.
 #[allow(non_upper_case_globals)]
 fn decode_location(mut input: Reader, range: Option<Range<u64>>) -> Option<Location> {
     let (base, offset) = match DwOp(input.read_u8().ok()?) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use gimli::{DebugLine, DebugLineOffset, LineInstruction, LineRow, LittleEndian, Reader as _};
 
-use super::{Reader, index_containing, reader};
+use super::reader::{Reader, index_containing, reader};
 
 const SET_INLINE_CONTEXT: u8 = 0x90;
 const SET_INLINE_NAME: u8 = 0x91;
@@ -14,42 +14,51 @@ const MAX_INLINE_DEPTH: usize = 200;
 
 /// A place in the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Position {
+pub struct Position {
     /// An index into [`Lines::files`].
     pub file: usize,
+    /// The line's number, from 1.
     pub line: u64,
     /// The inlined call that it is in, as an index into [`Lines::calls`].
     pub inside: Option<usize>,
 }
 
+/// A call whose callee the compiler has inlined.
 #[derive(Debug)]
-pub(crate) struct InlinedCall {
-    /// The callee, mangled.
+pub struct InlinedCall {
+    /// The callee's mangled name.
     pub name: String,
+    /// Where the call is.
     pub site: Position,
     depth: usize,
 }
 
+/// A run of instructions that come from one place in the source.
 #[derive(Debug)]
-pub(crate) struct Span {
+pub struct Span {
+    /// The instructions' offsets.
     pub range: Range<u64>,
+    /// The place that they come from.
     pub position: Position,
 }
 
+/// The line table of a cubin.
 #[derive(Debug, Default)]
-pub(crate) struct Lines {
+pub struct Lines {
+    /// The paths of the source files.
     pub files: Vec<String>,
-    /// The names that they were compiled under, where `files` names copies.
+    /// The paths that files were compiled under, for those whose entry in `files` names a copy.
     pub originals: HashMap<usize, String>,
+    /// The inlined calls. Each comes after the one that it is in.
     pub calls: Vec<InlinedCall>,
-    /// In order of address, and disjoint.
+    /// The spans, in order of address. They do not overlap.
     pub spans: Vec<Span>,
-    /// By line program and file number in it.
+    /// Indices into `files`, by line program and the file's number in it.
     file_numbers: HashMap<(usize, u64), usize>,
 }
 
 impl Lines {
-    pub fn parse(section: &[u8], strings: &[u8]) -> Self {
+    pub(super) fn parse(section: &[u8], strings: &[u8]) -> Self {
         let (mut lines, mut offset) = (Self::default(), 0);
         while offset < section.len() {
             match lines.parse_program(section, offset, strings) {
@@ -65,10 +74,11 @@ impl Lines {
         lines
     }
 
-    pub fn file_index(&self, program: usize, number: u64) -> Option<usize> {
+    pub(super) fn file_index(&self, program: usize, number: u64) -> Option<usize> {
         self.file_numbers.get(&(program, number)).copied()
     }
 
+    /// The place in the source that the instruction at `offset` comes from.
     pub fn position(&self, offset: u64) -> Option<Position> {
         index_containing(&self.spans, offset, |span| &span.range).map(|index| self.spans[index].position)
     }
@@ -92,7 +102,7 @@ impl Lines {
         }
     }
 
-    /// Returns the program's size.
+    /// Adds one line program, and returns its size.
     fn parse_program(&mut self, section: &[u8], offset: usize, strings: &[u8]) -> gimli::Result<usize> {
         let mut program = DebugLine::new(section, LittleEndian).program(DebugLineOffset(offset), 8, None, None)?;
         let header = program.header().clone();

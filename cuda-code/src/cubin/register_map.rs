@@ -5,16 +5,17 @@ use std::ops::Range;
 
 use gimli::Reader as _;
 
-use super::{Reader, reader};
-use crate::device::Bank;
+use super::reader::{Reader, reader};
+use crate::ids::Bank;
 use crate::sass::INSTRUCTION_SIZE;
 
 /// A place that holds up to 32 bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Storage {
-    /// `shift` is 16 for a register's upper half.
+#[allow(missing_docs)]
+pub enum Storage {
+    /// A register. `shift` is 16 for its upper half.
     Register { bank: Bank, index: u32, shift: u32 },
-    /// Local memory, at an offset from a general register or from 0.
+    /// Local memory, at an offset from the general register `base`, or from 0.
     Spilled { base: Option<u32>, offset: u32 },
 }
 
@@ -38,17 +39,18 @@ impl Storage {
     }
 }
 
-/// One word of a PTX register, in one place, for a while.
+/// A place that holds one word of a PTX register during some instructions.
 #[derive(Debug, Clone)]
-pub(crate) struct Holding {
+pub struct Holding {
     /// Which 32 bits of the value. Words need not be in adjacent registers, nor live equally long.
     pub word: usize,
+    /// Where the word is.
     pub storage: Storage,
-    /// From the instruction that puts the word there through the last one that needs it.
+    /// The instructions from the one that puts the word there through the last one that needs it.
     pub instructions: Range<u64>,
 }
 
-/// By function and register name, with offsets from each function's start.
+/// Returns the holdings by function and register name. Their offsets count from each function's start.
 pub(super) fn parse(section: &[u8]) -> HashMap<String, HashMap<String, Vec<Holding>>> {
     let mut input = reader(section);
     std::iter::from_fn(|| parse_function(&mut input).ok()).collect()

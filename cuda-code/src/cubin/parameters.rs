@@ -1,5 +1,7 @@
 //! `.nv.info.<kernel>`: where a kernel's parameters are. Every build has this, with or without debug information.
 
+use bytes::Buf;
+
 const SIZED_VALUE: u8 = 4;
 const PARAMETER_BANK: u8 = 0x0a;
 const PARAMETER: u8 = 0x17;
@@ -8,23 +10,25 @@ const LARGE_PARAMETER: u8 = 0x45;
 
 /// One parameter of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Parameter {
-    /// From the first parameter.
+pub struct Parameter {
+    /// Its distance from the first parameter, in bytes.
     pub offset: u64,
+    /// Its size in bytes.
     pub size: u64,
 }
 
 /// The attributes that have a payload, each with its number.
 fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
-        let &[format, attribute, low, high] = rest.split_off(..4)? else { return None };
-        let size = if format == SIZED_VALUE { u16::from_le_bytes([low, high]) } else { 0 };
+        let (format, attribute) = (rest.try_get_u8().ok()?, rest.try_get_u8().ok()?);
+        let value = rest.try_get_u16_le().ok()?;
+        let size = if format == SIZED_VALUE { value } else { 0 };
         Some((attribute, rest.split_off(..usize::from(size))?))
     })
 }
 
 fn half_word(payload: &[u8], offset: usize) -> Option<u64> {
-    Some(u16::from_le_bytes(*payload.get(offset..)?.first_chunk()?).into())
+    payload.get(offset..)?.try_get_u16_le().ok().map(u64::from)
 }
 
 /// Where parameters start in constant bank 0.
@@ -34,7 +38,7 @@ pub(super) fn base(section: &[u8]) -> Option<u64> {
         .and_then(|(_, payload)| half_word(payload, 4))
 }
 
-/// In the order of the kernel's signature.
+/// The parameters, in the order of the kernel's signature.
 pub(super) fn layout(section: &[u8]) -> Vec<Parameter> {
     let found = attributes(section).filter_map(|(attribute, payload)| {
         let size = match attribute {

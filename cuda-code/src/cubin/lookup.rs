@@ -3,7 +3,7 @@
 use gimli::constants::*;
 
 use super::debug_info::DebugInfo;
-use crate::shadow::names;
+use crate::names;
 
 impl DebugInfo {
     /// The function, blocks and inlined calls around `offset`, outermost first.
@@ -13,6 +13,7 @@ impl DebugInfo {
         std::iter::successors(function, |&outer| self.entries[outer].children.iter().copied().find(covers)).collect()
     }
 
+    /// The innermost variable or parameter of this name that is in scope at `offset`.
     pub fn local(&self, name: &str, offset: u64) -> Option<usize> {
         let mut candidates =
             self.scopes_at(offset).into_iter().rev().flat_map(|scope| &self.entries[scope].children).copied();

@@ -5,7 +5,7 @@ use cpp_demangle::{DemangleOptions, Symbol};
 const INTERNAL: &str = "_INTERNAL_";
 
 /// The name as the source has it, with no parameters.
-pub(crate) fn demangle(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     let name = without_internal_prefix(name);
     // The demangler would also take a plain `f` for `float`.
@@ -13,15 +13,17 @@ pub(crate) fn demangle(name: &str) -> String {
     symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or(name)
 }
 
-/// As [`demangle`], but still mangled if it is in a class or namespace: gdb 16 drops the scopes of any other spelling.
-pub(super) fn without_parameters(name: &str) -> String {
+/// Removes the parameters from a mangled name. One in a class or namespace stays mangled, because gdb 16 drops the
+/// scopes of any other spelling.
+pub fn without_parameters(name: &str) -> String {
     let plain = demangle(name);
     let nested = name.strip_prefix("_ZN").map(|rest| rest.trim_start_matches(['V', 'K', 'R', 'O'])).unwrap_or_default();
     let mut candidates = nested.match_indices('E').map(|(end, _)| format!("_ZN{}", &nested[..=end]));
     candidates.find(|candidate| demangle(candidate) == plain).unwrap_or(plain)
 }
 
-/// A mangled name for a person: without parameters, and deep template arguments are left out until it fits on a line.
+/// Demangles a name for display. The parameters are left out, and so are deep template arguments until it fits on a
+/// line.
 pub fn shorten(name: &str) -> String {
     const ROOM: usize = 72;
     let full = demangle(name).replace("(anonymous namespace)::", "");
@@ -46,12 +48,12 @@ pub fn shorten(name: &str) -> String {
 }
 
 /// Whether `name` is the whole of `full`, or all that follows one of its `::`.
-pub(crate) fn ends_with_name(full: &str, name: &str) -> bool {
+pub fn ends_with_name(full: &str, name: &str) -> bool {
     full.strip_suffix(name).is_some_and(|scopes| scopes.is_empty() || scopes.ends_with("::"))
 }
 
-/// A demangled name with no template arguments.
-pub(crate) fn without_arguments(name: &str) -> String {
+/// Removes the template arguments from a demangled name.
+pub fn without_arguments(name: &str) -> String {
     let mut depth = 0;
     let is_outside = |&character: &char| {
         depth += i32::from(character == '<') - i32::from(character == '>');
@@ -61,7 +63,7 @@ pub(crate) fn without_arguments(name: &str) -> String {
 }
 
 /// The types in a mangled function's signature.
-pub(crate) fn parameter_types(name: &str) -> Vec<String> {
+pub fn parameter_types(name: &str) -> Vec<String> {
     let symbol = name.starts_with("_Z").then(|| Symbol::new(name.as_bytes()).ok()).flatten();
     let signature = symbol.and_then(|symbol| symbol.demangle(&DemangleOptions::new()).ok()).unwrap_or_default();
     let (mut types, mut depth, mut end) = (Vec::new(), 0, signature.len().saturating_sub(1));
@@ -77,8 +79,8 @@ pub(crate) fn parameter_types(name: &str) -> Vec<String> {
     types
 }
 
-/// The enclosing scopes, outermost first, and the name within them.
-pub(crate) fn split(name: &str) -> (Vec<String>, String) {
+/// Splits a mangled name into its enclosing scopes, outermost first, and the name within them.
+pub fn split(name: &str) -> (Vec<String>, String) {
     let (name, mut scopes) = (demangle(name), Vec::new());
     let (mut depth, mut start) = (0, 0);
     for (at, byte) in name.bytes().enumerate() {
@@ -97,7 +99,7 @@ pub(crate) fn split(name: &str) -> (Vec<String>, String) {
 }
 
 /// Takes `_INTERNAL_<hash>_<file>::` out of a mangled name.
-pub(super) fn without_internal_prefix(name: &str) -> String {
+pub fn without_internal_prefix(name: &str) -> String {
     let stripped = || {
         let nested = name.strip_prefix("_ZN")?;
         let (length, rest) = nested.split_at(nested.find(INTERNAL)?);
@@ -107,7 +109,8 @@ pub(super) fn without_internal_prefix(name: &str) -> String {
     stripped().unwrap_or_else(|| name.into())
 }
 
-pub(super) fn is_internal(name: &str) -> bool {
+/// Whether a mangled name is in the namespace that nvcc makes up for static functions.
+pub fn is_internal(name: &str) -> bool {
     name.contains(INTERNAL)
 }
 

@@ -8,27 +8,31 @@ use std::ops::Range;
 use gimli::Reader as _;
 use gimli::constants::*;
 
-use super::{Reader, Storage, reader};
-use crate::device::Bank;
+use super::reader::{Reader, reader};
+use super::register_map::Storage;
+use crate::ids::Bank;
 
 /// Where the caller's value of a register is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Rule {
+pub enum Rule {
+    /// The value has been overwritten.
     Lost,
+    /// It is in this register.
     InRegister(Bank, u32),
-    /// In local memory, this far from the canonical frame address.
+    /// It is in local memory, this far from the canonical frame address.
     Saved(i64),
 }
 
 /// The rules at one instruction.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Row {
+pub struct Row {
     /// The canonical frame address is this general register plus this offset.
     pub cfa: Option<(u32, i64)>,
     rules: HashMap<(Bank, u32), Rule>,
 }
 
 impl Row {
+    /// Says where the caller's value of a register is.
     pub fn rule(&self, bank: Bank, index: u32) -> Rule {
         self.rules.get(&(bank, index)).copied().unwrap_or(Rule::Lost)
     }
@@ -41,8 +45,9 @@ struct Entry {
     instructions: Range<usize>,
 }
 
+/// The call frame information of a cubin.
 #[derive(Debug)]
-pub(crate) struct CallFrames {
+pub struct CallFrames {
     section: Vec<u8>,
     by_start: BTreeMap<u64, Entry>,
 }
@@ -56,7 +61,7 @@ fn split_entry<'a>(input: &mut Reader<'a>) -> gimli::Result<(Reader<'a>, Option<
 }
 
 impl CallFrames {
-    pub fn parse(section: Vec<u8>) -> Self {
+    pub(super) fn parse(section: Vec<u8>) -> Self {
         let (whole, mut by_start) = (reader(&section), BTreeMap::new());
         let mut input = whole;
         while let Ok((mut body, common)) = split_entry(&mut input) {
@@ -68,6 +73,7 @@ impl CallFrames {
         Self { section, by_start }
     }
 
+    /// The rules that hold at an offset in the cubin's layout.
     pub fn row_at(&self, pc: u64) -> Option<Row> {
         let (&start, entry) = self.by_start.range(..=pc).next_back().filter(|(_, entry)| pc < entry.end)?;
         let (mut common, None) = split_entry(&mut reader(self.section.get(entry.common..)?)).ok()? else { return None };
@@ -75,15 +81,16 @@ impl CallFrames {
         common.read_null_terminated_slice().ok().filter(|augmentation| augmentation.is_empty())?;
         let (code_unit, data_unit) = (common.read_uleb128().ok()?, common.read_sleb128().ok()?);
         let _return_register = common.read_uleb128().ok()?;
-        let mut machine = Machine { code_unit, data_unit, initial: Row::default(), row: Row::default() };
-        machine.run(common, 0)?;
-        machine.initial = machine.row.clone();
-        machine.run(reader(&self.section[entry.instructions.clone()]), pc - start)?;
-        Some(machine.row)
+        let mut interpreter = Interpreter { code_unit, data_unit, initial: Row::default(), row: Row::default() };
+        interpreter.run(common, 0)?;
+        interpreter.initial = interpreter.row.clone();
+        interpreter.run(reader(&self.section[entry.instructions.clone()]), pc - start)?;
+        Some(interpreter.row)
     }
 }
 
-struct Machine {
+/// Executes call frame instructions, to build a row.
+struct Interpreter {
     code_unit: u64,
     data_unit: i64,
     initial: Row,
@@ -97,7 +104,7 @@ fn register(input: &mut Reader) -> Option<Option<(Bank, u32)>> {
     })
 }
 
-impl Machine {
+impl Interpreter {
     /// Executes the instructions up to `offset` in the function. One that is unknown leaves no rule trustworthy.
     #[allow(non_upper_case_globals)]
     fn run(&mut self, mut input: Reader, offset: u64) -> Option<()> {

@@ -1,41 +1,19 @@
 //! The results of the integer instructions that addresses are made with, for sm_70 to sm_90.
 
-use super::Instruction;
-use crate::device::Bank;
+use super::instruction::Instruction;
+use super::opcode::Opcode;
+use crate::ids::Bank;
 
 /// Something that an instruction reads.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Input {
+pub enum Input {
+    /// A register, by file and index.
     Register(Bank, u32),
-    /// A bank, an offset in it, and a size of at most 4 bytes.
+    /// Constant memory: a bank, an offset in it, and a size of at most 4 bytes.
     Constant(u32, u64, u32),
-    /// Such as `SR_TID.X`, by number.
+    /// A special register such as `SR_TID.X`, by number.
     Special(u64),
 }
-
-mod operation {
-    pub const MOV: u64 = 0x02;
-    pub const SEL: u64 = 0x07;
-    pub const ISETP: u64 = 0x0c;
-    pub const IADD3: u64 = 0x10;
-    pub const LEA: u64 = 0x11;
-    pub const LOP3: u64 = 0x12;
-    pub const IABS: u64 = 0x13;
-    pub const PRMT: u64 = 0x16;
-    pub const IMNMX: u64 = 0x17;
-    pub const SHF: u64 = 0x19;
-    pub const IMAD: u64 = 0x24;
-    pub const IMAD_WIDE: u64 = 0x25;
-    pub const IMAD_HI: u64 = 0x27;
-    pub const VIADD: u64 = 0x36;
-    pub const VIADDMNMX: u64 = 0x46;
-    pub const VIMNMX: u64 = 0x48;
-    pub const ULDC: u64 = 0xb9;
-    pub const S2R: u64 = 0x119;
-    pub const LDC: u64 = 0x182;
-    pub const S2UR: u64 = 0x1c3;
-}
-use operation::*;
 
 struct Operands<'a> {
     instruction: Instruction,
@@ -47,7 +25,7 @@ impl Operands<'_> {
         self.instruction.field(bit, 1) == 1
     }
 
-    /// `word` picks a half of a pair.
+    /// Reads the register whose index starts at bit `first`. `word` picks a half of a pair.
     fn register(&mut self, first: u32, is_uniform: bool, word: u32) -> Option<u32> {
         let (bank, width) = if is_uniform { (Bank::Uniform, 6) } else { (Bank::General, 8) };
         let index = self.instruction.field(first, width) as u32;
@@ -71,7 +49,7 @@ impl Operands<'_> {
 
     /// The second or third operand, and whether it is negated. One of the two may be other than a register.
     fn later(&mut self, is_third: bool, word: u32) -> Option<(u32, bool)> {
-        let form = self.instruction.field(9, 3);
+        let form = self.instruction.form();
         if is_third != matches!(form, 2 | 3 | 7) {
             return Some((self.own_register(64, word)?, self.flag(75)));
         }
@@ -105,62 +83,65 @@ impl Operands<'_> {
         Some((self.flag(74) && self.predicate(first)?).into())
     }
 
-    /// Bits past the destination's are the carry.
-    fn compute(&mut self, operation: u64, word: u32) -> Option<u128> {
+    /// Computes the result. Its bits past the destination's width are the carry.
+    fn compute(&mut self, opcode: Opcode, word: u32) -> Option<u128> {
         let is_signed = self.flag(73);
         let extend = |value: u32| if is_signed { i64::from(value as i32) } else { value.into() };
-        let value: u64 = match operation {
-            MOV => self.second()?.into(),
-            SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
-            S2R | S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
-            LDC | ULDC => {
-                let index = if operation == LDC { self.first()? } else { 0 };
+        let value: u64 = match opcode {
+            Opcode::MOV => self.second()?.into(),
+            Opcode::SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
+            Opcode::S2R | Opcode::S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
+            Opcode::LDC | Opcode::ULDC => {
+                let index = if opcode == Opcode::LDC { self.first()? } else { 0 };
                 let size = 1 << (self.instruction.field(73, 3) / 2).min(2);
                 let (value, unused) = (self.constant(index.checked_add(4 * word)?, size)?, 32 - 8 * size);
                 if is_signed { ((value << unused) as i32 >> unused) as u32 } else { value }.into()
             }
-            PRMT if self.instruction.field(72, 3) == 0 => self.permute()?.into(),
-            IABS => (self.second()? as i32).unsigned_abs().into(),
-            IMNMX if !self.flag(72) => {
+            Opcode::PRMT if self.instruction.field(72, 3) == 0 => self.permute()?.into(),
+            Opcode::IABS => (self.second()? as i32).unsigned_abs().into(),
+            Opcode::IMNMX if !self.flag(72) => {
                 let pair = [self.first()?, self.second()?];
                 self.extreme(pair, is_signed)?.into()
             }
             // The other bits ask for halves, a floor of zero, or a negation.
-            VIMNMX | VIADDMNMX if self.instruction.field(73, 6) == 0 && !self.later(false, 0)?.1 => {
+            Opcode::VIMNMX | Opcode::VIADDMNMX if self.instruction.field(73, 6) == 0 && !self.later(false, 0)?.1 => {
                 let (first, second) = (self.first()?, self.second()?);
-                let pair =
-                    if operation == VIMNMX { [first, second] } else { [first.wrapping_add(second), self.third()?] };
+                let pair = if opcode == Opcode::VIMNMX {
+                    [first, second]
+                } else {
+                    [first.wrapping_add(second), self.third()?]
+                };
                 self.extreme(pair, self.flag(72))?.into()
             }
-            VIADD if self.instruction.field(72, 2) == 0 && !self.later(false, 0)?.1 => {
+            Opcode::VIADD if self.instruction.field(72, 2) == 0 && !self.later(false, 0)?.1 => {
                 self.first()?.wrapping_add(self.second()?).into()
             }
-            IADD3 => {
+            Opcode::IADD3 => {
                 let terms = [(self.first()?, self.flag(72)), self.later(false, 0)?, self.later(true, 0)?];
                 terms.map(|term| self.term(term)).iter().sum::<u64>() + self.carry(87)? + self.carry(77)?
             }
-            LEA if !self.flag(72) => {
+            Opcode::LEA if !self.flag(72) => {
                 let (low, is_high, addend) = (self.first()?, self.flag(80), self.later(false, 0)?);
                 let high = if is_high && !is_signed { self.third()? } else { (low as i32 >> 31) as u32 };
                 let shifted = (u64::from(high) << 32 | u64::from(low)) << self.instruction.field(75, 5);
                 u64::from((shifted >> if is_high { 32 } else { 0 }) as u32) + self.term(addend) + self.carry(87)?
             }
-            IMAD | IMAD_WIDE | IMAD_HI if !self.later(false, 0)?.1 => {
+            Opcode::IMAD | Opcode::IMAD_WIDE | Opcode::IMAD_HI if !self.later(false, 0)?.1 => {
                 let (product, low) = (extend(self.first()?).wrapping_mul(extend(self.second()?)), self.later(true, 0)?);
-                if operation == IMAD {
+                if opcode == Opcode::IMAD {
                     u64::from(product as u32) + self.term(low) + self.carry(87)?
                 } else {
                     let addend = u64::from(self.later(true, 1).filter(|_| !low.1)?.0) << 32 | u64::from(low.0);
                     return Some(u128::from(product as u64) + u128::from(addend) + u128::from(self.carry(87)?));
                 }
             }
-            LOP3 => {
+            Opcode::LOP3 => {
                 let (inputs, table) = ([self.first()?, self.second()?, self.third()?], self.instruction.field(72, 8));
                 let row = |bit: u32| inputs.iter().fold(0, |row, input| row << 1 | input >> bit & 1);
                 (0..32).map(|bit| (table >> row(bit) & 1) << bit).sum()
             }
-            SHF => self.shift()?.into(),
-            ISETP => {
+            Opcode::SHF => self.shift()?.into(),
+            Opcode::ISETP => {
                 let order = extend(self.first()?).cmp(&extend(self.second()?));
                 // The upper half of a long comparison leaves a tie to the lower half.
                 let holds = if self.flag(72) && order.is_eq() {
@@ -206,33 +187,26 @@ impl Operands<'_> {
 
 impl Instruction {
     /// What it leaves in a register that it [may write](Self::may_write), if that can be worked out.
-    pub(crate) fn result(self, bank: Bank, index: u32, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
-        let operation = Some(self.plain_operation()).filter(|_| (70..100).contains(&self.architecture))?;
+    pub fn result(self, bank: Bank, index: u32, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
+        let opcode =
+            Some(self.opcode().ordinary(self.architecture)).filter(|_| (70..100).contains(&self.architecture))?;
         let mut operands = Operands { instruction: self, read };
         if matches!(bank, Bank::General | Bank::Uniform) {
             let word = index.checked_sub(self.field(16, 8) as u32)?;
-            let shift = match operation {
-                IMAD_WIDE => 32 * word,
-                IMAD_HI => 32,
+            let shift = match opcode {
+                Opcode::IMAD_WIDE => 32 * word,
+                Opcode::IMAD_HI => 32,
                 _ => 0,
             };
-            return Some((operands.compute(operation, word)? >> shift) as u32);
+            return Some((operands.compute(opcode, word)? >> shift) as u32);
         }
         let is_first = self.field(81, 3) == index.into();
-        let carry = match operation {
-            IADD3 => operands.compute(operation, 0)? >> 32 > u128::from(!is_first),
-            LEA | ISETP if is_first => operands.compute(operation, 0)? >> 32 > 0,
-            IMAD_WIDE if is_first => operands.compute(operation, 0)? >> 64 > 0,
+        let carry = match opcode {
+            Opcode::IADD3 => operands.compute(opcode, 0)? >> 32 > u128::from(!is_first),
+            Opcode::LEA | Opcode::ISETP if is_first => operands.compute(opcode, 0)? >> 32 > 0,
+            Opcode::IMAD_WIDE if is_first => operands.compute(opcode, 0)? >> 64 > 0,
             _ => return None,
         };
         Some(carry.into())
-    }
-
-    /// Its operation, or for the uniform unit's arithmetic the ordinary one that it mirrors.
-    pub(super) fn plain_operation(self) -> u64 {
-        match self.field(0, 9) {
-            operation @ 0x80..=0xa5 => operation - 0x80,
-            operation => operation,
-        }
     }
 }

@@ -1,0 +1,10 @@
+//! Reads what nvcc makes: cubins, their debug information and their instructions.
+//!
+//! Everything here works on bytes in memory. Nothing opens a file, starts a process or talks to a GPU.
+
+pub mod cubin;
+pub mod error;
+pub mod ids;
+pub mod names;
+pub mod rewrite;
+pub mod sass;

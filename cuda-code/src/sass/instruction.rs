@@ -1,0 +1,96 @@
+//! One instruction: its fields, its guard and its effect on control.
+
+use super::opcode::Opcode;
+
+/// The guard of an instruction that every lane executes.
+const ALWAYS: u64 = 7;
+
+/// Every instruction has this many bytes.
+pub const INSTRUCTION_SIZE: u64 = 16;
+
+/// What an instruction does to the flow of control.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// The next instruction follows.
+    Straight,
+    /// It may jump by this many bytes, counted from the next instruction.
+    Branch(i64),
+    /// It may wait for the other lanes of its warp.
+    Converge,
+    /// It may wait for the other warps of its block or cluster.
+    Barrier,
+    /// A trap, as `__trap()` and the stack overflow check compile to.
+    Trap,
+    /// A call, return, exit, indirect jump or unknown control instruction: only stepping it shows where it leads.
+    Elsewhere,
+}
+
+/// One instruction.
+#[derive(Debug, Clone, Copy)]
+pub struct Instruction {
+    /// Its bits.
+    pub bits: u128,
+    /// The architecture it is for, such as 90.
+    pub architecture: u32,
+}
+
+impl Instruction {
+    /// The `count` bits that start at bit `first`.
+    pub(crate) fn field(self, first: u32, count: u32) -> u64 {
+        (self.bits >> first) as u64 & ((1 << count) - 1)
+    }
+
+    /// What it does, whatever its operands are.
+    pub fn opcode(self) -> Opcode {
+        Opcode::decode(self.field(0, 9) as u16, self.form(), self.architecture)
+    }
+
+    /// The number that says which kinds of operand it has: registers, immediates or constants.
+    pub(crate) fn form(self) -> u8 {
+        self.field(9, 3) as u8
+    }
+
+    /// The predicate that a lane must have, and with which value, to execute it. `None` if every lane does.
+    pub fn guard(self) -> Option<(u32, bool)> {
+        (self.field(12, 4) != ALWAYS).then(|| (self.field(12, 3) as u32, self.field(15, 1) == 0))
+    }
+
+    /// Its effect on control.
+    pub fn flow(self) -> Flow {
+        match self.opcode() {
+            Opcode::BRA => Flow::Branch(self.branch_distance()),
+            Opcode::BSYNC | Opcode::WARPSYNC => Flow::Converge,
+            Opcode::BAR | Opcode::UCGABAR_WAIT => Flow::Barrier,
+            Opcode::BPT => Flow::Trap,
+            Opcode::BREAK | Opcode::BSSY | Opcode::YIELD | Opcode::LEPC | Opcode::NANOSLEEP => Flow::Straight,
+            Opcode::BMOV_READ | Opcode::BMOV_WRITE | Opcode::BMOV_WRITE_64 => Flow::Straight,
+            other if other.is_control() => Flow::Elsewhere,
+            _ => Flow::Straight,
+        }
+    }
+
+    fn branch_distance(self) -> i64 {
+        let high = (self.field(34, 48) as i64) << 16 >> 16;
+        4 * if self.architecture >= 90 { high << 8 | self.field(16, 8) as i64 } else { high }
+    }
+
+    /// The same instruction with another 32-bit immediate operand.
+    pub fn with_immediate(self, value: u32) -> Self {
+        Self { bits: self.bits & !(u128::from(u32::MAX) << 32) | u128::from(value) << 32, ..self }
+    }
+
+    /// Whether a branch depends on nothing but its guard.
+    pub fn has_one_condition(self) -> bool {
+        self.field(87, 4) == ALWAYS && self.field(32, 2) == 0
+    }
+
+    /// Whether it ends the lanes that execute it.
+    pub fn is_exit(self) -> bool {
+        self.opcode() == Opcode::EXIT
+    }
+
+    /// Whether its results go to uniform registers.
+    pub fn is_uniform(self) -> bool {
+        self.opcode().is_uniform()
+    }
+}

@@ -1,0 +1,12 @@
+//! Decoding of GPU instructions, from sm_70 on: where control can go, what memory is used, and which registers change.
+
+mod access;
+mod arithmetic;
+mod instruction;
+mod opcode;
+mod writes;
+
+pub use access::{Access, Effect, Operand, Region};
+pub use arithmetic::Input;
+pub use instruction::{Flow, INSTRUCTION_SIZE, Instruction};
+pub use opcode::Opcode;

@@ -1,0 +1,76 @@
+//! What an instruction may change. Where that is not known, the answers err towards "it may".
+
+use super::access::{Access, Effect};
+use super::instruction::{Flow, Instruction};
+use super::opcode::Opcode;
+use crate::ids::Bank;
+
+/// The number of registers that an unknown instruction is taken to write.
+const WIDEST_RESULT: u64 = 4;
+/// The form of an instruction whose operands are all registers.
+const ALL_REGISTERS: u8 = 1;
+
+impl Instruction {
+    /// Returns false only when executing the instruction is sure to leave the register as it is.
+    pub fn may_write(self, bank: Bank, index: u32) -> bool {
+        if self.is_uniform() != bank.is_uniform() || !matches!(self.flow(), Flow::Straight | Flow::Barrier) {
+            return false;
+        }
+        if bank.is_predicate() {
+            return self.may_write_predicate(index);
+        }
+        let destination = self.field(16, 8);
+        (destination..destination + self.result_width()).contains(&index.into())
+    }
+
+    /// Whether it may change memory in a way that [`Self::access`] does not describe, or let such a change complete.
+    pub fn may_write_unseen(self) -> bool {
+        match self.opcode() {
+            Opcode::LDC => false,
+            Opcode::LDGSTS | Opcode::DEPBAR => true,
+            other => other.is_memory() && !other.is_uniform() && self.access().is_none(),
+        }
+    }
+
+    fn may_write_predicate(self, index: u32) -> bool {
+        // An instruction names the predicates that it writes in up to two fields.
+        let fields = match self.opcode().ordinary(self.architecture) {
+            Opcode::R2P => return true,
+            Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::VIADD | Opcode::I2FP => 0,
+            Opcode::FMUL | Opcode::FADD | Opcode::FFMA => 0,
+            Opcode::NOP | Opcode::S2R | Opcode::S2UR | Opcode::BSSY => 0,
+            Opcode::ULDC | Opcode::LDC | Opcode::LDL | Opcode::LDS => 0,
+            Opcode::ST | Opcode::STG | Opcode::STL | Opcode::STS => 0,
+            Opcode::IABS | Opcode::IMNMX | Opcode::VIADDMNMX if self.architecture < 100 => 0,
+            Opcode::LEA | Opcode::LOP3 | Opcode::IMAD | Opcode::IMAD_WIDE | Opcode::IMAD_HI => 1,
+            Opcode::LD | Opcode::LDG => 1,
+            _ => 2,
+        };
+        (0..fields).any(|field| self.field(81 + 3 * field, 3) == index.into())
+    }
+
+    /// The number of registers that it may write, counted from its destination.
+    fn result_width(self) -> u64 {
+        let moves_to_itself =
+            self.opcode() == Opcode::MOV && self.form() == ALL_REGISTERS && self.field(16, 8) == self.field(32, 8);
+        let (before_sm_100, before_sm_120) = (self.architecture < 100, self.architecture < 120);
+        match (self.opcode().ordinary(self.architecture), self.access()) {
+            _ if moves_to_itself => 0,
+            (_, Some(Access { effect: Effect::Store, .. })) => 0,
+            (Opcode::FSETP | Opcode::ISETP | Opcode::PLOP3, _) => 0,
+            (Opcode::NOP | Opcode::BAR | Opcode::BSSY | Opcode::YIELD | Opcode::NANOSLEEP, _) => 0,
+            (Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT, _) => 0,
+            (Opcode::MEMBAR | Opcode::ERRBAR | Opcode::CGAERRBAR, _) => 0,
+            (_, Some(access)) => access.size.div_ceil(4).into(),
+            (Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::S2R, _) if before_sm_120 => 1,
+            (Opcode::IADD3 | Opcode::LEA | Opcode::LOP3 | Opcode::IMAD, _) if before_sm_120 => 1,
+            (Opcode::FSEL | Opcode::FMNMX | Opcode::FMUL | Opcode::FADD | Opcode::FFMA, _) if before_sm_120 => 1,
+            (Opcode::IABS | Opcode::IMNMX | Opcode::IMAD_HI | Opcode::HFMA2_MMA, _) if before_sm_100 => 1,
+            (Opcode::VIADD | Opcode::I2FP | Opcode::VIADDMNMX | Opcode::VIMNMX, _) if before_sm_100 => 1,
+            (Opcode::R2UR | Opcode::R2UR_EARLY | Opcode::S2UR, _) if before_sm_100 => 1,
+            (Opcode::ULDC | Opcode::LDC, _) if self.field(73, 3) <= 4 => 1,
+            (Opcode::ULDC | Opcode::LDC | Opcode::IMAD_WIDE | Opcode::LEPC, _) => 2,
+            _ => WIDEST_RESULT,
+        }
+    }
+}
