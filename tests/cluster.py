@@ -1,4 +1,4 @@
-"""The tests that tests.test_jobs runs on the head of scripts/slurm-cluster."""
+"""tests.test_jobs runs these tests on the head node of the cluster that scripts/slurm-cluster makes."""
 
 import subprocess
 import sys

@@ -1,6 +1,6 @@
-"""Cubins for other GPUs than the one that the dumps came from. They cannot run here, but they must translate."""
+"""Code for GPUs other than the H100 cannot be run here, but gdb must find its lines and variables."""
 
-from .harness import Case, clang_program, gpu_program, line_of
+from .harness import Case, clang_program, gpu_program, group, line_of
 
 
 class Translation(Case):
@@ -13,7 +13,7 @@ class Translation(Case):
             scope = gdb(f"info scope language.cu:{line}")
             for name in ("flat", "wide", "precise", "table", "particle", "out"):
                 self.assertRegex(scope, rf"Symbol {name} is (multi-location|a complex DWARF expression)")
-            # A line of an inlined function, which has no code on the host.
+            # This line is in an inlined function, which has no code on the host.
             self.assertIn("at 0xffffa", gdb(f"break language.cu:{line_of('language.cu', 'int doubled')}"))
 
     def test_every_architecture_between(self):
@@ -21,10 +21,12 @@ class Translation(Case):
         for architecture in ("sm_80", "sm_86", "sm_89", "sm_100"):
             self.assertFindsBitreverse(gpu_program("bitreverse", architecture=architecture))
 
+    @group("clang")
     def test_clang(self):
         self.pretend_driver()
         self.assertFindsBitreverse(clang_program("bitreverse"))
 
+    @group("clang")
     def test_a_breakpoint_with_no_host_code_outlives_a_run(self):
         self.pretend_driver()
         gdb = self.debug(clang_program("bitreverse"), "break swap_bits")

@@ -1,4 +1,4 @@
-"""Each mistake gets one line that names it, and a failing status. A bad packet costs nothing but its reply."""
+"""Each mistake gets one line that names it, and a failing status. A bad packet gets an error reply."""
 
 import ctypes.util
 import random
@@ -32,7 +32,7 @@ class CommandLine(Case):
 
     def test_a_missing_driver(self):
         if has_gpu() or ctypes.util.find_library("cuda"):
-            # It cannot be taken away, but it can be hidden behind a file that does not load.
+            # An installed driver cannot be taken away, but it can be hidden behind a file that does not load.
             self.pretend_driver()
         program = gpu_program("bitreverse")
         for arguments in ([":0", program], ["gdb", program], ["--gpu=eager", "--multi", ":0"]):
@@ -46,7 +46,7 @@ class CommandLine(Case):
         (folder / "libcudadebugger.so.1").touch()
         self.environment = environment | {"LD_LIBRARY_PATH": str(folder)}
         self.assertRefuses([":0", program], "libcudadebugger", "install")
-        # Found out only when the program starts CUDA, it costs the GPU side and no more.
+        # If the stub finds this out only when the program starts CUDA, host debugging goes on.
         run = self.debug(program)("run")
         self.assertIn("libcudadebugger", run)
         self.assertIn("exited normally", run)

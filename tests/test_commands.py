@@ -10,7 +10,7 @@ from .harness import WARPSTUB, Case, Gdb, dump, host_program, line_of
 
 
 class Spaces:
-    """Thread 5 of block 3 in spaces.cu, at the line of its trap."""
+    """These tests expect `self.client` to be in thread 5 of block 3 of spaces.cu, at the line of its trap."""
 
     def test_every_kind_of_variable(self):
         expected = {

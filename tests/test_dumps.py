@@ -1,11 +1,14 @@
 """Core dumps from a real GPU, through gdb. The expected values are worked out from the programs' sources."""
 
 import gzip
+import os
 import re
+import shutil
 
-from .harness import ROOT, WARPSTUB, Case, Gdb, dump, gpu_program, line_of
+from .harness import ROOT, WARPSTUB, Case, Gdb, dump, gpu_program, group, line_of, needs_gpu
 
 
+@group("main")
 class Stencil(Case):
     def test_the_fault_is_named_with_its_own_line(self):
         gdb = self.open_dump(dump("stencil"))
@@ -84,6 +87,7 @@ class Stencil(Case):
         self.assertEqual(gdb.value("x"), "32")
 
 
+@group("main")
 class Language(Case):
     FLAT = 1 + 4 * (2 + 3 * 1)
 
@@ -186,12 +190,26 @@ class Language(Case):
         self.assertEqual(self.client.value("depth"), "2")
 
 
-class Demo(Case):
+class Demo:
     def test_it_opens_gdb_inside_the_kernel_and_passes_arguments_on(self):
-        self.environment = {"WARPSTUB": str(WARPSTUB)}
+        self.environment = (self.environment or {}) | {"WARPSTUB": str(WARPSTUB)}
         demo = self.start(
             ROOT / "scripts/demo", "-nx", "-batch", "-ex", "cuda thread 170", "-ex", "print threadIdx.x", cwd="/"
         )
         self.assertEqual(demo.finish(), 0)
         self.assertRegex(demo.transcript, r"^(Live|Not live)")
         self.assertRegex(demo.transcript, r"bitreverse.cu:\d+\n\d+\t +\w.*\n\$1 = 170\n")
+
+
+@group("main")
+class DemoOnRecording(Demo, Case):
+    def setUp(self):
+        # The demo takes a machine whose nvidia-smi fails for one without a GPU.
+        folder = self.folder()
+        (folder / "nvidia-smi").symlink_to(shutil.which("false"))
+        self.environment = {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+@needs_gpu
+class DemoOnGpu(Demo, Case):
+    pass

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from .harness import PROGRAMS, ROOT, Case, gpu_program, line_of, needs_gpu
+from .harness import PROGRAMS, ROOT, Case, gpu_program, line_of, needs_gpu, shares_gpu
 from .test_commands import Spaces
 
 
@@ -89,6 +89,7 @@ class Stepping(Case):
 
 @needs_gpu
 class Faults(Case):
+    @shares_gpu
     def test_a_failed_assertion(self):
         gdb = self.debug(gpu_program("flow"))
         self.assertIn(f"Warp Assert in insist at flow.cu:{at('assert(threadIdx')}", gdb("run insist"))
@@ -101,10 +102,12 @@ class Faults(Case):
         )
         self.assertIn("Warp Illegal Address", gdb("next 2"))
 
+    @shares_gpu
     def test_a_detach_does_not_hide_a_fault(self):
         self.debug(gpu_program("flow"), "run wild", "detach")
         self.stub.expect("its kernel has faulted")
 
+    @shares_gpu
     def test_a_trap_under_recursion(self):
         gdb = self.debug(gpu_program("language"))
         self.assertIn(f"Warp Trap in descend at language.cu:{line_of('language.cu', '__trap')}", gdb("run"))
@@ -157,6 +160,7 @@ class RunningPrograms(Case):
         gdb("detach")
         program.expect("cudaSuccess: 200 200")
 
+    @shares_gpu
     def test_the_binding_matches_the_toolkits_header(self):
         toolkit = Path(shutil.which("cuda-gdb") or shutil.which("nvcc")).resolve().parents[1]
         slots = re.findall(
@@ -179,6 +183,7 @@ RELEASE = ["-O3", "-lineinfo"]
 
 @needs_gpu
 class Exceptions(Case):
+    @shares_gpu
     def test_each_class_by_name_with_the_driver_dormant(self):
         gdb = self.debug(gpu_program("faults", RELEASE))
         for kernel, name in [
@@ -201,6 +206,7 @@ class Exceptions(Case):
             self.assertIn(f"Lane 13, thread (45,0,0), loaded 4 bytes at {cells + 4 * ((1 << 28) + 45):#x}.", stop)
             self.assertEqual(gdb.value("threadIdx.x"), "45")
 
+    @shares_gpu
     def test_api_failures(self):
         gdb = self.debug(gpu_program("faults", RELEASE))
         self.assertNotIn("API failure", gdb("run configuration"))
@@ -267,6 +273,7 @@ class Dormant(Case):
         self.wait_until(lambda: not self.stub.workers())
         self.assertIn("Warp Illegal Address in wild", gdb.until_prompt())
 
+    @shares_gpu
     def test_without_faults_the_program_is_as_it_is_alone(self):
         gdb = self.debug(gpu_program("last_store", RELEASE), options=["--faults=off"])
         self.assertIn(f"exited with code 0{700 % 256:o}", gdb("run"))

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from .harness import WARPSTUB, Case, Gdb, host_program, jit_program, line_of
+from .harness import WARPSTUB, Case, Gdb, group, host_program, jit_program, line_of
 
 IN_LOOP = f"counter.c:{line_of('counter.c', 'in the loop')}"
 IN_WORKER = f"counter.c:{line_of('counter.c', 'in the worker')}"
@@ -13,6 +13,7 @@ TOTAL = sum(turn * turn for turn in range(100))
 AWKWARD_ARGUMENTS = ["two words", "it's", 'say "so"', "", "$HOME *", "back\\slash"]
 
 
+@group("main")
 class Basics(Case):
     def test_a_program_named_on_the_command_line(self):
         program = host_program("counter")
@@ -77,7 +78,7 @@ class Basics(Case):
 
 
 class Speed(Case):
-    """The short cuts must change no result."""
+    """The optimisations of host debugging must not change any result."""
 
     def test_a_condition_that_is_false_many_times(self):
         gdb = self.debug(host_program("busy"), "handle SIG34 nostop noprint pass", "break add if term % 40 == 0", "run")
@@ -96,7 +97,7 @@ class Speed(Case):
 
 
 class HeldLibraries(Case):
-    """With the helper and no breakpoint, gdb hears of libraries only at a stop."""
+    """With warpstub's helper script loaded and no breakpoint set, gdb hears of libraries only at a stop."""
 
     def setUp(self):
         self.plugins = [host_program("plugins", "-shared", "-fPIC", f"-DGREET={name}") for name in ("first", "second")]

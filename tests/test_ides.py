@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import Case, dump, find_tool, standin
+from .harness import Case, dump, find_tool, group, standin
 from .test_walkthrough import LAUNCH, REVERSED, STORE
 
 
@@ -46,9 +46,10 @@ class MachineInterface(Case):
         self.assertRegex(gdb.expect(r"(?s)(.*?)\^done")[1], r'(?m)^@"  Kernel .*\n@"\* 0 .*exchange<<<')
 
 
+@group("lldb")
 class DebugAdapter(Case):
     def receive(self, is_wanted):
-        """The first message that fits, whenever it came."""
+        """Returns the first wanted message, which may have arrived before this call."""
         while not (found := [message for message in self.inbox if is_wanted(message)]):
             length = int(self.adapter.expect(r"Content-Length: (\d+)\r\n\r\n")[1])
             self.inbox.append(json.loads(self.adapter.expect(rf"(?s)\A.{{{length}}}")[0]))

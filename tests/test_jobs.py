@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from .harness import ROOT, WARPSTUB, Case, Gdb, gpu_program, mpi_program, needs_gpu, standin
+from .harness import ROOT, WARPSTUB, Case, Gdb, gpu_program, group, mpi_program, needs_gpu, standin
 from .test_remote import AS_ROOT
 from .test_walkthrough import FIRST_CALL, STORE
 
@@ -30,6 +30,7 @@ class Job(Case):
         return gdb
 
 
+@group("mpi")
 class OpenMpi(Job):
     MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "4", "--mca", "btl", "self,vader")
 
@@ -153,6 +154,7 @@ class OnGpu(Job):
         self.assertEqual((gdb.finish(), job.finish()), (0, 0), job.transcript)
 
 
+@group("slurm")
 class Slurm(Case):
     def test_inside_a_cluster(self):
         variables = [

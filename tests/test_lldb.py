@@ -2,10 +2,23 @@
 
 import re
 
-from .harness import Case, Lldb, dump, find_tool, gpu_program, host_program, jit_program, line_of, needs_gpu, standin
+from .harness import (
+    Case,
+    Lldb,
+    dump,
+    find_tool,
+    gpu_program,
+    group,
+    host_program,
+    jit_program,
+    line_of,
+    needs_gpu,
+    standin,
+)
 from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, output
 
 
+@group("lldb")
 class Host(Case):
     def test_breakpoints_steps_threads_and_calls(self):
         lldb = self.lldb(host_program("counter"), "two words")
@@ -32,6 +45,7 @@ class Host(Case):
         self.assertEqual((lldb.functions()[0], lldb.value("number")), ("jitted", "20"))
 
 
+@group("lldb")
 class Dumps(Case):
     def test_fault_frames_and_values(self):
         lldb = self.lldb("--core", dump("stencil"))
@@ -115,17 +129,20 @@ class Kernel:
         self.assertIn(output(), lldb.transcript)
 
 
+@group("lldb")
 class OnStandIn(Kernel, Case):
     def setUp(self):
         self.program, self.environment = standin()
 
 
+@group("lldb")
 class OnStandInWithLateModule(Kernel, Case):
     def setUp(self):
         self.program, self.environment = standin(hides_cubin=True)
 
 
 @needs_gpu
+@group("lldb")
 class OnGpu(Kernel, Case):
     def setUp(self):
         self.program = gpu_program("bitreverse")

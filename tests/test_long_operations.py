@@ -1,10 +1,10 @@
-"""What can take minutes shows progress, and Ctrl-C ends it with nothing left behind."""
+"""An operation that can take minutes shows its progress, and Ctrl-C ends it with nothing left behind."""
 
 import os
 import signal
 import subprocess
 
-from .harness import WARPSTUB, Case, Gdb, gpu_program, host_program, needs_gpu, standin
+from .harness import WARPSTUB, Case, Gdb, gpu_program, group, host_program, needs_gpu, standin
 
 PROGRESS = r"riting the GPU core dump: [1-9]\d* MB"
 
@@ -68,6 +68,7 @@ class OnGpu(Dumping, Case):
         return self.debug(gpu_program("crowd"), "tbreak crowd", "run few")
 
 
+@group("lldb")
 class Opening(Case):
     def test_ctrl_c_ends_the_wait_for_a_dump(self):
         os.mkfifo(path := self.folder() / "dump")
@@ -80,6 +81,7 @@ class Opening(Case):
 
 
 class SlowStart(Case):
+    @group("lldb")
     def test_the_launcher_waits_until_its_stub_listens(self):
         self.environment = {"LD_PRELOAD": str(host_program("late_listen", "-shared", "-fPIC"))}
         launcher = self.warpstub("gdb", "--client", self.GDB, host_program("counter"), "--", "-batch", "-ex", "start")
@@ -88,7 +90,7 @@ class SlowStart(Case):
         self.assertIn("exited with status = 0", self.lldb(host_program("counter"))("continue"))
 
     def late_ssh(self, seconds):
-        """An `ssh` that takes this long to log in, and runs its last argument here."""
+        """Puts an `ssh` on the PATH that takes this long to log in, and then runs its last argument here."""
         folder = self.folder()
         (folder / "ssh").write_text(f'#!/bin/bash\nsleep {seconds}\nexec sh -c "${{@: -1}}"\n')
         (folder / "ssh").chmod(0o755)
@@ -99,6 +101,7 @@ class SlowStart(Case):
         gdb = self.gdb(f"target remote | ssh node 'warpstub - {host_program('counter')}'", "break square", "continue")
         self.assertEqual(gdb.functions(), ["square", "main"])
 
+    @group("lldb")
     def test_lldb_waits_for_a_login(self):
         self.late_ssh(7)
         self.assertIn("exited with status = 0", self.lldb("--host", "node", host_program("counter"))("continue"))

@@ -1,4 +1,4 @@
-"""Making recordings. tests.test_replay plays those that a real GPU has made."""
+"""These tests make recordings. tests.test_replay plays recordings that were made on a real GPU."""
 
 import signal
 

@@ -10,19 +10,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .harness import WARPSTUB, Case, Gdb, Stub, host_program, standin
+from .harness import WARPSTUB, Case, Gdb, Stub, group, host_program, standin
 from .test_host import AWKWARD_ARGUMENTS
 from .test_walkthrough import LAUNCH
 
 AS_ROOT = [] if os.geteuid() == 0 else ["sudo", "--non-interactive", "--preserve-env"]
 AS_ME = ["setpriv", f"--reuid={os.geteuid()}", f"--regid={os.getegid()}", "--clear-groups"]
 AS_NOBODY = [*AS_ROOT, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-# Addresses reserved for benchmarks, which are never routed. Each test run takes its own /30, so that several can run.
+# These addresses are reserved for benchmarks and never routed. Each process takes its own /30, so tests can overlap.
 SUBNET = ipaddress.ip_address("198.18.128.0") + os.getpid() % 8192 * 4
 HERE, NODE = str(SUBNET + 1), str(SUBNET + 2)
 ASK_FOR_STOP = "import socket; s = socket.socket({}); s.connect({!r}); s.send(b'$?#3f'); print(s.recv(9) or 'closed')"
 
 
+@group("remote")
 class SharedNode(Case):
     def ask(self, prefix, family, address):
         script = ASK_FOR_STOP.format(f"socket.{family}", address)
@@ -50,6 +51,7 @@ class SharedNode(Case):
         self.assertOnlyOwnerGetsIn(stub, "AF_UNIX", str(path))
 
 
+@group("remote")
 class OtherMachine(Case):
     def setUp(self):
         name = f"warpstub{os.getpid()}"
@@ -135,6 +137,7 @@ class OtherMachine(Case):
         gdb.until_prompt()
         return gdb
 
+    @group("lldb")
     def test_one_command_for_each_client(self):
         self.start_sshd()
         gdb = self.remote_gdb(host_program("counter"), *AWKWARD_ARGUMENTS)

@@ -2,7 +2,7 @@
 
 import re
 
-from .harness import DATA, WARPSTUB, Case, Gdb, dump, line_of
+from .harness import DATA, WARPSTUB, Case, Gdb, dump, group, line_of
 from .test_walkthrough import AFTER_BARRIER, AFTER_REVERSAL, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at
 from .test_watchpoints import change
 
@@ -20,6 +20,7 @@ class Replays(Case):
         return [(gdb(command), gdb.line())[1] for _ in range(count)]
 
 
+@group("main")
 class Bitreverse(Replays):
     def stopped_at(self, line, **options):
         gdb = self.replay(BITREVERSE, **options)
@@ -79,6 +80,7 @@ class Bitreverse(Replays):
         self.assertIn("Cannot access memory", gdb("set var value = 5"))
         self.stub.expect("a recording cannot be changed")
 
+    @group("lldb")
     def test_lldb(self):
         lldb = self.lldb("--replay", BITREVERSE)
         lldb("next", "next", "next")
@@ -89,6 +91,7 @@ class Bitreverse(Replays):
         self.assertEqual(lldb.value("value"), "128")
 
 
+@group("main")
 class Gather(Replays):
     def test_each_side_of_a_branch(self):
         for lane, taken, note in [(6, "= depth_of(id % 8)", "3"), (7, "notes[1] = -id", "-7")]:
@@ -119,12 +122,14 @@ class Gather(Replays):
         stop = gdb("delete", "watch -location partners[37]", "reverse-continue")
         self.assertIn(f"thread (26,0,0), in gather at gather.cu:{in_gather('partners[63 - id]')}", stop)
 
+    @group("lldb")
     def test_lldb_follows_one_side_of_a_branch(self):
         lldb = self.lldb("--replay", GATHER)
         lldb(f"b gather.cu:{in_gather('id % 2 == 0')}", "continue", "cuda lane 7", "next")
         self.assertEqual(lldb.line(), in_gather("notes[1] = -id"))
 
 
+@group("main")
 class BadFiles(Case):
     def test_each_is_refused_with_the_cause(self):
         whole, path = BITREVERSE.read_bytes(), self.folder() / "recording"

@@ -8,7 +8,20 @@ import signal
 import subprocess
 import sys
 
-from .harness import DATA, PROGRAMS, WARPSTUB, Case, dump, find_tool, gpu_program, line_of, needs_gpu, standin
+from .harness import (
+    DATA,
+    PROGRAMS,
+    WARPSTUB,
+    Case,
+    dump,
+    find_tool,
+    gpu_program,
+    group,
+    line_of,
+    needs_gpu,
+    shares_gpu,
+    standin,
+)
 
 RELEASE = ["-O3", "-lineinfo"]
 FAR = 1 << 28
@@ -141,6 +154,7 @@ class Stored(Reports):
     def test_names_stay_text_on_a_terminal(self):
         self.assertIn("alert(1)>\\u{1b}[2J", self.report("--merge", self.hostile_report(), status=0))
 
+    @group("browser")
     def test_the_page_in_a_browser(self):
         page = (folder := self.folder()) / "report.html"
         self.report("--html", "-o", page, "--merge", self.hostile_report(), status=0)
@@ -201,25 +215,30 @@ class Commands(Reports):
 
 @needs_gpu
 class OnGpu(Reports):
+    @shares_gpu
     def test_every_kind_of_build_and_a_graph(self):
         for flags, kernel in [(["-g", "-G"], "load"), (RELEASE, "load"), (["-O3"], "load"), (RELEASE, "graph")]:
             fault, arguments = self.fault("--", gpu_program("faults", flags), kernel)
             self.assertIsTheLoad(fault, arguments, has_lines=flags != ["-O3"])
             self.assertEqual(fault["access"]["nearest"]["offset"], 4 * (FAR + 45 - 512))
 
+    @shares_gpu
     def test_every_way_of_indexing(self):
         for kernel in INDEXINGS:
             self.assertIsTheIndexing(*self.fault(gpu_program("indexing", RELEASE), kernel))
 
+    @shares_gpu
     def test_launch_sites(self):
         self.fault("--launch-sites", gpu_program("faults"), "load")
         self.assertEqual(self.process["launch_site"]["native"]["line"], at('wants("load")'))
 
+    @shares_gpu
     def test_pytorch(self):
         fault, _ = self.fault("--launch-sites", sys.executable, PROGRAMS / "python/torch_index.py")
         self.assertIn("index out of bounds", fault["assertion"])
         self.assertEqual(self.process["launch_site"]["python"]["line"], line_of("torch_index.py", "table[indices]"))
 
+    @shares_gpu
     def test_triton(self):
         fault, arguments = self.fault(sys.executable, PROGRAMS / "python/triton_kernel.py", "wild")
         self.assertEqual(fault["source_line"], "values = tl.load(source + program * stride + offsets)")
@@ -228,6 +247,7 @@ class OnGpu(Reports):
         )
         self.assertIn("<module>", [frame["function"] for frame in self.process["threads"][0]["python"]])
 
+    @shares_gpu
     def test_a_worker_process(self):
         library = gpu_program("library", ["-g", "-G", "-shared", "-Xcompiler", "-fPIC"])
         for method in ("fork", "spawn"):

@@ -1,4 +1,4 @@
-"""Ways to stop in a kernel besides a plain breakpoint, and the dormant driver. On the stand-in, and on a real GPU."""
+"""Tests the ways to stop in a kernel besides a plain breakpoint, and when the driver's debugging mode is on."""
 
 import struct
 
@@ -99,7 +99,7 @@ class OnStandIn(Stops, Case):
 
 
 class DormantStandIn(Case):
-    """The stub sees no GPU code in this program, as in Python."""
+    """The stub sees no GPU code in this program before it runs, so it leaves the driver's debugging mode off."""
 
     def prepare(self, fate, **options):
         program, self.environment = standin(hides_cubin=True, fate=fate)

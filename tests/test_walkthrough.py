@@ -2,7 +2,7 @@
 
 import re
 
-from .harness import WARPSTUB, Case, Gdb, gpu_program, line_of, needs_gpu, standin
+from .harness import WARPSTUB, Case, Gdb, gpu_program, group, line_of, needs_gpu, standin
 
 
 def at(text):
@@ -220,6 +220,7 @@ class Walkthrough:
         self.assertIn("Cannot access memory", gdb("print threadIdx"))
 
 
+@group("main")
 class OnStandIn(Walkthrough, Case):
     def setUp(self):
         self.program, self.environment = standin()

@@ -1,4 +1,4 @@
-"""Watchpoints on live GPU memory. On the stand-in, and on a real GPU."""
+"""Tests watchpoints on live GPU memory, on the stand-in driver and on a real GPU."""
 
 from .harness import Case, gpu_program, line_of, needs_gpu, standin
 from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, REVERSED, STORE, at

@@ -1,4 +1,4 @@
-"""The one vocabulary of the tests: build a program, start a stub, drive a client."""
+"""What the tests use to build a program, start a stub and drive a client."""
 
 from .build import (
     DATA,
@@ -18,6 +18,7 @@ from .build import (
 )
 from .case import Case, needs_gpu
 from .clients import Gdb, Lldb, Process, Stub, Wire
+from .groups import group, shares_gpu
 
 __all__ = [
     "DATA",
@@ -34,11 +35,13 @@ __all__ = [
     "dump",
     "find_tool",
     "gpu_program",
+    "group",
     "has_gpu",
     "host_program",
     "jit_program",
     "line_of",
     "mpi_program",
     "needs_gpu",
+    "shares_gpu",
     "standin",
 ]

@@ -1,5 +1,7 @@
-"""Test programs and data, built or unpacked on first use and kept until their sources change."""
+"""Builds test programs and unpacks test data on first use, and keeps them until their sources change."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import lzma
@@ -18,28 +20,40 @@ FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 
 @functools.cache
-def has_gpu():
+def has_gpu() -> bool:
     return (
         bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
     )
 
 
 def find_tool(name):
-    """Debian adds a version to the names of LLVM's programs."""
+    """The path of a program, which may have a version added to its name, as LLVM's have on Debian."""
     found = next(filter(None, map(shutil.which, [name, *(f"{name}-{version}" for version in range(40, 15, -1))])), None)
     assert found, f"{name} is not installed"
     return found
 
 
 def _cached(name, inputs, recipe, make):
+    """The file that `make` writes. When parallel tests ask for the same one, the first makes it and the rest wait."""
     digest = hashlib.sha256(repr(recipe).encode() + b"".join(path.read_bytes() for path in inputs))
     output = CACHE / digest.hexdigest()[:12] / name
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
-        partial = output.with_name(f"{name}.{os.getpid()}")
-        make(partial)
-        partial.rename(output)
+        with output.with_name(f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not output.exists():
+                partial = output.with_name(f"{name}.{os.getpid()}")
+                make(partial)
+                partial.rename(output)
     return output
+
+
+@functools.cache
+def helper(client):
+    """The helper script for "gdb" or "lldb", as the binary under test prints it."""
+    script = subprocess.run([WARPSTUB, f"{client}init"], check=True, capture_output=True).stdout
+    name = {"gdb": "warpstub.gdb", "lldb": "warpstub_lldb.py"}[client]
+    return _cached(name, [], script, lambda output: output.write_bytes(script))
 
 
 def compile_to(name, sources, command):
@@ -64,7 +78,7 @@ def mpi_program(name):
 
 
 def jit_program():
-    """A program with a just-in-time compiler of its own, and its argument."""
+    """A program that registers code through the debuggers' JIT interface, and the file of code that it loads."""
     return host_program("own_jit"), host_program(
         "jitted", "-nostdlib", "-static", "-Wl,-Ttext-segment=0x7000000,-ejitted"
     )
@@ -76,7 +90,8 @@ def gpu_program(name, flags=("-g", "-G"), architecture=None):
 
 
 def clang_program(name):
-    """Compiled by clang, which asks for two headers that it does not need and that the toolkit's wheels lack."""
+    """A GPU program that clang compiled."""
+    # clang includes two headers that it does not need and that the toolkit's Python packages lack.
     (headers := CACHE / "empty-headers").mkdir(parents=True, exist_ok=True)
     for header in ("curand_mtgp32_kernel.h", "texture_fetch_functions.h"):
         (headers / header).touch()
@@ -95,12 +110,12 @@ def dump(name):
 
 
 def standin(hides_cubin=False, fate=""):
-    """bitreverse linked against the stand-in driver, and the environment that it and the stub need."""
+    """The program bitreverse, linked against the stand-in driver, and the environment that it and the stub need."""
     sources = [STANDIN / name for name in ("runtime.cpp", "debugger.cpp", "trace.h", "link.h")]
     shared = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
     libcuda = compile_to("libcuda.so.1", sources, shared)
-    if not (engine := libcuda.with_name("libcudadebugger.so.1")).exists():
-        engine.symlink_to(libcuda.name)
+    with contextlib.suppress(FileExistsError):
+        libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)
     linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{libcuda.parent}", "-l:libcuda.so.1"]
     command = ["nvcc", "-g", "-G", "-arch=sm_90", "-no-compress", *linking]
     program = compile_to("bitreverse", [PROGRAMS / "gpu/bitreverse.cu"], command)

@@ -1,30 +1,23 @@
-"""The base class: everything that a test starts through it is stopped when the test ends."""
+"""The base class of the client tests. Everything that a test starts through it is stopped when the test ends."""
 
 import contextlib
-import functools
 import os
 import re
-import subprocess
 import tempfile
 import time
 import unittest
 from pathlib import Path
 
-from .build import CACHE, WARPSTUB, has_gpu
+from .build import WARPSTUB, has_gpu, helper
 from .clients import TIMEOUT, Gdb, Lldb, Process, Stub, Wire
+from .groups import GPU, group
 
-needs_gpu = unittest.skipUnless(has_gpu(), "needs an NVIDIA GPU")
 LOGS = os.environ.get("WARPSTUB_TEST_LOGS")
 
 
-@functools.cache
-def helper(name):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    path = CACHE / {"gdbinit": "warpstub.gdb", "lldbinit": "warpstub_lldb.py"}[name]
-    partial = path.with_suffix(f".{os.getpid()}")
-    partial.write_bytes(subprocess.run([WARPSTUB, name], check=True, capture_output=True).stdout)
-    partial.rename(path)
-    return path
+def needs_gpu(test):
+    """Puts tests in the group for a real GPU, and skips them where there is none."""
+    return group(GPU)(unittest.skipUnless(has_gpu(), "needs an NVIDIA GPU")(test))
 
 
 class Case(unittest.TestCase):
@@ -62,11 +55,11 @@ class Case(unittest.TestCase):
     def gdb(self, *commands, with_helper=True):
         gdb = self.start(self.GDB, *Gdb.OPTIONS, kind=Gdb)
         gdb.until_prompt()
-        gdb("set sysroot", *([f"source {helper('gdbinit')}"] if with_helper else []), *commands)
+        gdb("set sysroot", *([f"source {helper('gdb')}"] if with_helper else []), *commands)
         return gdb
 
     def debug(self, program, *commands, options=(), with_helper=True):
-        """gdb, ready to `run` the program through a stub of its own, which is `self.stub`."""
+        """Starts a gdb that is ready to `run` the program through a new stub, which becomes `self.stub`."""
         self.stub = self.warpstub("--multi", *options, ":0").listen()
         connect = [f"file {program}", f"target extended-remote :{self.stub.port}", f"set remote exec-file {program}"]
         return self.gdb(*connect, *commands, with_helper=with_helper)
@@ -80,12 +73,12 @@ class Case(unittest.TestCase):
         return self.gdb("set sysroot target:", f"target remote :{self.stub.port}", with_helper=with_helper)
 
     def lldb(self, *arguments):
-        """`warpstub lldb` with these arguments."""
+        """Starts `warpstub lldb` with these arguments."""
         choice = ["--client", self.LLDB] if self.LLDB else []
         return self.start(WARPSTUB, "lldb", *choice, *arguments, "--", *Lldb.OPTIONS, kind=Lldb).prepare()
 
     def pretend_driver(self):
-        """Gives processes a GPU side, and so the replacement vDSO, as on a machine with a driver."""
+        """Makes the stub find an empty libcuda, so that it prepares processes for GPU debugging as with a driver."""
         folder = self.folder()
         (folder / "libcuda.so.1").touch()
         self.environment = {"LD_LIBRARY_PATH": str(folder)}
@@ -94,7 +87,7 @@ class Case(unittest.TestCase):
         self.assertEqual({expression: gdb.value(expression) for expression in expected}, expected)
 
     def assertRefuses(self, arguments, *phrases):
-        """The stub ends with a failing status, and one line that has the phrases."""
+        """Checks that warpstub prints one line that has the phrases, and ends with a failing status."""
         process = self.warpstub(*arguments)
         self.assertNotEqual(process.finish(), 0)
         self.assertEqual(len(process.transcript.splitlines()), 1, process.transcript)
@@ -108,11 +101,12 @@ class Case(unittest.TestCase):
             time.sleep(0.02)
 
     def follow_directions(self, gdb, reply):
+        """Types the commands that the stub's reply tells the user to type."""
         for command in re.findall(r"`(.*?)`", reply):
             gdb(command)
 
     @staticmethod
     def rows(table):
-        """A table of `info cuda`, as dictionaries."""
+        """Parses a table that `info cuda` printed into one dictionary for each row."""
         headings, *rows = (re.split(r"  +", line[2:]) for line in table.splitlines())
         return [dict(zip(headings, row, strict=True)) for row in rows]

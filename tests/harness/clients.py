@@ -1,4 +1,4 @@
-"""The processes that a test drives."""
+"""These classes wrap the processes and connections that a test drives."""
 
 import json
 import os
@@ -13,7 +13,7 @@ TIMEOUT = float(os.environ.get("WARPSTUB_TEST_TIMEOUT", 40))
 
 
 class Process:
-    """A child whose two output streams are read as one."""
+    """A child process, whose standard output and standard error are read as one stream."""
 
     def __init__(self, command, environment=None, **options):
         self.command = [str(word) for word in command]
@@ -79,13 +79,13 @@ class Stub(Process):
         return self
 
     def workers(self):
-        """The processes that host the driver for it. There is one while the driver is armed."""
+        """Lists the stub's worker processes. It has one while the driver's debugging mode is on."""
         found = subprocess.run(["pgrep", "-P", str(self.pid), "-f", "driver-worker"], capture_output=True)
         return found.stdout.split()
 
 
 class Gdb(Process):
-    """Call it with commands, and get the last one's output."""
+    """A running gdb. Calling it runs commands, and returns the output of the last one."""
 
     PROMPT = "(gdb-ready) "
     OPTIONS = (
@@ -131,13 +131,13 @@ class Gdb(Process):
         return int(re.search(r"process (\d+)", self("info inferiors"))[1])
 
     def interrupt(self):
-        """As a terminal does, so that it also reaches a gdb below `warpstub gdb`."""
+        """Sends Ctrl-C to the process group as a terminal does, so that it reaches a gdb below `warpstub gdb`."""
         os.killpg(self.pid, signal.SIGINT)
         return self.until_prompt()
 
 
 class Lldb(Process):
-    """The same for lldb, which prints no prompt to wait for when its input is a pipe."""
+    """A running lldb, which is called like Gdb. It prints no prompt when its input is a pipe, so a script answers."""
 
     OPTIONS = ("--no-lldbinit", "--no-use-colors")
     # lldb also prints stops from another thread, so a command's own output is fetched apart from that.
@@ -181,7 +181,7 @@ def run(command, debugger=lldb.debugger):
 
 
 class Wire:
-    """A client that sends whatever bytes it likes."""
+    """A plain connection to the stub, for sending packets that no debugger would send."""
 
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT)
