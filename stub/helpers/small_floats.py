@@ -1,6 +1,6 @@
 import math
 
-# Bits of exponent and of fraction.
+# Each type has this many bits of exponent and of fraction.
 _SMALL_FLOATS = {
     "__half": (5, 10),
     "__nv_bfloat16": (8, 7),
@@ -14,14 +14,14 @@ _SMALL_FLOATS = {
 
 
 def decode_small_float(type_name: str, bits: int) -> str | None:
-    """The number that a struct of that name holds, if it is a half, bf16 or fp8."""
+    """Formats the number that a struct of this name holds. Returns None unless it is a half, bf16 or fp8."""
     if type_name not in _SMALL_FLOATS:
         return None
     exponent_bits, fraction_bits = _SMALL_FLOATS[type_name]
     top, unit = (1 << exponent_bits) - 1, 1 << fraction_bits
     exponent, fraction = bits >> fraction_bits & top, bits % unit
     number = math.ldexp(fraction / unit + (exponent > 0), max(exponent, 1) - top // 2)
-    # e4m3 has no infinities, and spends their codes on larger numbers.
+    # e4m3 has no infinities, and uses their bit patterns for larger numbers.
     if exponent == top and (exponent_bits != 4 or fraction == unit - 1):
         number = math.nan if fraction else math.inf
     return f"{-number if bits >> exponent_bits + fraction_bits else number:g}"

@@ -1,7 +1,7 @@
-# warpstub's helper for gdb: `cuda` and `info cuda`, spelled as in cuda-gdb. Its commands need no Python.
+# This is warpstub's helper for gdb. It adds `cuda` and `info cuda`, spelled as in cuda-gdb, which need no Python.
 # To load it in every session:  warpstub gdbinit >> ~/.gdbinit
 
-# Reading this address tells the stub which thread is selected, and yields 1 after a focus switch.
+# Reading this address tells the stub which thread is selected, and yields 1 if the GPU focus has moved.
 define _warpstub_probe
   set $_warpstub_switched = 0
   if $_thread
@@ -12,8 +12,8 @@ document _warpstub_probe
 Used by warpstub's other commands.
 end
 
-# Over a non-stop connection gdb takes new warps for running, and stops them only along with something else.
-# This address yields 1 in a thread that can be resumed for that purpose. It does not really run.
+# Over a non-stop connection, gdb assumes that new warps are running, and stops them only when another thread stops.
+# This address yields 1 in a thread that can be resumed for that purpose: the stub reports its stop without running it.
 define _warpstub_stop_new_warps
   if $_thread && !$_gdb_setting("non-stop") && $_gdb_maint_setting("target-non-stop") == 1
     set $_warpstub_inferior = $_inferior
@@ -31,7 +31,7 @@ document _warpstub_stop_new_warps
 Used by warpstub's other commands.
 end
 
-# While a dump is being written the probe yields 2 plus its megabytes. The stub cancels it when these polls cease.
+# While a dump is being written, the probe yields 2 plus the megabytes so far. If the polls stop, the stub cancels it.
 define _warpstub_await_dump
   while $_warpstub_switched > 1
     printf "Writing the GPU core dump: %d MB. Ctrl-C cancels it.\n", $_warpstub_switched - 2
@@ -44,7 +44,7 @@ Used by warpstub's other commands.
 end
 
 define _warpstub_send
-  # A probe of two bytes adds that this helper can poll.
+  # Reading two bytes instead of four also tells the stub that this helper can poll for a dump's progress.
   if $_thread
     set $_warpstub_switched = {short} 0xffff900000002000
   end
@@ -71,7 +71,8 @@ Used by warpstub's other commands.
 end
 
 @FORWARDERS@
-# These look to the stub like a breakpoint and a continue, or like single steps. The hint moves one warp, at once.
+# The stub sees `until`, `finish` and `advance` only as a breakpoint and a continue, or as single steps.
+# This hint tells it to move only the selected warp, and to move it in one go.
 define _warpstub_solo
   if $_thread
     if (unsigned long) $pc >> 44 == 0xffffa
@@ -94,7 +95,7 @@ define hook-advance
   _warpstub_solo
 end
 
-# A watchpoint on GPU memory has a cost, which the stub can tell only when it is asked something.
+# A watchpoint on GPU memory slows the program. The stub can print its warning only in a reply, so this asks for one.
 define hookpost-watch
   if $_thread
     if (unsigned long) $pc >> 44 == 0xffffa

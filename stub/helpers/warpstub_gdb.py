@@ -1,4 +1,7 @@
-"""The part of warpstub's helper that needs Python: SASS, small floats, address spaces and hints to the stub."""
+"""This part of warpstub's script for gdb needs Python.
+
+It disassembles GPU code, prints small floats, adds functions for address spaces, and sends hints to the stub.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ class _Monitor(gdb.Command):
 
 
 def _gather_tables() -> None:
-    """Not under gdb/MI, which gathers replies by itself, in a stream that Python cannot write to."""
+    """Makes each table print in one piece. gdb/MI already does that, in a stream that Python cannot write to."""
     with contextlib.suppress(OSError), open("/proc/self/cmdline", "rb") as arguments:
         if not re.search(rb"\0--?(i|int\w*|ui)[=\0]mi", arguments.read()):
             _Monitor("_warpstub_monitor", gdb.COMMAND_OBSCURE)
@@ -90,7 +93,7 @@ def _register_disassembler() -> None:
 
 
 def _may_be_for_gpu(breakpoint: gdb.Breakpoint) -> bool:
-    """A name that gdb has found on the host can still be a kernel's too, so few are ruled out."""
+    """A name that gdb has found on the host can also belong to a kernel, so few breakpoints are ruled out."""
     place = breakpoint.location if breakpoint.enabled else None
     return place is not None and not re.search(r"^\*|(^|\s)main$|\.c:\d+$|\.c -line \d+$", place)
 
@@ -117,8 +120,11 @@ def _is_gpu_code(address: int | None) -> bool:
 
 
 class _Runs:
-    """Between runs gdb knows no GPU code. It would refuse a condition such as `threadIdx.x == 3`, and it disables each
-    breakpoint that it cannot find again."""
+    """Keeps GPU breakpoints usable between runs, when gdb knows no GPU code.
+
+    Without this, gdb would refuse a condition such as `threadIdx.x == 3`, and would disable each breakpoint that it
+    cannot find again.
+    """
 
     def __init__(self) -> None:
         self.count = 0
@@ -159,7 +165,7 @@ class _Runs:
 
 
 def _send(connection: object, packet: str) -> bool:
-    """Whether the connection is to warpstub, and that has taken the packet."""
+    """Sends a packet, and returns whether warpstub is at the other end and has accepted it."""
     try:
         return isinstance(connection, gdb.RemoteTargetConnection) and connection.send_packet(packet) == b"OK"
     except (gdb.error, RuntimeError):
@@ -167,7 +173,10 @@ def _send(connection: object, packet: str) -> bool:
 
 
 class _Hints:
-    """Tells the stub whether the driver must be armed. It cannot see a breakpoint that has no address yet."""
+    """Tells the stub whether a breakpoint may be in GPU code, so that it turns on the driver's debugging mode.
+
+    The stub cannot know this by itself, because gdb does not send it a breakpoint that has no address yet.
+    """
 
     def __init__(self, runs: _Runs) -> None:
         self.runs = runs
@@ -185,13 +194,15 @@ class _Hints:
 
 
 class _Libraries:
-    """With no breakpoint to place, the libraries that a running program opens can wait for the next stop. gdb then
-    hears of none of them, nor of the threads that open them."""
+    """Delays the news of loaded libraries until the next stop, as long as gdb has no breakpoint to place in them.
+
+    The program runs faster, because gdb then hears neither of the libraries nor of the threads that open them.
+    """
 
     def __init__(self) -> None:
         self.holder: object = None
         self.is_stale = False
-        # Which objfile shows that gdb is ready to be left out: the vDSO during `run`, and otherwise libc.
+        # The delay can begin once gdb has loaded this file. It is the vDSO during `run`, and libc otherwise.
         self.awaited: str | None = None
         gdb.events.cont.connect(lambda _: self.await_file("/libc.so"))
         gdb.events.before_prompt.connect(lambda *_: self.await_file(None))
@@ -237,7 +248,7 @@ class _Libraries:
         self.release()
         if self.is_stale:
             self.is_stale = False
-            # Where the dynamic linker has probes gdb keeps a list of its own, which only such a setting discards.
+            # If the dynamic linker has probes, gdb caches the list of libraries. Setting this path discards the cache.
             gdb.execute(f"set solib-search-path {gdb.parameter('solib-search-path') or ''}", to_string=True)
 
 
@@ -253,14 +264,14 @@ def _follow_runs() -> None:
     _hook("start starti attach file", runs.prepare_run)
     _hook("run", start_run)
     _hook("continue", libraries.hold)
-    # Unlike the event, this runs before the frame is printed.
+    # Unlike gdb's stop event, this hook runs before the frame is printed.
     _hook("stop", libraries.catch_up)
 
 
 gdb.pretty_printers.append(_find_printer)
 for _space in ("shared", "local", "parameter", "global", "generic", "constant"):
     _Space(_space)
-# These came with gdb 13.
+# These parts of gdb's Python interface are complete only from gdb 13 on.
 if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation"):
     _gather_tables()
     _register_disassembler()

@@ -1,4 +1,4 @@
-"""warpstub's helper for lldb: `cuda` and `info cuda`, spelled as in cuda-gdb.
+"""This is warpstub's helper for lldb. It adds `cuda` and `info cuda`, spelled as in cuda-gdb.
 
 To load it:  warpstub lldbinit > ~/warpstub_lldb.py, then `command script import ~/warpstub_lldb.py`.
 """
@@ -39,8 +39,8 @@ def _monitor(debugger: lldb.SBDebugger, command: str, result: lldb.SBCommandRetu
 
 
 def _select(thread: lldb.SBThread, result: lldb.SBCommandReturnObject) -> None:
-    # Not `thread select`: lldb prints its frame in the background. If a step has begun by then, lldb interrupts it
-    # to read memory and resumes with a plain continue, and the program runs away.
+    # `thread select` would print the frame in the background. If a step has begun by then, lldb interrupts the step
+    # to read memory and resumes with a plain continue, so the program does not stop again.
     thread.GetProcess().SetSelectedThread(thread)
     status = lldb.SBStream()
     thread.GetStatus(status)

@@ -1,4 +1,4 @@
-// The debugger's side: the table of functions, moving warps through the trace as the real driver was seen to.
+// This is the stand-in's debugger interface. It moves warps through the trace as the real driver was seen to move them.
 #include <elf.h>
 #include <unistd.h>
 
@@ -241,7 +241,7 @@ Result store(Memory &memory, u64 address, const char *bytes, u32 size) {
   return OK;
 }
 
-// Not a real dump: a megabyte every 100 ms, for as long as the variable says.
+// This writes filler instead of a real dump: a megabyte every 100 ms, up to CUDA_STANDIN_DUMP_MB.
 Result write_dump(const char *path, u32 is_light) {
   FILE *file = fopen(path, "w");
   bool is_written = true;

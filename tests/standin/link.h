@@ -1,4 +1,4 @@
-// How the program's side of the stand-in reaches the debugger's: a socket named after the worker process.
+// The stand-in's runtime reaches its debugger interface through a socket that is named after the worker process.
 #pragma once
 #include <sys/socket.h>
 #include <sys/un.h>

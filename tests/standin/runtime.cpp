@@ -1,4 +1,4 @@
-// The program's side. The program is built by nvcc with `-cudart none -no-compress`, and linked against this.
+// This is the stand-in's CUDA runtime. nvcc builds the program with `-cudart none -no-compress` and links it to this.
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -76,7 +76,7 @@ int cuInit(unsigned) {
 }
 
 void **__cudaRegisterFatBinary(const char *const *wrapper) {
-  // The first member of the first container, past both headers.
+  // The cubin is the first member of the first container, after both headers.
   const char *member = wrapper[1] + 16;
   if (*(const uint64_t *)(member + 8) > cubin_size)
     cubin = member + *(const uint32_t *)(member + 4), cubin_size = *(const uint64_t *)(member + 8);
@@ -93,7 +93,7 @@ int __cudaPopCallConfiguration() { return 0; }
 int __cudaGetKernel() { return 0; }
 const char *cudaGetErrorString(int) { return "an illegal memory access was encountered"; }
 
-// Like the real one, it leaves reserved pages where the device's memory is.
+// Like the real driver, this leaves reserved pages where the device's memory is.
 int cudaMalloc(void **pointer, size_t size) {
   cuInit(0);
   *pointer = (void *)trace().allocation();

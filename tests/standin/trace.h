@@ -14,7 +14,7 @@
 
 constexpr int WARPS = 8, LANES = 32, REGISTERS = 32;
 
-// Sparse bytes.
+// This holds only the bytes that have been written.
 struct Memory : std::map<uint64_t, char> {
   void write(uint64_t address, const std::string &bytes) {
     for (char byte : bytes) (*this)[address++] = byte;
