@@ -5,9 +5,10 @@ import re
 
 from .harness import DATA, WARPSTUB, Case, Gdb, Lldb, dump, find_tool, group, host_program, standin
 from .test_walkthrough import FIRST_CALL, REVERSED, STORE
-from .test_watchpoints import change
 
 RELEASED = DATA / "released"
+# This is the line of `array[index] = value` in the source that the stored recording holds.
+STORED_STORE_LINE = 26
 
 
 class Released(Case):
@@ -35,8 +36,10 @@ class Released(Case):
 class Files(Released):
     def test_a_recording_plays_both_ways(self):
         gdb = self.replay(RELEASED / "bitreverse.rec")
-        self.assertIn(change(200, REVERSED[200]), gdb("next 3", "watch array[200]", "continue"))
-        self.assertIn(change(REVERSED[200], 200), gdb("reverse-continue"))
+        self.assertIn("thread (170,0,0)", gdb(f"break {STORED_STORE_LINE} if index == 170", "continue"))
+        self.assertValues(gdb, {"value": str(REVERSED[170]), "array[200]": "200"})
+        gdb("delete", "break swap_bits if threadIdx.x == 170", "reverse-continue")
+        self.assertEqual((gdb.functions(), gdb.value("shift")), (["swap_bits", "bitreverse"], "1"))
 
     def test_a_recording_that_ends_in_a_fault(self):
         gdb = self.replay(RELEASED / "gather.rec")
@@ -66,10 +69,9 @@ class Files(Released):
 
     def test_tables_keep_every_field(self):
         wire = self.wire(self.warpstub("--core", RELEASED / "spaces.dump", ":0").listen())
-        for command in (b"cuda condition spaces threadIdx.x == 5", b"autostep spaces"):
-            reply = wire(b"qRcmd," + command.hex().encode())
-            while re.fullmatch(rb"O[0-9a-f]+", reply):
-                reply = wire.reply()
+        reply = wire(b"qRcmd," + b"cuda condition spaces threadIdx.x == 5".hex().encode())
+        while re.fullmatch(rb"O[0-9a-f]+", reply):
+            reply = wire.reply()
         for old in map(json.loads, (RELEASED / "tables.jsonl").read_text().splitlines()):
             reply = wire(b"qXfer:cuda:read:%s:0,10000" % old["table"].encode())
             unescaped = re.sub(rb"(?s)}(.)", lambda escape: bytes([escape[1][0] ^ 0x20]), reply[1:])
@@ -77,9 +79,8 @@ class Files(Released):
 
     def test_a_rank_file_leads_gdb_to_its_rank(self):
         job, stored_job = self.folder(), self.folder()
-        self.start("env", "RANK=0", WARPSTUB, "rank", "--job", job, "--wait", "0", host_program("counter")).expect(
-            "waits for"
-        )
+        rank = self.start("env", "RANK=0", WARPSTUB, "rank", "--job", job, "--wait", "0", host_program("counter"))
+        rank.expect("waits for")
         live, stored = (json.loads((folder / "rank-0.json").read_text()) for folder in (job, RELEASED))
         # The rank that wrote the stored file is gone, so a live one takes its place.
         stored.update({key: type(stored[key])(live[key]) for key in ("host", "pid", "socket")})
