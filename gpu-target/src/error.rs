@@ -1,5 +1,7 @@
 //! What can go wrong. The messages are written for the person debugging.
 
+use crate::driver_codes::explain;
+
 /// The result of anything that touches a GPU or its files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,7 +18,7 @@ pub enum Error {
     #[error("{0}")]
     Setup(String),
     /// The driver refused a call.
-    #[error("the NVIDIA driver refused {call}: {}", crate::device::live::explain(*code))]
+    #[error("the NVIDIA driver refused {call}: {}", explain(*code))]
     Driver {
         /// The function, as the driver's header names it.
         call: String,
@@ -47,6 +49,22 @@ impl Error {
 
     pub(crate) fn cubin(cause: impl ToString) -> Self {
         Self::Cubin(cause.to_string())
+    }
+}
+
+/// For callers to whom a refusal is an answer, such as "no memory is mapped there".
+pub(crate) trait Refusable<T> {
+    /// Turns a refusal into `None`. Losing the driver stays an error, because it says nothing about the question.
+    fn unless_refused(self) -> Result<Option<T>>;
+}
+
+impl<T> Refusable<T> for Result<T> {
+    fn unless_refused(self) -> Result<Option<T>> {
+        match self {
+            Ok(value) => Ok(Some(value)),
+            Err(lost @ Error::Lost(_)) => Err(lost),
+            Err(_) => Ok(None),
+        }
     }
 }
 

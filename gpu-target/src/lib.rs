@@ -1,40 +1,50 @@
-//! NVIDIA GPU warps, presented so that an x86-64 debugger understands them.
+//! NVIDIA GPU warps, presented so that a debugger for the host understands them.
 //!
-//! A [`device::Device`] is a source of raw GPU state: the live driver, a core dump or a recording. A [`Gpu`] sits on one and turns
-//! that state into things a stock debugger knows: object files, threads, registers and memory. Nothing here knows of
-//! the remote protocol or of ptrace.
+//! A [`device::Device`] is a source of raw GPU state: the live driver, a core dump or a recording. A [`Gpu`] sits on one
+//! and turns that state into things a stock debugger knows: object files, threads, registers and memory. Nothing here
+//! knows of the remote protocol or of ptrace.
 
+mod control;
 pub mod cubin;
 pub mod device;
+mod driver_codes;
 mod error;
 mod expression;
 pub mod findings;
 mod gpu;
-mod image;
+mod inspect;
 mod modules;
 mod nvdisasm;
-mod place;
-pub mod recording;
-mod rows;
+mod record;
 mod settings;
-pub mod shadow;
-mod window;
+mod state;
+mod view;
 
+pub use control::events::Notice;
+pub use control::stop::{Goal, Progress, Stop, Verdict};
 pub use cuda_code::ids::{Dim3, WARP_SIZE};
 pub use cuda_code::names::shorten as short_name;
 pub use cuda_code::sass;
+pub use device::recording;
 pub use error::{Error, Result};
-pub use expression::Expression;
-pub use gpu::{
-    AddressSpace, Client, Culprits, FaultKind, Goal, Gpu, Handle, HostRegisters, Location, Notice, Progress, Recorder,
-    Sample, Selection, Stop, Table, Touch, Verdict, Viewpoint,
+pub use expression::syntax::Expression;
+pub use gpu::{Client, Gpu};
+pub use inspect::coordinates::{Location, Selection};
+pub use inspect::culprits::Culprits;
+pub use inspect::diagnosis::Sample;
+pub use inspect::frames::HostRegisters;
+pub use inspect::memory::AddressSpace;
+pub use inspect::rows::{Cell, Rows, ranges};
+pub use inspect::tables::Table;
+pub use modules::loaded::Launches;
+pub use modules::place::{Extent, Place};
+pub use record::recorder::Recorder;
+pub use settings::{Autostep, Awaited, Settings, StoreWatching};
+/// The earlier name of [`LaneAccess`].
+pub use state::faults::LaneAccess as Touch;
+pub use state::faults::{FaultKind, LaneAccess};
+pub use view::handle::{Handle, Viewpoint};
+pub use view::shadow;
+pub use view::window::{
+    SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address,
 };
-pub use place::{Extent, Place};
-pub use rows::{Cell, Rows, ranges};
-pub use settings::{Autostep, Awaited, Launches, Settings, StoreWatching};
-pub use window::{SYNTHETIC_RANGES, is_code_address, is_same_in_every_lane, is_synthetic_address, is_variable_address};
-
-/// A little-endian number of up to eight bytes.
-fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}

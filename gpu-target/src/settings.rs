@@ -1,15 +1,10 @@
 //! What the user has asked of the stub itself. It is set before any process exists, and holds for every one.
 
-use crate::{Dim3, Expression, Extent, Place};
+use cuda_code::ids::Dim3;
 
-/// Which launches stop at their first line.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Launches {
-    /// The program's and its libraries'.
-    pub application: bool,
-    /// The driver's own, such as those of `cudaMemset`.
-    pub system: bool,
-}
+use crate::expression::syntax::Expression;
+use crate::modules::loaded::Launches;
+use crate::modules::place::{Extent, Place};
 
 /// Code in which every lane's addresses are checked before it uses them.
 #[derive(Debug, Clone)]

@@ -1,22 +1,23 @@
 //! Little-endian records whose layout is known by offset.
 
-use crate::Dim3;
+use bytes::Buf;
+use cuda_code::ids::Dim3;
 
 /// Records grow from driver to driver, so a field past the end reads as 0, which always means "not set".
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Record<'a>(pub &'a [u8]);
 
-impl Record<'_> {
-    fn field<const SIZE: usize>(self, offset: usize) -> [u8; SIZE] {
-        self.0.get(offset..).and_then(|rest| rest.first_chunk()).copied().unwrap_or([0; SIZE])
+impl<'a> Record<'a> {
+    fn rest(self, offset: usize) -> &'a [u8] {
+        self.0.get(offset..).unwrap_or_default()
     }
 
     pub fn u32(self, offset: usize) -> u32 {
-        u32::from_le_bytes(self.field(offset))
+        self.rest(offset).try_get_u32_le().unwrap_or(0)
     }
 
     pub fn u64(self, offset: usize) -> u64 {
-        u64::from_le_bytes(self.field(offset))
+        self.rest(offset).try_get_u64_le().unwrap_or(0)
     }
 
     pub fn dim3(self, offset: usize) -> Dim3 {
@@ -25,7 +26,6 @@ impl Record<'_> {
 
     /// A string that ends at a NUL.
     pub fn text(self, offset: usize) -> String {
-        let rest = self.0.get(offset..).unwrap_or_default();
-        String::from_utf8_lossy(rest.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.rest(offset).split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
     }
 }

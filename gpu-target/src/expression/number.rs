@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How a scalar is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,12 +10,14 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
+use cuda_code::ids::Bank;
 use libloading::Library;
 
-use super::{REVISION, code};
+use super::terms::{REVISION, introduction};
 use crate::device::record::Record;
-use crate::device::{Bank, ModuleId, Slot, Space};
-use crate::{Error, Result};
+use crate::device::types::{Exception, Hardware, ModuleId, Slot, Space};
+use crate::driver_codes::code;
+use crate::error::{Error, Result};
 
 const MAJOR: u32 = 13;
 const MINOR: u32 = 0;
@@ -153,7 +155,7 @@ impl Api {
                     "the NVIDIA driver supports CUDA {major}.{minor}; GPU debugging needs 13.0 (driver 580) or later"
                 )));
             }
-            for (name, value) in super::introduction(std::process::id()) {
+            for (name, value) in introduction(std::process::id()) {
                 **library.get::<*mut u32>(name.as_bytes()).map_err(foreign)? = value;
             }
             let get_api = library.get::<extern "C" fn(u32, u32, u32, &mut *const *const c_void) -> u32>(b"cudbgGetAPI");
@@ -162,15 +164,15 @@ impl Api {
         Ok(Self { table, version })
     }
 
-    /// Connects to the program. From now on each event writes a byte to `doorbell`.
-    pub fn start(&self, doorbell: &'static File) -> Result<()> {
-        extern "C" fn ring(mut doorbell: &'static File) {
+    /// Connects to the program. From now on each event writes a byte to `event_pipe`.
+    pub fn start(&self, event_pipe: &'static File) -> Result<()> {
+        extern "C" fn announce_event(mut event_pipe: &'static File) {
             // The pipe is full only when the stub has been rung already.
-            let _ = doorbell.write(&[0]);
+            let _ = event_pipe.write(&[0]);
         }
         const DEFER: u32 = 1;
         call!(self.initialize())?;
-        call!(self.setNotifyNewEventCallback31(ring, doorbell))?;
+        call!(self.setNotifyNewEventCallback31(announce_event, event_pipe))?;
         // Otherwise every launch waits for an acknowledgement.
         call!(self.setKernelLaunchNotificationMode(DEFER))
     }
@@ -188,7 +190,7 @@ impl Api {
         call!(self.getNumDevices(&mut count)).map(|()| count)
     }
 
-    pub fn hardware(&self, device: u32) -> Result<crate::device::Hardware> {
+    pub fn hardware(&self, device: u32) -> Result<Hardware> {
         let (mut name, mut architecture, mut sms, mut warps_per_sm) = ([0; 256], [0; 256], 0, 0);
         // SAFETY: both buffers have the stated size.
         unsafe {
@@ -198,7 +200,7 @@ impl Api {
         call!(self.getNumSMs(device, &mut sms))?;
         call!(self.getNumWarps(device, &mut warps_per_sm))?;
         let (name, architecture) = (Record(&name).text(0), Record(&architecture).text(0));
-        Ok(crate::device::Hardware { name, architecture, sms, warps_per_sm })
+        Ok(Hardware { name, architecture, sms, warps_per_sm })
     }
 
     pub fn next_event(&self, synchronous: bool) -> Result<Option<[u8; EVENT_SIZE]>> {
@@ -289,10 +291,10 @@ impl Api {
         call!(self.readWarpState(device, sm, warp, &mut state)).map(|()| state)
     }
 
-    pub fn sm_exception(&self, device: u32, sm: u32) -> Result<crate::device::Exception> {
+    pub fn sm_exception(&self, device: u32, sm: u32) -> Result<Exception> {
         let (mut code, mut pc, mut has_pc) = (0, 0, 0);
         call!(self.readSmException(device, sm, &mut code, &mut pc, &mut has_pc))?;
-        Ok(crate::device::Exception { code, pc: (has_pc != 0).then_some(pc) })
+        Ok(Exception { code, pc: (has_pc != 0).then_some(pc) })
     }
 
     pub fn grid_info(&self, device: u32, grid: u64) -> Result<[u8; GRID_INFO_SIZE]> {

@@ -1,9 +1,10 @@
 //! The stream in which the driver describes a whole device at once: depth first, with implicit indices.
 
+use cuda_code::ids::{Dim3, WARP_SIZE, lanes_in};
+
 use crate::device::record::Record;
-use crate::device::{Exception, Slot, Warp, WarpId};
-use crate::{Dim3, Error, Result, WARP_SIZE};
-use cuda_code::ids::lanes_in;
+use crate::device::types::{Exception, Slot, Warp, WarpId};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
 enum Level {

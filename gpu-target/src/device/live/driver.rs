@@ -6,18 +6,20 @@ use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use cuda_code::cubin::Outline;
+use cuda_code::ids::{Bank, LaunchId, WARP_SIZE, lanes_in};
+
 use super::api::Api;
 use super::device_info;
+use super::terms::DEADLINE;
+use crate::device::interface::Device;
 use crate::device::record::Record;
-use crate::device::{
-    Bank, Context, Device, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
-};
-use crate::{Error, Result, WARP_SIZE};
-use cuda_code::cubin::Outline;
-use cuda_code::ids::lanes_in;
+use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId};
+use crate::driver_codes::explain;
+use crate::error::{Error, Result};
 
 /// How long warps may run alone before they are stopped, so that Ctrl-C is heard and a spin is noticed.
-const PATIENCE: Duration = Duration::from_millis(600);
+const RUN_LIMIT: Duration = Duration::from_millis(600);
 
 mod event {
     pub const IMAGE_LOADED: u32 = 1;
@@ -42,7 +44,7 @@ pub(super) struct Driver {
     used_devices: BTreeSet<u32>,
     contexts: BTreeSet<Context>,
     modules: HashMap<ModuleId, Module>,
-    grids: HashMap<(u32, u64), Grid>,
+    grids: HashMap<LaunchId, Grid>,
     breakpoints: BTreeSet<(u32, u64)>,
     unacknowledged: bool,
     /// About the longest that a call has taken of late. On a GPU that is shared it can be seconds.
@@ -102,7 +104,7 @@ impl Driver {
             event::ALL_DEVICES_SUSPENDED => Some(Event::Halted),
             event::ATTACH_COMPLETE => Some(Event::Attached),
             event::DETACH_COMPLETE => Some(Event::Detached),
-            event::INTERNAL_ERROR => return Err(Error::Lost(format!("it reported {}", super::explain(record.u32(4))))),
+            event::INTERNAL_ERROR => return Err(Error::Lost(format!("it reported {}", explain(record.u32(4))))),
             _ => None,
         })
     }
@@ -117,14 +119,14 @@ impl Driver {
     ///
     /// The driver has no way to cancel such a call, and suspending the device does not end it. A breakpoint does,
     /// so a second thread plants one where each warp is. That can upset a call which is merely slow.
-    fn guarded(&self, slots: &[Slot], call: impl FnOnce(&Api) -> Result<()>) -> Result<bool> {
+    fn with_watchdog(&self, slots: &[Slot], call: impl FnOnce(&Api) -> Result<()>) -> Result<bool> {
         let (api, breakpoints) = (&self.api, &self.breakpoints);
-        let patience = (PATIENCE + 4 * self.latency).min(super::DEADLINE / 3);
+        let limit = (RUN_LIMIT + 4 * self.latency).min(DEADLINE / 3);
         let (finished, finishing) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             let watchdog = scope.spawn(move || {
                 let mut planted = BTreeSet::new();
-                while finishing.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+                while finishing.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
                     for &slot in slots {
                         let Ok(state) = api.suspend(slot.device).and_then(|()| api.warp_state(slot)) else { continue };
                         let Some(lane) = lanes_in(Record(&state).u32(32)).next() else { continue };
@@ -215,7 +217,7 @@ impl Device for Driver {
     }
 
     fn grid(&mut self, device: u32, id: u64) -> Result<Grid> {
-        if let Some(&grid) = self.grids.get(&(device, id)) {
+        if let Some(&grid) = self.grids.get(&LaunchId { device, grid: id }) {
             return Ok(grid);
         }
         let info = self.api.grid_info(device, id)?;
@@ -232,7 +234,7 @@ impl Device for Driver {
         let grid = grid.with_bank_0(&self.api.hardware(device)?, |size| {
             self.api.read(Space::Global, self.api.constant_bank(device, id, 0).ok()?.start, size as u32).ok()
         });
-        self.grids.insert((device, id), grid);
+        self.grids.insert(LaunchId { device, grid: id }, grid);
         Ok(grid)
     }
 
@@ -303,6 +305,6 @@ impl Device for Driver {
         let Some(&Slot { device, sm, .. }) = slots.first() else { return Ok(true) };
         let mask = slots.iter().fold(0, |mask, slot| mask | 1 << slot.warp);
         let run = |api: &Api| api.run_until(device, sm, mask, pc);
-        if may_spin { self.guarded(slots, run) } else { self.timed(run).map(|()| true) }
+        if may_spin { self.with_watchdog(slots, run) } else { self.timed(run).map(|()| true) }
     }
 }

@@ -3,11 +3,12 @@
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
+use cuda_code::ids::Bank;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::device::{Bank, ModuleId, Slot, Space};
+use crate::device::types::{ModuleId, Slot, Space};
 
 /// Apart from the first four, these are the methods of [`crate::device::Device`].
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,13 +13,13 @@ use serde_bytes::ByteBuf;
 use super::api::Api;
 use super::driver::Driver;
 use super::wire::{Request, receive, send};
-use crate::device::Device;
+use crate::device::interface::Device;
 
 /// Serves requests on standard input, which is a socket. Standard output is the pipe that announces events.
 pub fn serve_as_worker() -> io::Result<()> {
     let channel = &*Box::leak(Box::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?)));
-    let doorbell = &*Box::leak(Box::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
-    fcntl(doorbell, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let event_pipe = &*Box::leak(Box::new(File::from(io::stdout().as_fd().try_clone_to_owned()?)));
+    fcntl(event_pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     nix::unistd::dup2_stdout(io::stderr())?;
     // The stub cancels a dump by limiting the size of files.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
@@ -32,7 +32,7 @@ pub fn serve_as_worker() -> io::Result<()> {
     while let Ok(request) = receive(channel) {
         match request {
             Request::Open(_) => Err(io::ErrorKind::InvalidInput.into()),
-            Request::Start => send(channel, &driver.api.start(doorbell)),
+            Request::Start => send(channel, &driver.api.start(event_pipe)),
             Request::PrepareDetach(flag) => send(channel, &driver.api.prepare_detach(flag)),
             Request::Finish => send(channel, &driver.api.finish()),
             Request::Hardware => send(channel, &driver.hardware()),

@@ -1,0 +1,123 @@
+//! The breakpoints that the client asks for.
+//!
+//! Clients lift their breakpoints at every stop. So those on the devices are changed only when warps are about to move.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::own_breakpoints::OwnBreakpoints;
+use crate::error::Result;
+use crate::expression::syntax::Expression;
+use crate::modules::loaded::Modules;
+use crate::modules::place::Place;
+use crate::settings::Settings;
+use crate::state::machine::Machine;
+
+/// Addresses here are stable ones.
+#[derive(Debug, Default)]
+pub(crate) struct Breakpoints {
+    /// Each requested address, with whether the client gave it a condition.
+    requested: BTreeMap<u64, bool>,
+    /// Those that were requested when the warps last ran freely. A newer one may be part of a step command.
+    established: BTreeSet<u64>,
+    /// Those that the user has seen a warp reach since then. A barrier takes other warps past them silently.
+    seen: BTreeSet<u64>,
+    /// The client has said that the new ones belong to a step command, and so are for one warp.
+    are_new_for_step: bool,
+    /// The conditions that the stub evaluates itself.
+    conditions: Vec<(Place, Expression)>,
+    own: OwnBreakpoints,
+}
+
+impl Breakpoints {
+    /// The same requests and settings, for devices that have yet to run.
+    pub fn successor(&self) -> Self {
+        let (requested, conditions) = (self.requested.clone(), self.conditions.clone());
+        Self { requested, conditions, own: self.own.successor(), ..Self::default() }
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.conditions = settings.conditions.clone();
+        self.own.configure(settings);
+    }
+
+    pub fn own(&self) -> &OwnBreakpoints {
+        &self.own
+    }
+
+    pub fn own_mut(&mut self) -> &mut OwnBreakpoints {
+        &mut self.own
+    }
+
+    pub fn insert(&mut self, address: u64, is_conditional: bool) {
+        self.requested.insert(address, is_conditional);
+    }
+
+    pub fn remove(&mut self, address: u64) {
+        self.requested.remove(&address);
+    }
+
+    pub fn is_requested(&self, address: u64) -> bool {
+        self.requested.contains_key(&address)
+    }
+
+    pub fn requested(&self) -> BTreeSet<u64> {
+        self.requested.keys().copied().collect()
+    }
+
+    /// Those with no condition that have been requested since the warps last ran freely.
+    pub fn new_unconditional(&self) -> BTreeSet<u64> {
+        self.unconditional().filter(|address| !self.established.contains(address)).collect()
+    }
+
+    /// Those with no condition that have made a stop since the warps last ran freely.
+    pub fn seen_unconditional(&self) -> BTreeSet<u64> {
+        self.unconditional().filter(|address| self.seen.contains(address)).collect()
+    }
+
+    fn unconditional(&self) -> impl Iterator<Item = u64> {
+        self.requested.iter().filter(|(_, is_conditional)| !**is_conditional).map(|(&address, _)| address)
+    }
+
+    pub fn note_seen(&mut self, address: u64) {
+        self.seen.insert(address);
+    }
+
+    /// Notes that all warps are about to run with the breakpoints that are requested now.
+    pub fn establish(&mut self) {
+        self.established = self.requested();
+    }
+
+    pub fn are_new_for_step(&self) -> bool {
+        self.are_new_for_step
+    }
+
+    pub fn set_new_for_step(&mut self, are_for_step: bool) {
+        self.are_new_for_step = are_for_step;
+    }
+
+    /// Whether the client has asked for one here at which it may be testing a condition by itself.
+    pub fn is_plain(&self, modules: &Modules, address: u64) -> bool {
+        self.established.contains(&address)
+            && self.requested.get(&address) == Some(&false)
+            && self.conditions_at(modules, address).is_empty()
+    }
+
+    pub fn conditions_at(&self, modules: &Modules, address: u64) -> Vec<Expression> {
+        let Some(code) = modules.code(address) else { return Vec::new() };
+        self.conditions.iter().filter(|(place, _)| place.holds(&code)).map(|(_, condition)| condition.clone()).collect()
+    }
+
+    /// Takes every breakpoint off the devices, which stay halted. The requests remain.
+    pub fn clear(&mut self, machine: &mut Machine) -> Result<()> {
+        machine.halt()?;
+        (self.established, self.seen, self.are_new_for_step) = Default::default();
+        machine.clear_breakpoints()
+    }
+
+    /// Restarts the devices with their breakpoints as they are.
+    pub fn run_freely(&mut self, machine: &mut Machine) -> Result<()> {
+        machine.resume()?;
+        (self.seen, self.are_new_for_step) = Default::default();
+        Ok(())
+    }
+}

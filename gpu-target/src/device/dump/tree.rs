@@ -1,0 +1,142 @@
+//! The structure of a core dump. It is a tree of tables, in which each section names its parent table and a row of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use bytes::Bytes;
+use cuda_code::cubin::EM_CUDA;
+use object::LittleEndian as LE;
+use object::elf::{ET_CORE, FileHeader64, SHT_LOUSER, SHT_NOBITS};
+use object::read::elf::{FileHeader, SectionHeader};
+
+use super::file::Contents;
+use crate::device::record::Record;
+use crate::error::{Error, Result};
+
+/// Section types, counted from `SHT_LOUSER`.
+pub(super) mod kind {
+    pub const MANAGED: u32 = 1;
+    pub const GLOBAL: u32 = 2;
+    pub const LOCAL: u32 = 3;
+    pub const SHARED: u32 = 4;
+    pub const REGISTERS: u32 = 5;
+    pub const IMAGE: u32 = 6;
+    pub const RELOCATED_IMAGE: u32 = 7;
+    pub const BACKTRACE: u32 = 8;
+    pub const DEVICES: u32 = 9;
+    pub const CONTEXTS: u32 = 10;
+    pub const SMS: u32 = 11;
+    pub const GRIDS: u32 = 12;
+    pub const BLOCKS: u32 = 13;
+    pub const WARPS: u32 = 14;
+    pub const LANES: u32 = 15;
+    pub const MODULES: u32 = 16;
+    pub const PREDICATES: u32 = 17;
+    pub const PARAMETERS: u32 = 18;
+    pub const UNIFORM_REGISTERS: u32 = 19;
+    pub const UNIFORM_PREDICATES: u32 = 20;
+    pub const CONSTANT_BANKS: u32 = 21;
+}
+
+/// A row of a table: the section's index and the row's.
+pub(super) type Row = (u32, u32);
+
+/// The parent of the device table and of global memory.
+pub(super) const ROOT: Row = (0, 0);
+
+#[derive(Debug, Clone)]
+pub(super) struct Section {
+    index: u32,
+    pub address: u64,
+    row_size: usize,
+    bytes: Range<usize>,
+}
+
+pub(super) struct Tree {
+    file: Contents,
+    children: HashMap<(Row, u32), Section>,
+    global: BTreeMap<u64, Section>,
+    strings: Range<usize>,
+}
+
+pub(super) fn damaged() -> Error {
+    Error::Dump("the core dump is truncated or damaged; copy it again, or check the disk that it was written to".into())
+}
+
+impl Tree {
+    pub fn parse(file: Contents) -> Result<Self> {
+        let data: &[u8] = &file;
+        let header = FileHeader64::<LE>::parse(data).ok();
+        let Some(header) = header.filter(|header| header.e_machine(LE) == EM_CUDA && header.e_type(LE) == ET_CORE)
+        else {
+            let remedy = match header {
+                Some(header) if header.e_type(LE) == ET_CORE => "this is a host core file, which gdb opens by itself",
+                _ if data.starts_with(b"\xfd7zXZ") => "unpack it with `xz -d` first",
+                _ => "run the program with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 to get one",
+            };
+            return Err(Error::Dump(format!("not an NVIDIA GPU core dump; {remedy}")));
+        };
+        let table = header.sections(LE, data).map_err(|_| damaged())?;
+        let (mut children, mut global, mut strings) = (HashMap::new(), BTreeMap::new(), 0..0);
+        for (index, header) in table.enumerate().skip(1).filter(|(_, header)| header.sh_type(LE) != SHT_NOBITS) {
+            let start = header.sh_offset(LE) as usize;
+            let end = start.checked_add(header.sh_size(LE) as usize).filter(|&end| end <= data.len());
+            let section = Section {
+                index: index.0 as u32,
+                address: header.sh_addr(LE),
+                row_size: header.sh_entsize(LE) as usize,
+                bytes: start..end.ok_or_else(damaged)?,
+            };
+            match header.sh_type(LE).checked_sub(SHT_LOUSER) {
+                Some(kind::GLOBAL | kind::MANAGED) => drop(global.insert(section.address, section)),
+                Some(kind) => {
+                    // A lane can have two local sections. The first is its stack.
+                    children.entry(((header.sh_link(LE), header.sh_info(LE)), kind)).or_insert(section);
+                }
+                None if table.section_name(LE, header) == Ok(b".strtab") => strings = section.bytes,
+                None => {}
+            }
+        }
+        Ok(Self { file, children, global, strings })
+    }
+
+    pub fn bytes(&self, section: &Section) -> &[u8] {
+        &self.file[section.bytes.clone()]
+    }
+
+    pub fn share(&self, section: &Section) -> Bytes {
+        self.file.share(section.bytes.clone())
+    }
+
+    /// The text at an offset in the table of strings.
+    pub fn string(&self, offset: u64) -> String {
+        Record(&self.file[self.strings.clone()]).text(offset as usize)
+    }
+
+    pub fn has_global_memory(&self) -> bool {
+        !self.global.is_empty()
+    }
+
+    pub fn read_global(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        // An allocation can span several sections.
+        let mut data = Vec::new();
+        while data.len() < length {
+            let next = address.checked_add(data.len() as u64)?;
+            let (start, section) = self.global.range(..=next).next_back()?;
+            let rest = self.bytes(section).get((next - start) as usize..).filter(|rest| !rest.is_empty())?;
+            data.extend(&rest[..rest.len().min(length - data.len())]);
+        }
+        Some(data)
+    }
+
+    pub fn child(&self, parent: Row, kind: u32) -> Option<&Section> {
+        self.children.get(&(parent, kind))
+    }
+
+    pub fn rows(&self, parent: Row, kind: u32) -> impl Iterator<Item = (Row, Record<'_>)> {
+        self.child(parent, kind).filter(|section| section.row_size >= 4).into_iter().flat_map(|section| {
+            let rows = self.bytes(section).chunks_exact(section.row_size).zip(0..);
+            rows.map(|(bytes, row)| ((section.index, row), Record(bytes)))
+        })
+    }
+}

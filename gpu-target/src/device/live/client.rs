@@ -1,0 +1,183 @@
+//! The stub's end of the connection to a worker.
+
+use std::io::{self, PipeReader, Read};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Instant;
+
+use cuda_code::ids::Bank;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
+
+use super::terms::{DEADLINE, introduction};
+use super::wire::{self, Request};
+use crate::device::interface::Device;
+use crate::device::types::{Context, Event, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
+use crate::error::{Error, Result};
+
+/// A connection to a worker. The worker ends when the last clone is dropped.
+#[derive(Debug, Clone)]
+pub struct LiveDriver {
+    worker: Rc<Worker>,
+    version: [u32; 3],
+}
+
+#[derive(Debug)]
+struct Worker {
+    pid: u32,
+    channel: UnixStream,
+    event_pipe: PipeReader,
+}
+
+impl LiveDriver {
+    /// Starts `worker`, a command that calls `serve_as_worker`, and has it load `libcuda`.
+    /// The caller reaps it, along with its other children.
+    pub fn spawn(mut worker: Command, libcuda: &Path) -> Result<Self> {
+        let start = move || {
+            let ((channel, far_end), (event_pipe, event_writer)) = (UnixStream::pair()?, io::pipe()?);
+            channel.set_read_timeout(Some(DEADLINE))?;
+            fcntl(&event_pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            // In a group of its own it does not get the terminal's Ctrl-C.
+            let pid = worker.stdin(OwnedFd::from(far_end)).stdout(event_writer).process_group(0).spawn()?.id();
+            io::Result::Ok(Worker { pid, channel, event_pipe })
+        };
+        let worker =
+            { start }().map_err(|error| Error::Setup(format!("cannot start the driver's process: {error}")))?;
+        let driver = Self { worker: Rc::new(worker), version: [0; 3] };
+        Ok(Self { version: driver.call(Request::Open(libcuda.into()))?, ..driver })
+    }
+
+    /// The version of the driver's debugger interface: major, minor and revision.
+    pub fn version(&self) -> [u32; 3] {
+        self.version
+    }
+
+    /// The process that hosts the driver's library.
+    pub fn worker_pid(&self) -> u32 {
+        self.worker.pid
+    }
+
+    /// What to write into the program's `libcuda` before [`Self::start`].
+    pub fn introduction(&self) -> [(&'static str, u32); 3] {
+        introduction(self.worker.pid)
+    }
+
+    /// Connects to the program.
+    pub fn start(&self) -> Result<()> {
+        self.call(Request::Start)
+    }
+
+    /// Asks for the clean-up that ends in [`Event::Detached`].
+    pub fn prepare_detach(&self, resume_flag: u32) -> Result<()> {
+        self.call(Request::PrepareDetach(resume_flag))
+    }
+
+    /// Disconnects from the program.
+    pub fn finish(&self) -> Result<()> {
+        self.call(Request::Finish)
+    }
+
+    /// Readable when there are events, or when the worker has died.
+    pub fn poll_fd(&self) -> BorrowedFd<'_> {
+        self.worker.event_pipe.as_fd()
+    }
+
+    /// The earlier name of [`Self::poll_fd`].
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.poll_fd()
+    }
+
+    fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let _span = tracing::debug_span!("driver", ?request).entered();
+        tracing::debug!("asked");
+        let (channel, start) = (&self.worker.channel, Instant::now());
+        let answer: Result<T> =
+            wire::send(channel, &request).and_then(|()| wire::receive(channel)).map_err(|error| {
+                // A late answer must not be taken for the next request's.
+                let _ = channel.shutdown(std::net::Shutdown::Both);
+                Error::Lost(match error.kind() {
+                    io::ErrorKind::WouldBlock => format!("it did not answer in {} s", DEADLINE.as_secs()),
+                    _ => "the process that hosts it has ended".into(),
+                })
+            })?;
+        tracing::debug!(microseconds = start.elapsed().as_micros(), "answered");
+        answer.inspect_err(|error| tracing::debug!(%error, "refused"))
+    }
+}
+
+impl Device for LiveDriver {
+    fn hardware(&mut self) -> Result<Vec<Hardware>> {
+        self.call(Request::Hardware)
+    }
+    fn events(&mut self) -> Result<Vec<Event>> {
+        while (&self.worker.event_pipe).read(&mut [0; 256]).is_ok_and(|count| count > 0) {}
+        self.call(Request::Events)
+    }
+    fn acknowledge(&mut self) -> Result<()> {
+        self.call(Request::Acknowledge)
+    }
+    fn image(&mut self, module: ModuleId, relocated: bool) -> Result<Vec<u8>> {
+        self.call(Request::Image(module, relocated)).map(ByteBuf::into_vec)
+    }
+    fn residents(&mut self) -> Result<Residents> {
+        self.call(Request::Residents)
+    }
+    fn warp(&mut self, slot: Slot) -> Result<Option<Warp>> {
+        self.call(Request::Warp(slot))
+    }
+    fn grid(&mut self, device: u32, grid: u64) -> Result<Grid> {
+        self.call(Request::Grid(device, grid))
+    }
+    fn contexts(&mut self) -> Result<Vec<Context>> {
+        self.call(Request::Contexts)
+    }
+    fn shared_size(&mut self, slot: Slot) -> Result<u32> {
+        self.call(Request::SharedSize(slot))
+    }
+    fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        self.call(Request::ConstantBank(device, grid, bank))
+    }
+    fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
+        // Writing out a GPU's memory rightly takes minutes.
+        let _ = self.worker.channel.set_read_timeout(None);
+        let written = self.call(Request::WriteDump(path.into(), is_light));
+        let _ = self.worker.channel.set_read_timeout(Some(DEADLINE));
+        written
+    }
+    fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        self.call(Request::Registers(slot, lane, bank))
+    }
+    fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
+        self.call(Request::ReturnAddresses(slot, lane))
+    }
+    fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.call(Request::Read(space, address, length)).map(ByteBuf::into_vec)
+    }
+    fn write(&mut self, space: Space, address: u64, data: &[u8]) -> Result<()> {
+        self.call(Request::Write(space, address, ByteBuf::from(data)))
+    }
+    fn write_register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
+        self.call(Request::WriteRegister(slot, lane, bank, index, value))
+    }
+    fn halt(&mut self) -> Result<()> {
+        self.call(Request::Halt)
+    }
+    fn resume(&mut self) -> Result<()> {
+        self.call(Request::Resume)
+    }
+    fn set_breakpoints(&mut self, breakpoints: &[(u32, u64)]) -> Result<()> {
+        self.call(Request::SetBreakpoints(breakpoints.to_vec()))
+    }
+    fn step(&mut self, slot: Slot) -> Result<bool> {
+        self.call(Request::Step(slot))
+    }
+    fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
+        self.call(Request::RunUntil(slots.to_vec(), pc, may_spin))
+    }
+}

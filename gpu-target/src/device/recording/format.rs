@@ -1,0 +1,183 @@
+//! The file: a signature, a version, and a gzip stream of entries. `docs/recording.md` describes it.
+//!
+//! Released files must open for ever. So nothing here uses a type from elsewhere, and a change to an entry, or to their
+//! order, needs a new version.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use tempfile::NamedTempFile;
+
+use crate::error::{Error, Result};
+
+const SIGNATURE: &[u8; 12] = b"warpstub-rec";
+const VERSION: u32 = 1;
+const LARGEST_ENTRY: u32 = 1 << 30;
+
+/// Whose copy of which memory. A number is that of a warp; for shared and parameter memory, its block's first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Area {
+    Global,
+    Shared(u32),
+    Parameter(u32),
+    Local { warp: u32, lane: u32 },
+}
+
+/// Devices and warps are numbered in the order of their entries. Addresses are the GPU's real ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Entry {
+    Device {
+        name: String,
+        architecture: String,
+        sms: u32,
+        warps_per_sm: u32,
+    },
+    /// A cubin as it was compiled and as it is relocated, and the address of each of its code sections that is loaded, by index.
+    Module {
+        device: u32,
+        image: ByteBuf,
+        relocated: ByteBuf,
+        sections: Vec<(u32, u64)>,
+    },
+    Source {
+        path: String,
+        text: String,
+    },
+    /// `apertures` are those of shared and local memory. A bank is its number, its start and its end.
+    Launch {
+        device: u32,
+        grid: u64,
+        entry: u64,
+        grid_dim: [u32; 3],
+        block_dim: [u32; 3],
+        cluster_dim: [u32; 3],
+        apertures: Option<[u64; 2]>,
+        dynamic_shared: Option<u32>,
+        banks: Vec<(u32, u64, u64)>,
+    },
+    Warp {
+        device: u32,
+        grid: u64,
+        block: [u32; 3],
+        rank: u32,
+        sm: u32,
+        slot: u32,
+        shared_size: u32,
+    },
+    /// What follows is the state after one more round, in which each warp has executed at most one instruction.
+    Round,
+    /// A warp has moved. It has one PC, or one for each lane. With no valid lane it has exited.
+    Status {
+        warp: u32,
+        valid: u32,
+        active: u32,
+        pcs: Vec<u64>,
+        exception: Option<(u32, Option<u64>)>,
+    },
+    Callers {
+        warp: u32,
+        lane: u32,
+        addresses: Vec<u64>,
+    },
+    /// The banks are R, P, UR and UP, from 0. There is a little-endian word for each lane, or one for them all.
+    Register {
+        warp: u32,
+        bank: u8,
+        index: u32,
+        words: ByteBuf,
+    },
+    /// Whole words. With `is_initial` they have been there since the start.
+    Memory {
+        area: Area,
+        address: u64,
+        bytes: ByteBuf,
+        is_initial: bool,
+    },
+    End,
+}
+
+/// Makes a file, which gets its name only when it is whole.
+pub struct Writer {
+    stream: BufWriter<GzEncoder<NamedTempFile>>,
+    path: PathBuf,
+}
+
+fn write_failure(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::Dump(format!("cannot write {}: {error}", path.display()))
+}
+
+impl Writer {
+    /// Fails at once if the folder cannot be written.
+    pub fn create(path: &Path) -> Result<Self> {
+        let create = || {
+            let path = std::path::absolute(path)?;
+            let mut file =
+                NamedTempFile::new_in(path.parent().filter(|_| !path.is_dir()).ok_or(io::ErrorKind::IsADirectory)?)?;
+            file.write_all(&[SIGNATURE.as_slice(), &VERSION.to_le_bytes()].concat())?;
+            io::Result::Ok(Self { stream: BufWriter::new(GzEncoder::new(file, Compression::new(3))), path })
+        };
+        create().map_err(|error| write_failure(path, error.kind()))
+    }
+
+    /// Appends one.
+    pub fn add(&mut self, entry: &Entry) -> Result<()> {
+        let bytes = postcard::to_stdvec(entry).map_err(|error| write_failure(&self.path, error))?;
+        let mut parts =
+            [&(bytes.len() as u32).to_le_bytes(), bytes.as_slice()].map(|part| self.stream.write_all(part)).into_iter();
+        parts.try_for_each(|written| written).map_err(|error| write_failure(&self.path, error))
+    }
+
+    /// Returns the file's size.
+    pub fn finish(mut self) -> Result<u64> {
+        self.add(&Entry::End)?;
+        let finish = || io::Result::Ok(self.stream.into_inner()?.finish()?.persist(&self.path)?.metadata()?.len());
+        finish().map_err(|error| write_failure(&self.path, error))
+    }
+}
+
+/// Whether the file starts as a recording does.
+pub fn is_recording(path: &Path) -> bool {
+    let mut start = [0; SIGNATURE.len()];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *SIGNATURE
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Dump(format!("the recording is damaged ({cause}); copy it again"))
+}
+
+/// Passes each entry to `take`. The checksum is tested last, so nothing may be used unless this succeeds.
+pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    let (mut signature, mut word) = ([0; SIGNATURE.len()], [0; 4]);
+    if file.read_exact(&mut signature).and_then(|()| file.read_exact(&mut word)).is_err() || signature != *SIGNATURE {
+        return Err(Error::Dump("not a recording; `warpstub record` makes one, and --core opens a core dump".into()));
+    }
+    if let version @ (0 | 2..) = u32::from_le_bytes(word) {
+        return Err(Error::Dump(format!(
+            "the recording has version {version}, and this warpstub reads only {VERSION}; open it with the one that wrote it"
+        )));
+    }
+    let failure = |error: io::Error| {
+        if error.kind() == io::ErrorKind::UnexpectedEof { damaged("it ends too early") } else { damaged(error) }
+    };
+    let (mut stream, mut bytes) = (BufReader::with_capacity(1 << 16, GzDecoder::new(file)), Vec::new());
+    loop {
+        stream.read_exact(&mut word).map_err(failure)?;
+        bytes.clear();
+        (&mut stream)
+            .take(u32::from_le_bytes(word).min(LARGEST_ENTRY).into())
+            .read_to_end(&mut bytes)
+            .map_err(failure)?;
+        match postcard::from_bytes(&bytes).map_err(|_| damaged("an entry is malformed"))? {
+            Entry::End => return stream.read(&mut word).map(drop).map_err(failure),
+            entry => take(entry)?,
+        }
+    }
+}

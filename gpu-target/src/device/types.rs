@@ -1,0 +1,222 @@
+//! What a source of GPU state reports: devices, launches, warps and events.
+
+use cuda_code::cubin::Outline;
+use cuda_code::ids::{DeviceAddress, Dim3, LaunchId, WARP_SIZE, lanes_in};
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+
+/// One GPU.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Hardware {
+    pub name: String,
+    /// Such as `sm_90`.
+    pub architecture: String,
+    pub sms: u32,
+    pub warps_per_sm: u32,
+}
+
+/// Where a warp sits in the hardware. Slots are reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Slot {
+    pub device: u32,
+    pub sm: u32,
+    pub warp: u32,
+}
+
+impl Slot {
+    /// Qualifies an address with the slot's device.
+    pub(crate) fn at(self, address: u64) -> DeviceAddress {
+        DeviceAddress { device: self.device, address }
+    }
+}
+
+/// Which warp of which launch. Unlike a slot, it is never reused.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct WarpId {
+    pub device: u32,
+    pub grid: u64,
+    pub block: Dim3,
+    /// The warp's number within its block.
+    pub rank: u32,
+}
+
+impl WarpId {
+    /// Qualifies an address with the warp's device.
+    pub(crate) fn at(self, address: u64) -> DeviceAddress {
+        DeviceAddress { device: self.device, address }
+    }
+
+    pub(crate) fn launch(self) -> LaunchId {
+        LaunchId { device: self.device, grid: self.grid }
+    }
+
+    pub(crate) fn is_in_block_of(self, other: Self) -> bool {
+        (self.launch(), self.block) == (other.launch(), other.block)
+    }
+}
+
+/// An exception.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exception {
+    /// The driver's number for it.
+    pub code: u32,
+    /// The instruction that caused it. The warp may have run on from there.
+    pub pc: Option<u64>,
+}
+
+/// A resident warp.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warp {
+    /// Its identity.
+    pub id: WarpId,
+    /// Its place.
+    pub slot: Slot,
+    /// The lanes that have not exited.
+    pub valid: u32,
+    /// The lanes that execute next.
+    pub active: u32,
+    /// It stopped at a breakpoint or a trap instruction.
+    pub trapped: bool,
+    /// One PC for each lane, or a single one that they share.
+    pub pcs: Vec<u64>,
+    /// What went wrong in it.
+    pub exception: Option<Exception>,
+}
+
+impl Warp {
+    pub(crate) fn pc(&self, lane: u32) -> u64 {
+        self.pcs.get(lane as usize).or(self.pcs.first()).copied().unwrap_or(0)
+    }
+
+    /// The lane that speaks for the warp.
+    pub(crate) fn leader(&self) -> u32 {
+        lanes_in(self.active & self.valid).chain(lanes_in(self.valid)).next().unwrap_or(0)
+    }
+
+    pub(crate) fn active_pc(&self) -> u64 {
+        self.pc(self.leader())
+    }
+
+    /// The instruction that the active lanes execute next.
+    pub(crate) fn place(&self) -> DeviceAddress {
+        self.id.at(self.active_pc())
+    }
+
+    pub(crate) fn thread(&self, lane: u32, grid: &Grid) -> Dim3 {
+        grid.block_dim.unflatten(self.id.rank * WARP_SIZE + lane)
+    }
+
+    /// Drops the copies when the lanes are converged, as most are.
+    pub(super) fn compact(mut self) -> Self {
+        let pc = self.active_pc();
+        if lanes_in(self.valid).all(|lane| self.pc(lane) == pc) {
+            self.pcs = vec![pc];
+        }
+        self
+    }
+}
+
+/// Everything resident on the stopped devices.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Residents {
+    /// The warps.
+    pub warps: Vec<Warp>,
+    /// Exceptions by device, including those whose warp has exited.
+    pub exceptions: Vec<(u32, Exception)>,
+}
+
+/// Where shared and local memory appear among generic addresses.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Apertures {
+    pub shared: u64,
+    pub local: u64,
+}
+
+/// One launch.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Grid {
+    /// The kernel's first instruction.
+    pub entry: u64,
+    pub grid_dim: Dim3,
+    pub block_dim: Dim3,
+    /// All zeros for a launch without clusters.
+    pub cluster_dim: Dim3,
+    pub context: u64,
+    pub apertures: Option<Apertures>,
+    /// The launch's third parameter, where that can be read.
+    pub dynamic_shared: Option<u32>,
+}
+
+impl Grid {
+    /// Without clusters, each block is one.
+    pub(crate) fn cluster_size(&self) -> Dim3 {
+        let Dim3 { x, y, z } = self.cluster_dim;
+        Dim3::new(x.max(1), y.max(1), z.max(1))
+    }
+
+    pub(crate) fn cluster_of(&self, block: Dim3) -> Dim3 {
+        let size = self.cluster_size();
+        Dim3::new(block.x / size.x, block.y / size.y, block.z / size.z)
+    }
+
+    /// No call gives the apertures or the dynamic shared size. Kernels for sm_70 to sm_90 read them from constant
+    /// bank 0, and so do we.
+    pub(super) fn with_bank_0(self, hardware: &Hardware, read: impl FnOnce(usize) -> Option<Vec<u8>>) -> Self {
+        let number = hardware.architecture.trim_matches(|character: char| !character.is_ascii_digit()).parse();
+        let Some(bank) = number.is_ok_and(|number: u32| (70..100).contains(&number)).then(|| read(0x30)).flatten()
+        else {
+            return self;
+        };
+        let bank = Record(&bank);
+        let apertures = self.apertures.or(Some(Apertures { shared: bank.u64(0x18), local: bank.u64(0x20) }));
+        Self { apertures, dynamic_shared: Some(bank.u32(0x2c)), ..self }
+    }
+}
+
+/// A CUDA context.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Context {
+    pub device: u32,
+    pub handle: u64,
+}
+
+/// An address space, with whose copy of it is meant. The number after a slot is a lane.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Space {
+    Global,
+    Generic(Slot, u32),
+    Local(Slot, u32),
+    Shared(Slot),
+    /// Addressed by offset in constant bank 0.
+    Parameter(Slot),
+}
+
+/// A cubin loaded on a device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct ModuleId {
+    pub device: u32,
+    pub handle: u64,
+}
+
+/// Something that happened. The program waits at most events until [`Device::acknowledge`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Event {
+    ModuleLoaded(ModuleId, Outline),
+    /// Code sections, by index, got these addresses.
+    CodePlaced(ModuleId, Vec<(u32, u64)>),
+    ModuleUnloaded(ModuleId),
+    /// A breakpoint or an exception stopped the devices.
+    Halted,
+    Attached,
+    Detached,
+}

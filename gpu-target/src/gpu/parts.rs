@@ -1,0 +1,110 @@
+//! The parts of a [`Gpu`], and its life: connecting, settings, modules and events.
+
+use crate::control::breakpoints::Breakpoints;
+use crate::control::events::{Notice, take_events};
+use crate::control::run::Run;
+use crate::control::stepper::Stepper;
+use crate::control::watches::Watches;
+use crate::device::interface::Device;
+use crate::error::Result;
+use crate::record::replay_control::ReplayControl;
+use crate::settings::Settings;
+use crate::state::machine::Machine;
+use crate::state::warp_list::WarpList;
+
+/// The GPU side of one process. Whatever needs the devices stopped stops them, and they stay so until they are resumed.
+#[derive(Default)]
+pub struct Gpu {
+    pub(super) machine: Machine,
+    pub(super) warps: WarpList,
+    pub(super) breakpoints: Breakpoints,
+    pub(super) watches: Watches,
+    pub(super) stepper: Stepper,
+    pub(super) replay: ReplayControl,
+}
+
+impl Gpu {
+    /// Borrows the parts for a resume.
+    pub(super) fn split(&mut self) -> (Run<'_>, &mut Stepper, &mut ReplayControl) {
+        let Self { machine, warps, breakpoints, watches, stepper, replay } = self;
+        (Run { machine, warps, breakpoints, watches }, stepper, replay)
+    }
+
+    /// Takes its state from `device` from now on.
+    pub fn connect(&mut self, device: impl Device + 'static) {
+        self.machine.connect(Box::new(device));
+    }
+
+    /// A GPU side with the same shadows and breakpoints and no device: for a forked child, or when the driver is gone.
+    pub fn disconnected(&self) -> Self {
+        Self {
+            machine: self.machine.disconnected(),
+            warps: self.warps.successor(),
+            breakpoints: self.breakpoints.successor(),
+            watches: self.watches.successor(),
+            ..Self::default()
+        }
+    }
+
+    /// Replaces the settings. They take effect at the next resume.
+    pub fn configure(&mut self, settings: Settings) {
+        self.machine.configure(&settings);
+        self.warps.configure(&settings);
+        self.breakpoints.configure(&settings);
+        self.watches.configure(&settings);
+    }
+
+    /// Makes a shadow of a cubin that is not loaded yet, so that breakpoints find their places before the program runs.
+    pub fn expect_module(&mut self, cubin: Vec<u8>) -> Result<()> {
+        self.machine.source().expect_module(cubin.into())
+    }
+
+    /// Makes shadows of the modules that define this kernel, even if they have no line information.
+    pub fn expect_kernel(&mut self, mangled_name: &str) {
+        self.machine.source().want_kernel(mangled_name);
+    }
+
+    /// The shadow objects, in the order in which they were made. The list only grows, so each keeps its index. One that
+    /// has been given to [`Gpu::release_shadow`] is empty.
+    pub fn shadows(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.machine.modules().images().count()).map(|index| self.shadow(index).unwrap_or_default())
+    }
+
+    /// The shadow at an index of [`Gpu::shadows`], unless it has been released.
+    pub fn shadow(&self, index: usize) -> Option<&[u8]> {
+        self.machine.modules().images().shadow(index)
+    }
+
+    /// The indices of the shadows whose code was unloaded long ago, and that have not been released.
+    ///
+    /// No warp can be at their addresses again: if the same cubin comes back, it gets a new shadow. A debugger should
+    /// make its client forget each of them, and then release it.
+    pub fn retired_shadows(&self) -> impl Iterator<Item = usize> {
+        self.machine.modules().images().retired_shadows()
+    }
+
+    /// Frees a retired shadow, which the client must not read any more. Any other shadow is left alone.
+    pub fn release_shadow(&mut self, index: usize) {
+        self.machine.source().release_shadow(index);
+    }
+
+    /// Returns the problems since the last call that cost the user something but stopped nothing.
+    pub fn take_complaints(&mut self) -> Vec<String> {
+        self.machine.take_complaints()
+    }
+
+    /// Takes in the device's events. The program waits at them until [`Gpu::acknowledge`].
+    pub fn take_events(&mut self) -> Result<Vec<Notice>> {
+        take_events(&mut self.machine, self.breakpoints.own_mut(), &self.watches)
+    }
+
+    /// Lets the program go on from the events seen so far, once the code that they brought has its breakpoints.
+    pub fn acknowledge(&mut self) -> Result<()> {
+        self.split().0.acknowledge()
+    }
+
+    /// Acknowledges the events of an attach or a detach. Unlike [`Gpu::acknowledge`], it plants no breakpoints.
+    pub fn release_program(&mut self) -> Result<()> {
+        self.machine.source().acknowledge()
+    }
+}

@@ -1,0 +1,164 @@
+//! The methods of [`Gpu`] that move warps, and that say where they must stop.
+
+use std::path::Path;
+
+use super::client::{Client, ClientAdapter};
+use super::parts::Gpu;
+use crate::control::stop::{Goal, Progress, Stop};
+use crate::control::stopping::{interrupt, stop_exited_warp};
+use crate::error::{Error, Result};
+use crate::record::recorder::Recorder;
+use crate::state::lane::Handles;
+use crate::view::handle::Handle;
+
+impl Gpu {
+    /// Requests a breakpoint at a stable address. The code need not be loaded yet.
+    pub fn insert_breakpoint(&mut self, address: u64, is_conditional: bool) {
+        self.breakpoints.insert(address, is_conditional);
+    }
+
+    /// Withdraws the request for a breakpoint at a stable address.
+    pub fn remove_breakpoint(&mut self, address: u64) {
+        self.breakpoints.remove(address);
+    }
+
+    /// Takes every breakpoint off the devices, which stay halted.
+    pub fn clear_breakpoints(&mut self) -> Result<()> {
+        self.breakpoints.clear(&mut self.machine)
+    }
+
+    /// Says that the next breakpoints belong to a step command, for the focused warp alone.
+    pub fn hint_solo(&mut self) {
+        self.breakpoints.set_new_for_step(true);
+    }
+
+    /// Whether the client has asked for a breakpoint here at which it may be testing a condition by itself.
+    pub fn is_plain_breakpoint(&self, address: u64) -> bool {
+        self.breakpoints.is_plain(self.machine.modules(), address)
+    }
+
+    /// Whether the devices run with a breakpoint in them.
+    pub fn is_waiting_for_hit(&self) -> bool {
+        !self.machine.is_halted() && !self.machine.planted().places().is_empty()
+    }
+
+    /// How many launches of the awaited kernel have started.
+    pub fn awaited_launches(&self) -> usize {
+        self.breakpoints.own().awaited_launches()
+    }
+
+    /// Watches for a change. Returns what that will cost, for the user.
+    pub fn insert_watchpoint(&mut self, address: u64, length: u64) -> Result<&'static str> {
+        self.watches.insert(&mut self.machine, &self.warps, address, length)
+    }
+
+    /// Removes a watchpoint, and returns whether there was one.
+    pub fn remove_watchpoint(&mut self, address: u64, length: u64) -> bool {
+        self.watches.remove(address, length)
+    }
+
+    /// Removes every watchpoint.
+    pub fn clear_watchpoints(&mut self) {
+        self.watches = self.watches.successor();
+    }
+
+    /// Whether there is a watchpoint, and so work for the driver.
+    pub fn is_watching(&self) -> bool {
+        self.watches.is_watching()
+    }
+
+    /// Whether there are watchpoints, and none of them can fire.
+    pub fn watches_in_vain(&self) -> bool {
+        self.watches.is_in_vain()
+    }
+
+    /// Stops the devices, and notes which warps stopped by themselves.
+    pub fn halt(&mut self) -> Result<()> {
+        self.machine.halt()
+    }
+
+    /// Stops the devices, and picks a warp to show if any is resident: the one at fault, the focus, or the first.
+    pub fn interrupt(&mut self) -> Result<Option<Stop>> {
+        self.stepper.abandon_step();
+        interrupt(&mut self.machine, &mut self.warps)
+    }
+
+    /// Moves one warp towards a goal, or with no `mover` lets all run.
+    ///
+    /// Stops in other warps are reported only if `others_resumed`. Without it they move only to meet the warp at a
+    /// barrier.
+    pub fn resume(
+        &mut self,
+        mover: Option<(Handle, Option<Goal>)>,
+        others_resumed: bool,
+        client: &mut dyn Client,
+    ) -> Result<Progress> {
+        let (mut run, stepper, _) = self.split();
+        stepper.resume(&mut run, mover, others_resumed, &mut ClientAdapter::new(client))
+    }
+
+    /// Finds out why the devices have halted, if they have, and restarts them unless there is something to report. Call
+    /// it after each batch of events while all warps are meant to run.
+    pub fn check(&mut self, client: &mut dyn Client) -> Result<Option<Stop>> {
+        let (mut run, stepper, _) = self.split();
+        stepper.check(&mut run, &mut ClientAdapter::new(client))
+    }
+
+    /// Restarts the devices with their breakpoints as they are, whatever has stopped them.
+    pub fn run_freely(&mut self) -> Result<()> {
+        self.breakpoints.run_freely(&mut self.machine)
+    }
+
+    /// Whether a step is still under way, though all warps run.
+    pub fn is_following(&self) -> bool {
+        self.stepper.is_following()
+    }
+
+    /// Says that the client is in the middle of stepping over or out of something, until it says otherwise.
+    pub fn hint_passing(&mut self, is_passing: bool) {
+        self.stepper.set_passing(is_passing);
+    }
+
+    /// The earlier name of [`Gpu::end_step_of_exited_warp`].
+    pub fn leave_ghost(&mut self, warp: Handle, pc: u64) -> Stop {
+        self.end_step_of_exited_warp(warp, pc)
+    }
+
+    /// Ends a step from `pc` for a warp that has exited, since gdb waits for ever otherwise. The warp stays listed until
+    /// the next resume.
+    pub fn end_step_of_exited_warp(&mut self, warp: Handle, pc: u64) -> Stop {
+        stop_exited_warp(&mut self.warps, warp, pc)
+    }
+
+    /// Starts to record the focused block. With `aligns`, its warps that are still in the prologue first come to the
+    /// focus.
+    pub fn start_recording(&mut self, path: &Path, aligns: bool) -> Result<Recorder> {
+        let no_focus = || Error::Request("the focus is not on a GPU thread; stop in a kernel first".into());
+        let focus = self.focus().ok_or_else(no_focus)?;
+        let warp = self.warps.warp(&mut self.machine, focus.warp)?;
+        self.clear_breakpoints()?;
+        Recorder::start(&mut self.machine, &warp, path, aligns)
+    }
+
+    /// Moves each warp that can by one instruction. Returns false once all have exited, or one has faulted.
+    pub fn record_round(&mut self, recorder: &mut Recorder) -> Result<bool> {
+        recorder.record_round(&mut self.machine)
+    }
+
+    /// Whether the source is a recording that has steps.
+    pub fn is_replaying(&mut self) -> bool {
+        self.machine.timeline().is_ok_and(|timeline| timeline.has_steps())
+    }
+
+    /// Does in a recording what [`Gpu::resume`] does on a live GPU, forwards or backwards. It always ends in a stop.
+    pub fn travel_in_time(
+        &mut self,
+        mover: Option<(Handle, Option<Goal>)>,
+        others_resumed: bool,
+        is_backward: bool,
+        client: &mut dyn Client,
+    ) -> Result<Stop> {
+        let (mut run, stepper, replay) = self.split();
+        replay.resume(&mut run, stepper, mover, others_resumed, is_backward, &mut ClientAdapter::new(client))
+    }
+}

@@ -1,0 +1,113 @@
+//! The images that exist, and when one is freed.
+//!
+//! An autotuner loads and unloads thousands of distinct cubins. An image that no module uses is kept for a while,
+//! because the same cubin is often loaded again. Then it is *retired*: all of it is freed but its shadow, which a
+//! client may still read. The shadow is freed when the owner of the list releases it. Numbers are never used again.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::code::Code;
+use super::image::Image;
+use crate::cubin::Cubin;
+use crate::error::{Error, Result};
+use crate::view::window::MAX_IMAGES;
+
+/// How many images are kept although no loaded module uses them.
+const MOST_UNUSED: usize = 64;
+
+#[derive(Debug, Clone)]
+struct Kept {
+    image: Rc<Image>,
+    fingerprint: u64,
+    /// It is one of the program's own cubins, whose breakpoints must hold whenever it is loaded.
+    is_permanent: bool,
+}
+
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Images {
+    kept: BTreeMap<usize, Kept>,
+    by_fingerprint: HashMap<u64, usize>,
+    /// The kept images that no loaded module uses, oldest first.
+    unused: VecDeque<usize>,
+    retired_shadows: BTreeMap<usize, Rc<[u8]>>,
+    /// How many images there have ever been.
+    count: usize,
+}
+
+impl Images {
+    /// Returns the number of the image with these contents, which is made if need be. A cubin with no code gets none.
+    /// `source_copy` says where the source of GPU state keeps its own copy of a source file.
+    pub fn add(&mut self, bytes: Bytes, source_copy: impl Fn(&str) -> Option<String>) -> Result<Option<usize>> {
+        let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&bytes);
+        if let Some(&known) = self.by_fingerprint.get(&fingerprint) {
+            self.unused.retain(|&number| number != known);
+            return Ok(Some(known));
+        }
+        let (mut cubin, number) = (cuda_code::cubin::Cubin::parse(bytes)?, self.count);
+        cubin.move_sources(source_copy);
+        if cubin.sections.is_empty() {
+            return Ok(None);
+        }
+        if number == MAX_IMAGES {
+            return Err(Error::cubin("too many are loaded"));
+        }
+        let image = Rc::new(Image::new(Cubin(cubin), number)?);
+        self.kept.insert(number, Kept { image, fingerprint, is_permanent: false });
+        self.by_fingerprint.insert(fingerprint, number);
+        self.count += 1;
+        Ok(Some(number))
+    }
+
+    pub fn make_permanent(&mut self, number: usize) {
+        self.kept.entry(number).and_modify(|kept| kept.is_permanent = true);
+    }
+
+    /// Notes that no loaded module uses the image any more.
+    pub fn mark_unused(&mut self, number: usize) {
+        if self.kept.get(&number).is_some_and(|kept| !kept.is_permanent) && !self.unused.contains(&number) {
+            self.unused.push_back(number);
+        }
+    }
+
+    /// Retires the oldest unused images, if there are too many.
+    pub fn retire_surplus(&mut self) {
+        for number in self.unused.drain(..self.unused.len().saturating_sub(MOST_UNUSED)) {
+            if let Some(kept) = self.kept.remove(&number) {
+                self.by_fingerprint.remove(&kept.fingerprint);
+                self.retired_shadows.insert(number, kept.image.shadow.elf.as_slice().into());
+            }
+        }
+    }
+
+    pub fn get(&self, number: usize) -> Option<&Rc<Image>> {
+        self.kept.get(&number).map(|kept| &kept.image)
+    }
+
+    /// Offset 0 of each kept image whose number is `first` or more.
+    pub fn starts_from(&self, first: usize) -> impl Iterator<Item = Code> {
+        self.kept.range(first..).map(|(&number, kept)| Code { image: kept.image.clone(), number, offset: 0 })
+    }
+
+    /// How many images there have ever been, which is also the number of the next one.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Returns `None` for a shadow that has been released.
+    pub fn shadow(&self, number: usize) -> Option<&[u8]> {
+        let retired = || self.retired_shadows.get(&number).map(|shadow| &**shadow);
+        self.get(number).map(|image| image.shadow.elf.as_slice()).or_else(retired)
+    }
+
+    pub fn retired_shadows(&self) -> impl Iterator<Item = usize> {
+        self.retired_shadows.keys().copied()
+    }
+
+    pub fn release_shadow(&mut self, number: usize) {
+        self.retired_shadows.remove(&number);
+    }
+}

@@ -1,0 +1,311 @@
+//! The modules that are loaded, and where their code is.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use bytes::Bytes;
+use cuda_code::cubin::{self, ManagedVariable, Outline};
+use cuda_code::ids::{DeviceAddress, SectionIndex};
+use cuda_code::rewrite::CodeMap;
+use cuda_code::sass::{Effect, Region};
+
+use super::code::Code;
+use super::images::Images;
+use super::place::names_function;
+use crate::device::interface::Device;
+use crate::device::types::ModuleId;
+use crate::error::{Error, Result};
+use crate::view::window::Address;
+
+/// Which launches stop at their first line.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Launches {
+    /// The program's and its libraries'.
+    pub application: bool,
+    /// The driver's own, such as those of `cudaMemset`.
+    pub system: bool,
+}
+
+impl Launches {
+    pub(crate) const APPLICATION: Self = Self { application: true, system: false };
+}
+
+/// Whether a module has an image. Making one is slow, so it waits until the module matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Translation {
+    NotTried,
+    Image(usize),
+    /// The cubin cannot be read, or has no code.
+    Impossible,
+}
+
+#[derive(Debug)]
+struct Module {
+    outline: Outline,
+    /// The real address of each section that has one.
+    placed: HashMap<SectionIndex, u64>,
+    code_map: CodeMap,
+    translation: Translation,
+    /// The real addresses of its variables by symbol, once they have been asked for.
+    variables: Option<Vec<u64>>,
+}
+
+impl Module {
+    fn image(&self) -> Option<usize> {
+        if let Translation::Image(number) = self.translation { Some(number) } else { None }
+    }
+
+    /// The sections and real addresses of its kernels that are in use, and have that name unless it is empty.
+    fn placed_kernels(&self, wanted: &str) -> impl Iterator<Item = (SectionIndex, u64)> {
+        self.outline.kernels.iter().filter_map(move |(section, name)| {
+            Some((*section, *self.placed.get(section)?)).filter(|_| wanted.is_empty() || names_function(name, wanted))
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct PlacedSection {
+    module: ModuleId,
+    index: SectionIndex,
+    size: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Modules {
+    images: Images,
+    loaded: BTreeMap<ModuleId, Module>,
+    /// The sections that have a real address, by that address.
+    sections: BTreeMap<DeviceAddress, PlacedSection>,
+    /// The mangled names of kernels whose modules get an image even if they have no line information.
+    wanted_kernels: HashSet<String>,
+    /// Why modules got no image, for the user to hear.
+    complaints: Vec<String>,
+}
+
+impl Modules {
+    /// The same images, with nothing loaded. A forked child starts so.
+    pub fn images_only(&self) -> Self {
+        let mut images = self.images.clone();
+        self.loaded.values().filter_map(Module::image).for_each(|number| images.mark_unused(number));
+        Self { images, wanted_kernels: self.wanted_kernels.clone(), ..Self::default() }
+    }
+
+    pub fn images(&self) -> &Images {
+        &self.images
+    }
+
+    pub fn release_shadow(&mut self, number: usize) {
+        self.images.release_shadow(number);
+    }
+
+    pub fn take_complaints(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.complaints)
+    }
+
+    /// Makes an image of a cubin that is not loaded yet, and keeps it for good.
+    pub fn expect(&mut self, cubin: Bytes, device: &dyn Device) -> Result<()> {
+        if let Some(number) = self.images.add(cubin, |path| device.source_copy(path))? {
+            self.images.make_permanent(number);
+        }
+        Ok(())
+    }
+
+    pub fn load(&mut self, id: ModuleId, outline: Outline, device: &mut dyn Device) {
+        let placed: Vec<_> = outline.code.iter().map(|section| (section.index, section.address)).collect();
+        let is_wanted =
+            outline.has_lines || outline.kernels.iter().any(|(_, kernel)| self.wanted_kernels.contains(kernel));
+        let (code_map, translation) = (CodeMap::default(), Translation::NotTried);
+        self.loaded.insert(id, Module { outline, placed: HashMap::new(), code_map, translation, variables: None });
+        self.place(id, placed);
+        if is_wanted {
+            self.translate(id, device);
+        }
+    }
+
+    /// Notes the real addresses that sections have been given.
+    pub fn place(&mut self, id: ModuleId, sections: impl IntoIterator<Item = (SectionIndex, u64)>) {
+        let Some(module) = self.loaded.get_mut(&id) else { return };
+        module.variables = None;
+        for (index, address) in sections.into_iter().filter(|(_, address)| *address != 0) {
+            let Ok(found) = module.outline.code.binary_search_by_key(&index, |section| section.index) else { continue };
+            module.placed.insert(index, address);
+            let section = PlacedSection { module: id, index, size: module.outline.code[found].size };
+            self.sections.insert(DeviceAddress { device: id.device, address }, section);
+        }
+    }
+
+    pub fn unload(&mut self, id: ModuleId) {
+        let image = self.loaded.remove(&id).and_then(|module| module.image());
+        self.sections.retain(|_, section| section.module != id);
+        if let Some(number) = image.filter(|&number| self.copies_of(number).next().is_none()) {
+            self.images.mark_unused(number);
+            self.images.retire_surplus();
+        }
+    }
+
+    /// Makes images of the modules that define this kernel, now and whenever one is loaded.
+    pub fn want_kernel(&mut self, name: &str, device: &mut dyn Device) {
+        if self.wanted_kernels.insert(name.into()) {
+            let holders =
+                self.loaded.iter().filter(|(_, module)| module.outline.kernels.iter().any(|found| found.1 == name));
+            for id in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
+                self.translate(id, device);
+            }
+        }
+    }
+
+    /// Returns the number of a module's image, which is made at the first call.
+    fn translate(&mut self, id: ModuleId, device: &mut dyn Device) -> Option<usize> {
+        let module = self.loaded.get_mut(&id)?;
+        if module.translation == Translation::NotTried {
+            let bytes = device.shared_image(id, false);
+            module.translation = match bytes.and_then(|bytes| self.images.add(bytes, |path| device.source_copy(path))) {
+                Ok(number) => number.map_or(Translation::Impossible, Translation::Image),
+                Err(error) => {
+                    self.complaints.push(format!("a GPU module has no symbols: {error}"));
+                    Translation::Impossible
+                }
+            };
+        }
+        module.image()
+    }
+
+    fn copies_of(&self, image: usize) -> impl Iterator<Item = (ModuleId, &Module)> {
+        self.loaded.iter().filter(move |(_, module)| module.image() == Some(image)).map(|(&id, module)| (id, module))
+    }
+
+    /// The section that holds a real address, and the offset in it.
+    fn section_at(&self, place: DeviceAddress) -> Option<(PlacedSection, u64)> {
+        let (start, &section) = self.sections.range(DeviceAddress { address: 0, ..place }..=place).next_back()?;
+        let offset = place.address - start.address;
+        (offset < section.size).then_some((section, offset))
+    }
+
+    pub fn is_code(&self, place: DeviceAddress) -> bool {
+        self.section_at(place).is_some()
+    }
+
+    /// Turns an address that the device reported into the one that the instruction would have had with no rewriting.
+    pub fn to_original(&self, place: DeviceAddress) -> u64 {
+        self.through_code_map(place, CodeMap::to_original)
+    }
+
+    /// The reverse of [`Self::to_original`], for an address that goes to the device.
+    pub fn to_rewritten(&self, place: DeviceAddress) -> u64 {
+        self.through_code_map(place, CodeMap::to_rewritten)
+    }
+
+    /// An address in no module stays as it is.
+    fn through_code_map(&self, place: DeviceAddress, map: impl Fn(&CodeMap, SectionIndex, u64) -> u64) -> u64 {
+        let mapped = self.section_at(place).and_then(|(section, offset)| {
+            let code_map = &self.loaded.get(&section.module)?.code_map;
+            Some((place.address - offset).wrapping_add(map(code_map, section.index, offset)))
+        });
+        mapped.unwrap_or(place.address)
+    }
+
+    /// What is at a stable address.
+    pub fn code(&self, address: u64) -> Option<Code> {
+        let Address::Code { image: number, offset } = Address::decode(address)? else { return None };
+        let image = self.images.get(number).filter(|image| image.cubin.section_at(offset).is_some())?.clone();
+        Some(Code { image, number, offset })
+    }
+
+    /// What is at a real address. This makes an image of its module.
+    pub fn code_at(&mut self, place: DeviceAddress, device: &mut dyn Device) -> Option<Code> {
+        let (section, within) = self.section_at(place)?;
+        let number = self.translate(section.module, device)?;
+        let image = self.images.get(number)?.clone();
+        Some(Code { offset: image.cubin.section(section.index)?.range.start + within, image, number })
+    }
+
+    /// Finds each loaded copy of the code at a stable address.
+    pub fn real_addresses(&self, address: u64) -> Vec<DeviceAddress> {
+        let Some(code) = self.code(address) else { return Vec::new() };
+        let Some(section) = code.image.cubin.section_at(code.offset) else { return Vec::new() };
+        let copies = self.copies_of(code.number).filter_map(|(id, module)| {
+            let address = module.placed.get(&section.index)? + (code.offset - section.range.start);
+            Some(DeviceAddress { device: id.device, address })
+        });
+        copies.collect()
+    }
+
+    /// Finds the first statement of each kernel in use, or of those called `name` unless that is empty.
+    /// No image is made for this, so a kernel that has none is given by its first instruction.
+    pub fn kernel_starts(&self, which: Launches, name: &str) -> impl Iterator<Item = DeviceAddress> {
+        let is_wanted = move |module: &Module| if module.outline.is_system { which.system } else { which.application };
+        self.loaded.iter().filter(move |(_, module)| is_wanted(module)).flat_map(move |(id, module)| {
+            module.placed_kernels(name).map(move |(section, real)| {
+                let prologue = || {
+                    let image = self.images.get(module.image()?)?;
+                    let start = image.cubin.section(section)?.range.start;
+                    image.shadow.bodies[image.cubin.function_index(start)?].checked_sub(start)
+                };
+                DeviceAddress { device: id.device, address: real + prologue().unwrap_or(0) }
+            })
+        })
+    }
+
+    /// Where the program's code in use can write to those regions, as (device, real address).
+    /// Unless `kernel` is empty, only modules in which a kernel of that name is in use count. They are published.
+    pub fn stores(&mut self, regions: &[Region], kernel: &str, device: &mut dyn Device) -> BTreeSet<DeviceAddress> {
+        let modules = self.loaded.iter().filter(|(_, module)| !regions.is_empty() && !module.outline.is_system);
+        let in_use: Vec<ModuleId> =
+            modules.filter(|(_, module)| module.placed_kernels(kernel).next().is_some()).map(|(&id, _)| id).collect();
+        let mut places = BTreeSet::new();
+        for id in in_use {
+            let Some(image) = self.translate(id, device).and_then(|number| self.images.get(number)) else { continue };
+            let (cubin, module) = (&image.cubin, &self.loaded[&id]);
+            let others: HashSet<SectionIndex> = &module.placed_kernels("").map(|found| found.0).collect::<HashSet<_>>()
+                - &module.placed_kernels(kernel).map(|found| found.0).collect();
+            for section in cubin.sections.iter().filter(|section| !others.contains(&section.index)) {
+                let Some(start) = module.placed.get(&section.index) else { continue };
+                let accesses = cubin
+                    .instructions(section.range.clone())
+                    .filter_map(|(offset, found)| Some((offset, found.access()?)));
+                let stores = accesses.filter(|(_, access)| {
+                    access.effect != Effect::Load
+                        && (access.region == Region::Generic || regions.contains(&access.region))
+                });
+                places.extend(stores.map(|(offset, _)| DeviceAddress {
+                    device: id.device,
+                    address: start + (offset - section.range.start),
+                }));
+            }
+        }
+        places
+    }
+
+    /// Lists each `__managed__` variable with its module and its real address, which is 0 until it has one.
+    pub fn managed_variables(&self, device: &mut dyn Device) -> Result<Vec<(ModuleId, ManagedVariable, u64)>> {
+        let mut found = Vec::new();
+        for (&id, module) in self.loaded.iter().filter(|(_, module)| !module.outline.managed.is_empty()) {
+            let addresses = cubin::variable_addresses(&device.shared_image(id, true)?)?;
+            let address_of = |variable: &ManagedVariable| addresses.get(variable.symbol).copied().unwrap_or(0);
+            found.extend(module.outline.managed.iter().map(|variable| (id, variable.clone(), address_of(variable))));
+        }
+        Ok(found)
+    }
+
+    /// The real address of each section of an image that has one on device `on`.
+    pub fn placed_sections(&self, image: usize, on: u32) -> Vec<(SectionIndex, u64)> {
+        self.copies_of(image).filter(|(id, _)| id.device == on).flat_map(|(_, module)| module.placed.clone()).collect()
+    }
+
+    /// An image as it is on device `on`, with real addresses in it.
+    pub fn relocated_image(&self, image: usize, on: u32, device: &mut dyn Device) -> Result<Bytes> {
+        let copy = self.copies_of(image).find(|(id, _)| id.device == on);
+        device.shared_image(copy.ok_or_else(|| Error::unavailable("a module that is not loaded"))?.0, true)
+    }
+
+    /// The real addresses of an image's variables, by symbol, on device `on` if it is loaded there.
+    pub fn variables(&mut self, image: usize, on: Option<u32>, device: &mut dyn Device) -> Result<&[u64]> {
+        let copies = self.loaded.iter_mut().filter(|(_, module)| module.image() == Some(image));
+        let (&id, module) = copies
+            .min_by_key(|(id, _)| Some(id.device) != on)
+            .ok_or_else(|| Error::unavailable("a module that is not loaded"))?;
+        if module.variables.is_none() {
+            module.variables = Some(cubin::variable_addresses(&device.shared_image(id, true)?)?);
+        }
+        Ok(module.variables.as_deref().unwrap_or_default())
+    }
+}

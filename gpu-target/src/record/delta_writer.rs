@@ -1,0 +1,335 @@
+//! Writing warps' state into a recording: all of it at first, and then only what differs from what is written.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+
+use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
+use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
+
+use crate::device::recording::format::{Area, Entry, Writer};
+use crate::device::types::{Grid, Hardware, Space, Warp};
+use crate::error::{Refusable, Result};
+use crate::inspect::accesses::next_accesses;
+use crate::inspect::memory::read_what_there_is;
+use crate::inspect::pointers::pointer_arguments;
+use crate::inspect::register_recovery::past_accesses;
+use crate::inspect::source_files::read_source;
+use crate::state::faults::LaneAccess;
+use crate::state::machine::Machine;
+use crate::view::window::LINE;
+
+/// How much is taken ahead of any use: of a stack, a constant bank, a variable, and what an argument points to.
+const HEAD: u64 = 4096;
+const STACK_POINTER: usize = 1;
+
+pub(super) struct DeltaWriter {
+    file: Writer,
+    /// As last written, by number.
+    warps: Vec<Warp>,
+    registers: HashMap<(usize, Bank, u32), Vec<u32>>,
+    callers: HashMap<(usize, u32), Vec<u64>>,
+    words: HashMap<(Area, u64), [u8; 4]>,
+    /// Whatever has been read, to read again after a write that was not decoded.
+    spans: HashSet<(Area, u64, u64)>,
+    /// What this round's instructions are about to write.
+    targets: HashSet<(Area, u64, u64)>,
+    images: BTreeSet<usize>,
+    sources: BTreeSet<String>,
+    /// What is seen for the first time has been there since the start.
+    is_before_round: bool,
+}
+
+impl DeltaWriter {
+    pub fn begin(machine: &mut Machine, path: &Path, warps: &[Warp]) -> Result<Self> {
+        let (registers, callers, words, spans, targets, images, sources) = Default::default();
+        let file = Writer::create(path)?;
+        let mut writer = Self {
+            file,
+            warps: warps.into(),
+            registers,
+            callers,
+            words,
+            spans,
+            targets,
+            images,
+            sources,
+            is_before_round: true,
+        };
+        for Hardware { name, architecture, sms, warps_per_sm } in machine.source().hardware()? {
+            writer.file.add(&Entry::Device { name, architecture, sms, warps_per_sm })?;
+        }
+        for (number, warp) in warps.iter().enumerate() {
+            let (id, shared_size) = (warp.id, machine.source().shared_size(warp.slot).unless_refused()?.unwrap_or(0));
+            if writer.first_of_block(number) == number as u32 {
+                writer.note_launch(machine, number)?;
+                writer.observe(machine, Area::Shared(number as u32), 0, shared_size.into())?;
+            }
+            let (block, sm, slot) = (id.block.into(), warp.slot.sm, warp.slot.warp);
+            writer.file.add(&Entry::Warp {
+                device: id.device,
+                grid: id.grid,
+                block,
+                rank: id.rank,
+                sm,
+                slot,
+                shared_size,
+            })?;
+            writer.note_warp(machine, number, warp.clone(), None)?;
+            writer.note_stacks(machine, number)?;
+            // With what the other lanes used, a reader can tell which lane's address was bad.
+            let culprit = warp.exception.and_then(|exception| machine.code_at(id.at(exception.pc?)));
+            for touch in culprit.and_then(|code| past_accesses(machine, warp, &code)?.ok()).unwrap_or_default() {
+                writer.note_access(machine, number, touch)?;
+            }
+        }
+        Ok(writer)
+    }
+
+    pub fn finish(self) -> Result<u64> {
+        self.file.finish()
+    }
+
+    pub fn live_warps(&self) -> Vec<Warp> {
+        self.warps.iter().filter(|warp| warp.valid != 0).cloned().collect()
+    }
+
+    fn first_of_block(&self, number: usize) -> u32 {
+        self.warps.iter().position(|warp| warp.id.is_in_block_of(self.warps[number].id)).unwrap_or(number) as u32
+    }
+
+    fn note_launch(&mut self, machine: &mut Machine, number: usize) -> Result<()> {
+        let warp = self.warps[number].clone();
+        let (device, grid) = (warp.id.device, warp.id.grid);
+        let Grid { entry, grid_dim, block_dim, cluster_dim, apertures, dynamic_shared, .. } = machine.grid(warp.id)?;
+        let banks = (0..8).filter_map(|bank| {
+            machine.source().constant_bank(device, grid, bank).ok().map(|range| (bank, range.start, range.end))
+        });
+        let banks: Vec<(u32, u64, u64)> = banks.collect();
+        let heads = banks
+            .iter()
+            .map(|bank| bank.1)
+            .chain(pointer_arguments(machine, &warp).into_iter().map(|pointer| pointer.1));
+        heads.into_iter().try_for_each(|start| self.observe(machine, Area::Global, start / LINE * LINE, HEAD))?;
+        if let Some(kernel) = machine.code_at(DeviceAddress { device, address: entry }) {
+            self.observe(machine, Area::Parameter(number as u32), kernel.image.cubin.parameter_base, 8 * HEAD)?;
+        }
+        let [grid_dim, block_dim, cluster_dim] = [grid_dim, block_dim, cluster_dim].map(Into::into);
+        let apertures = apertures.map(|bases| [bases.shared, bases.local]);
+        self.file.add(&Entry::Launch {
+            device,
+            grid,
+            entry,
+            grid_dim,
+            block_dim,
+            cluster_dim,
+            apertures,
+            dynamic_shared,
+            banks,
+        })?;
+        self.note_code(machine, device, entry)
+    }
+
+    /// Adds the module at a real address, with its variables, and the source of the function there.
+    fn note_code(&mut self, machine: &mut Machine, device: u32, real: u64) -> Result<()> {
+        const MOST_VARIABLES: usize = 256;
+        let Some(code) = machine.code_at(DeviceAddress { device, address: real }) else { return Ok(()) };
+        if self.images.insert(code.number) {
+            let image = machine.source().relocated_image(code.number, device)?;
+            let variables = cuda_code::cubin::variable_addresses(&image)?.into_iter().filter(|&address| address != 0);
+            let lines: BTreeSet<u64> = variables.map(|address| address / HEAD * HEAD).collect();
+            lines
+                .into_iter()
+                .take(MOST_VARIABLES)
+                .try_for_each(|start| self.observe(machine, Area::Global, start, HEAD))?;
+            self.file.add(&Entry::Module {
+                device,
+                image: code.image.cubin.bytes().to_vec().into(),
+                relocated: Vec::from(image).into(),
+                sections: machine
+                    .modules()
+                    .placed_sections(code.number, device)
+                    .into_iter()
+                    .map(|(index, address)| (index.0, address))
+                    .collect(),
+            })?;
+        }
+        for path in code.frames().into_iter().filter_map(|frame| frame.file) {
+            if let Some(text) = self.sources.insert(path.clone()).then(|| read_source(machine, &path)).flatten() {
+                self.file.add(&Entry::Source { path, text })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If the warp has executed just `instruction`, only what that can change is read.
+    fn note_warp(
+        &mut self,
+        machine: &mut Machine,
+        number: usize,
+        warp: Warp,
+        instruction: Option<Instruction>,
+    ) -> Result<()> {
+        let exception = warp.exception.map(|exception| (exception.code, exception.pc));
+        self.file.add(&Entry::Status {
+            warp: number as u32,
+            valid: warp.valid,
+            active: warp.active,
+            pcs: warp.pcs.clone(),
+            exception,
+        })?;
+        let (mut code, is_unknown) = (BTreeSet::from_iter(warp.pcs.iter().copied()), instruction.is_none());
+        code.extend(warp.exception.and_then(|exception| exception.pc));
+        for lane in lanes_in(warp.valid).filter(|_| is_unknown) {
+            let addresses = machine.source().return_addresses(warp.slot, lane)?;
+            code.extend(&addresses);
+            if self.callers.insert((number, lane), addresses.clone()).unwrap_or_default() != addresses {
+                self.file.add(&Entry::Callers { warp: number as u32, lane, addresses })?;
+            }
+        }
+        code.into_iter().try_for_each(|real| self.note_code(machine, warp.id.device, real))?;
+        for bank in Bank::ALL.into_iter().filter(|_| warp.valid != 0) {
+            if instruction.is_none_or(|instruction| (0..bank.size()).any(|index| instruction.may_write(bank, index))) {
+                self.note_registers(machine, number, &warp, bank)?;
+            }
+        }
+        self.warps[number] = warp;
+        Ok(())
+    }
+
+    fn note_registers(&mut self, machine: &mut Machine, number: usize, warp: &Warp, bank: Bank) -> Result<()> {
+        let is_uniform = bank.is_uniform();
+        let lanes = lanes_in(warp.valid).take(if is_uniform { 1 } else { WARP_SIZE as usize });
+        let mut files: Vec<(u32, Vec<u32>)> = Vec::new();
+        for lane in lanes {
+            files.extend(machine.source().registers(warp.slot, lane, bank).unless_refused()?.map(|file| (lane, file)));
+        }
+        for index in 0..files.iter().map(|file| file.1.len()).min().unwrap_or(0) {
+            let old = self.registers.get(&(number, bank, index as u32));
+            let mut values = old.cloned().unwrap_or(vec![0; if is_uniform { 1 } else { WARP_SIZE as usize }]);
+            files.iter().for_each(|(lane, file)| values[if is_uniform { 0 } else { *lane as usize }] = file[index]);
+            if old != Some(&values) {
+                let distinct = if values.iter().all(|&value| value == values[0]) { &values[..1] } else { &values };
+                let words = Vec::from_iter(distinct.iter().flat_map(|value| value.to_le_bytes())).into();
+                self.file.add(&Entry::Register {
+                    warp: number as u32,
+                    bank: bank as u8,
+                    index: index as u32,
+                    words,
+                })?;
+                self.registers.insert((number, bank, index as u32), values);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_stacks(&mut self, machine: &mut Machine, number: usize) -> Result<()> {
+        let (warp, mut size) = (self.warps[number].clone(), None);
+        let Some(pointers) = self.registers.get(&(number, Bank::General, STACK_POINTER as u32)).cloned() else {
+            return Ok(());
+        };
+        for lane in lanes_in(warp.valid) {
+            // Finding the stack's end takes a dozen reads, and it is the same in every lane.
+            let start = u64::from(pointers[lane as usize]) / 4 * 4;
+            let length = |bytes: Vec<u8>| start + bytes.len() as u64;
+            let end = *size.get_or_insert_with(|| {
+                read_what_there_is(machine, Space::Local(warp.slot, lane), start, HEAD as usize).map_or(0, length)
+            });
+            self.observe(
+                machine,
+                Area::Local { warp: number as u32, lane },
+                start,
+                end.saturating_sub(start).min(HEAD),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Reads what there is of some memory, and writes down the words that are new or have changed.
+    fn observe(&mut self, machine: &mut Machine, area: Area, address: u64, length: u64) -> Result<()> {
+        let space = match area {
+            Area::Global => Space::Global,
+            Area::Shared(first) | Area::Parameter(first) => {
+                // Any live warp of the block will do.
+                let live = (0..self.warps.len())
+                    .find(|&number| self.first_of_block(number) == first && self.warps[number].valid != 0);
+                let Some(slot) = live.map(|number| self.warps[number].slot) else { return Ok(()) };
+                if area == Area::Shared(first) { Space::Shared(slot) } else { Space::Parameter(slot) }
+            }
+            Area::Local { warp, lane } => Space::Local(self.warps[warp as usize].slot, lane),
+        };
+        if length == 0 {
+            return Ok(());
+        }
+        let Some(mut bytes) = read_what_there_is(machine, space, address, length as usize).unless_refused()? else {
+            return Ok(());
+        };
+        self.spans.insert((area, address, bytes.len() as u64));
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        let words = (address..)
+            .step_by(4)
+            .zip(bytes.as_chunks().0)
+            .map(|(at, &word)| (at, word, self.words.insert((area, at), word)));
+        let news: Vec<_> = words.filter(|(_, word, old)| *old != Some(*word)).collect();
+        for run in news.chunk_by(|one, next| one.0 + 4 == next.0 && one.2.is_none() == next.2.is_none()) {
+            let bytes = Vec::from_iter(run.iter().flat_map(|word| word.1)).into();
+            self.file.add(&Entry::Memory {
+                area,
+                address: run[0].0,
+                bytes,
+                is_initial: run[0].2.is_none() && self.is_before_round,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns the span that it lies in.
+    fn note_access(&mut self, machine: &mut Machine, number: usize, touch: LaneAccess) -> Result<(Area, u64, u64)> {
+        let (area, unit) = match touch.region {
+            Region::Global | Region::Generic => (Area::Global, LINE),
+            Region::Shared => (Area::Shared(self.first_of_block(number)), LINE),
+            Region::Local => (Area::Local { warp: number as u32, lane: touch.lane }, 16),
+        };
+        let start = touch.address / unit * unit;
+        if !self.words.contains_key(&(area, start)) {
+            self.observe(machine, area, start, unit)?;
+        }
+        Ok((area, start, unit))
+    }
+
+    /// Takes in the memory that these instructions are about to use.
+    pub fn before_round(&mut self, machine: &mut Machine, movers: &[(Warp, Option<Instruction>)]) -> Result<()> {
+        self.is_before_round = true;
+        for (warp, instruction) in movers {
+            let Some((instruction, access)) = instruction.and_then(|found| Some((found, found.access()?))) else {
+                continue;
+            };
+            let number = self.warps.iter().position(|known| known.id == warp.id).unwrap_or(0);
+            for touch in next_accesses(machine, warp, instruction)? {
+                let span = self.note_access(machine, number, touch)?;
+                self.targets.extend((access.effect != Effect::Load).then_some(span));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn after_round(&mut self, machine: &mut Machine, movers: &[(Warp, Option<Instruction>)]) -> Result<()> {
+        self.file.add(&Entry::Round)?;
+        let mut is_all_known = true;
+        for (number, before) in self.warps.clone().into_iter().enumerate().filter(|(_, warp)| warp.valid != 0) {
+            let after = machine.find(before.id)?.unwrap_or(Warp { valid: 0, pcs: Vec::new(), ..before.clone() });
+            let mover = movers.iter().find(|mover| mover.0.id == before.id);
+            if mover.is_none() && (&after.pcs, after.exception) == (&before.pcs, before.exception) {
+                continue;
+            }
+            let instruction = mover.and_then(|mover| mover.1);
+            let is_next = after.active == before.active && after.active_pc() == before.active_pc() + INSTRUCTION_SIZE;
+            let is_jump = instruction.is_some_and(|found| matches!(found.flow(), Flow::Branch(_) | Flow::Elsewhere));
+            is_all_known &= (is_next || is_jump) && instruction.is_some_and(|found| !found.may_write_unseen());
+            self.note_warp(machine, number, after, instruction.filter(|_| is_next))?;
+        }
+        self.is_before_round = false;
+        let mut stale = std::mem::take(&mut self.targets);
+        stale.extend(self.spans.iter().filter(|span| !is_all_known && !matches!(span.0, Area::Parameter(_))));
+        stale.into_iter().try_for_each(|(area, address, length)| self.observe(machine, area, address, length))
+    }
+}

@@ -1,0 +1,10 @@
+//! What is known of the devices now, and which of their warps the client sees.
+
+pub(crate) mod faults;
+pub(crate) mod lane;
+pub(crate) mod launches;
+pub(crate) mod machine;
+pub(crate) mod planted;
+pub(crate) mod snapshot;
+pub(crate) mod source;
+pub(crate) mod warp_list;

@@ -1,0 +1,221 @@
+//! A source of GPU state, together with the modules that are loaded on it.
+//!
+//! This is the only file that passes code addresses to or from a [`Device`], and each of them goes through its module's
+//! code map here. So all other code sees the addresses that instructions would have if no module had been rewritten.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::Bytes;
+use cuda_code::cubin::Outline;
+use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex};
+use cuda_code::sass::{INSTRUCTION_SIZE, Region};
+
+use crate::device::absent::Absent;
+use crate::device::interface::Device;
+use crate::device::timeline::Timeline;
+use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
+use crate::error::Result;
+use crate::modules::code::Code;
+use crate::modules::loaded::Modules;
+
+/// The methods that move warps or change their state are for the machine alone, which keeps a snapshot of that state.
+pub(crate) struct Source {
+    device: Box<dyn Device>,
+    modules: Modules,
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self { device: Box::new(Absent), modules: Modules::default() }
+    }
+}
+
+// Calls that carry code addresses.
+impl Source {
+    pub(super) fn residents(&mut self) -> Result<Residents> {
+        let mut residents = self.device.residents()?;
+        residents.warps.iter_mut().for_each(|warp| self.map_warp(warp));
+        residents.exceptions.iter_mut().for_each(|(device, exception)| self.map_exception(*device, exception));
+        Ok(residents)
+    }
+
+    pub(super) fn warp(&mut self, slot: Slot) -> Result<Option<Warp>> {
+        let mut warp = self.device.warp(slot)?;
+        warp.iter_mut().for_each(|warp| self.map_warp(warp));
+        Ok(warp)
+    }
+
+    pub(super) fn grid(&mut self, launch: LaunchId) -> Result<Grid> {
+        let grid = self.device.grid(launch.device, launch.grid)?;
+        let entry = self.modules.to_original(DeviceAddress { device: launch.device, address: grid.entry });
+        Ok(Grid { entry, ..grid })
+    }
+
+    /// A lane's return addresses, innermost first.
+    pub fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
+        let mut addresses = self.device.return_addresses(slot, lane)?;
+        for address in &mut addresses {
+            // The call is what a rewriter may have moved. The return address only follows it.
+            let call = slot.at(address.wrapping_sub(INSTRUCTION_SIZE));
+            *address = self.modules.to_original(call).wrapping_add(INSTRUCTION_SIZE);
+        }
+        Ok(addresses)
+    }
+
+    pub(super) fn set_breakpoints(&mut self, places: &BTreeSet<DeviceAddress>) -> Result<()> {
+        let rewritten = places.iter().map(|&place| (place.device, self.modules.to_rewritten(place)));
+        self.device.set_breakpoints(&Vec::from_iter(rewritten))
+    }
+
+    pub(super) fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
+        let pc = slots.first().map_or(pc, |slot| self.modules.to_rewritten(slot.at(pc)));
+        self.device.run_until(slots, pc, may_spin)
+    }
+
+    fn map_warp(&self, warp: &mut Warp) {
+        warp.pcs.iter_mut().for_each(|pc| *pc = self.modules.to_original(warp.id.at(*pc)));
+        warp.exception.iter_mut().for_each(|exception| self.map_exception(warp.id.device, exception));
+    }
+
+    fn map_exception(&self, device: u32, exception: &mut Exception) {
+        exception.pc = exception.pc.map(|address| self.modules.to_original(DeviceAddress { device, address }));
+    }
+}
+
+// Calls on the modules. Most may fetch a cubin from the device, and [`Modules`] describes them.
+impl Source {
+    pub(super) fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    /// A source with the same images and no device.
+    pub(super) fn disconnected(&self) -> Self {
+        Self { modules: self.modules.images_only(), ..Self::default() }
+    }
+
+    pub fn load_module(&mut self, id: ModuleId, outline: Outline) {
+        self.modules.load(id, outline, &mut *self.device);
+    }
+
+    pub fn place_code(&mut self, id: ModuleId, sections: Vec<(u32, u64)>) {
+        self.modules.place(id, sections.into_iter().map(|(index, address)| (SectionIndex(index), address)));
+    }
+
+    pub(super) fn unload_module(&mut self, id: ModuleId) {
+        self.modules.unload(id);
+    }
+
+    pub fn expect_module(&mut self, cubin: Bytes) -> Result<()> {
+        self.modules.expect(cubin, &*self.device)
+    }
+
+    pub fn want_kernel(&mut self, mangled_name: &str) {
+        self.modules.want_kernel(mangled_name, &mut *self.device);
+    }
+
+    pub fn release_shadow(&mut self, number: usize) {
+        self.modules.release_shadow(number);
+    }
+
+    pub(super) fn take_complaints(&mut self) -> Vec<String> {
+        self.modules.take_complaints()
+    }
+
+    pub(super) fn code_at(&mut self, place: DeviceAddress) -> Option<Code> {
+        self.modules.code_at(place, &mut *self.device)
+    }
+
+    pub fn stores(&mut self, regions: &[Region], kernel: &str) -> BTreeSet<DeviceAddress> {
+        self.modules.stores(regions, kernel, &mut *self.device)
+    }
+
+    pub fn managed_variables(&mut self) -> Result<Vec<(ModuleId, cuda_code::cubin::ManagedVariable, u64)>> {
+        self.modules.managed_variables(&mut *self.device)
+    }
+
+    pub fn relocated_image(&mut self, image: usize, on: u32) -> Result<Bytes> {
+        self.modules.relocated_image(image, on, &mut *self.device)
+    }
+
+    pub fn variables(&mut self, image: usize, on: Option<u32>) -> Result<&[u64]> {
+        self.modules.variables(image, on, &mut *self.device)
+    }
+}
+
+// Calls that go to the device unchanged. [`Device`] describes them.
+impl Source {
+    pub(super) fn connect(&mut self, device: Box<dyn Device>) {
+        self.device = device;
+    }
+
+    /// The source as a line of time, if it is a recording.
+    pub(super) fn timeline(&mut self) -> Option<&mut dyn Timeline> {
+        Some(self.device.replay()?)
+    }
+
+    pub fn hardware(&mut self) -> Result<Vec<Hardware>> {
+        self.device.hardware()
+    }
+
+    pub fn contexts(&mut self) -> Result<Vec<Context>> {
+        self.device.contexts()
+    }
+
+    pub fn events(&mut self) -> Result<Vec<Event>> {
+        self.device.events()
+    }
+
+    pub fn acknowledge(&mut self) -> Result<()> {
+        self.device.acknowledge()
+    }
+
+    pub fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        self.device.registers(slot, lane, bank)
+    }
+
+    pub fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
+        self.device.read(space, address, length)
+    }
+
+    pub fn shared_size(&mut self, slot: Slot) -> Result<u32> {
+        self.device.shared_size(slot)
+    }
+
+    pub fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
+        self.device.constant_bank(device, grid, bank)
+    }
+
+    pub fn holds_memory(&self) -> bool {
+        self.device.holds_memory()
+    }
+
+    pub(super) fn source_copy(&self, path: &str) -> Option<String> {
+        self.device.source_copy(path)
+    }
+
+    pub(super) fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
+        self.device.write_dump(path, is_light)
+    }
+
+    pub(super) fn halt(&mut self) -> Result<()> {
+        self.device.halt()
+    }
+
+    pub(super) fn resume(&mut self) -> Result<()> {
+        self.device.resume()
+    }
+
+    pub(super) fn step(&mut self, slot: Slot) -> Result<bool> {
+        self.device.step(slot)
+    }
+
+    pub(super) fn write(&mut self, space: Space, address: u64, data: &[u8]) -> Result<()> {
+        self.device.write(space, address, data)
+    }
+
+    pub(super) fn write_register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
+        self.device.write_register(slot, lane, bank, index, value)
+    }
+}

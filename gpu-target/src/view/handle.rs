@@ -1,0 +1,20 @@
+//! The names by which a client refers to warps and lanes.
+
+/// A listed warp. It stays with the warp for as long as that lives, whichever slot it is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle(pub u32);
+
+impl Handle {
+    /// Handles are below this.
+    pub const LIMIT: u32 = 1 << 18;
+    /// Names the warp whose breakpoint condition is being tested, without listing it.
+    pub(crate) const UNLISTED: Self = Self(0);
+}
+
+/// One lane of a listed warp.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Viewpoint {
+    pub warp: Handle,
+    pub lane: u32,
+}

@@ -1,0 +1,68 @@
+//! The steps of translating a cubin, and their result.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use cuda_code::names;
+use gimli::write::{self, EndianVec, Sections};
+
+use super::builder::Builder;
+use super::elf;
+use super::recipes::{Recipe, RegisterVariable};
+use super::unwinding::frame_table;
+use crate::cubin::Cubin;
+use crate::error::{Error, Result};
+use crate::view::window::Address;
+
+/// A translated cubin.
+#[derive(Debug)]
+pub struct Shadow {
+    /// The object file.
+    pub elf: Vec<u8>,
+    /// By function: what the slots of its frame's window hold.
+    pub(crate) variables: Vec<Vec<RegisterVariable>>,
+    /// By entry of the cubin's debug information: where a variable is, at which offsets.
+    pub(crate) recipes: HashMap<usize, Vec<(Range<u64>, Recipe)>>,
+    /// By function: the offset where its prologue ends.
+    pub(crate) bodies: Vec<u64>,
+}
+
+impl Shadow {
+    /// Translates `cubin`, at the addresses of image number `image`.
+    pub fn translate(cubin: &Cubin, image: usize) -> Result<Self> {
+        let mut builder = Builder::new(cubin, image);
+        builder.describe_unit();
+        builder.add_files();
+        builder.add_built_ins();
+        builder.copy_entries();
+        builder.describe_optimised_functions();
+        builder.add_line_rows();
+        let elf = builder.write().map_err(Error::cubin)?;
+        Ok(Self { elf, variables: builder.variables, recipes: builder.recipes, bodies: builder.bodies })
+    }
+}
+
+impl Builder<'_> {
+    fn write(&mut self) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+        let mut debug = Sections::new(EndianVec::new(gimli::LittleEndian));
+        self.dwarf.write(&mut debug)?;
+        frame_table(self.cubin, self.address(0)).write_debug_frame(&mut debug.debug_frame)?;
+
+        let variables = Address::Variable { image: self.image, offset: 0 }.encode();
+        let mut sections = vec![
+            elf::Section::code(".text", self.address(0), self.code().end),
+            elf::Section::data(".bss", variables, self.cubin.symbol_count as u64 * 8),
+        ];
+        debug.for_each_mut(|id, bytes| {
+            sections.extend((!bytes.slice().is_empty()).then(|| elf::Section::unloaded(id.name(), bytes.take())));
+            write::Result::Ok(())
+        })?;
+        let symbols = self.cubin.functions.iter().map(|function| elf::Symbol {
+            name: names::without_internal_prefix(&function.name),
+            section: 0,
+            address: self.address(function.range.start),
+            size: function.range.end - function.range.start,
+        });
+        Ok(elf::File { sections, symbols: symbols.collect(), mapped_at: None }.write()?)
+    }
+}
