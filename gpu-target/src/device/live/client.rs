@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cuda_code::ids::Bank;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -93,6 +93,10 @@ impl LiveDriver {
         self.poll_fd()
     }
 
+    fn set_deadline(&self, deadline: Option<Duration>) -> Result<()> {
+        self.worker.channel.set_read_timeout(deadline).map_err(|error| Error::Lost(error.to_string()))
+    }
+
     fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let _span = tracing::debug_span!("driver", ?request).entered();
         tracing::debug!("asked");
@@ -103,6 +107,7 @@ impl LiveDriver {
                 let _ = channel.shutdown(std::net::Shutdown::Both);
                 Error::Lost(match error.kind() {
                     io::ErrorKind::WouldBlock => format!("it did not answer in {} s", DEADLINE.as_secs()),
+                    io::ErrorKind::InvalidData => format!("its answer makes no sense: {error}"),
                     _ => "the process that hosts it has ended".into(),
                 })
             })?;
@@ -145,9 +150,9 @@ impl Device for LiveDriver {
     }
     fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
         // Writing out a GPU's memory rightly takes minutes.
-        let _ = self.worker.channel.set_read_timeout(None);
+        self.set_deadline(None)?;
         let written = self.call(Request::WriteDump(path.into(), is_light));
-        let _ = self.worker.channel.set_read_timeout(Some(DEADLINE));
+        self.set_deadline(Some(DEADLINE))?;
         written
     }
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {

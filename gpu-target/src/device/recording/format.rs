@@ -18,7 +18,8 @@ use crate::error::{Error, Result};
 
 const SIGNATURE: &[u8; 12] = b"warpstub-rec";
 const VERSION: u32 = 1;
-const LARGEST_ENTRY: u32 = 1 << 30;
+/// This many bytes of an entry are enough for [`longest_entry`].
+const ENTRY_START: u64 = 32;
 
 /// Whose copy of which memory. A number is that of a warp; for shared and parameter memory, its block's first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ pub enum Entry {
         path: String,
         text: String,
     },
-    /// `apertures` are those of shared and local memory. A bank is its number, its start and its end.
+    /// A launch. Its `apertures` are those of shared and local memory. Each bank is a number, a start and an end.
     Launch {
         device: u32,
         grid: u64,
@@ -104,6 +105,21 @@ pub enum Entry {
     End,
 }
 
+/// The most bytes that an entry can have if it starts with these. Only a cubin or a source file is ever large.
+fn longest_entry(start: &[u8]) -> u64 {
+    // These are positions among the variants of `Entry`.
+    const MODULE: u8 = 1;
+    const SOURCE: u8 = 2;
+    // A module's device and the length of its cubin come before the cubin.
+    let holds_cubin =
+        |fields| postcard::take_from_bytes::<(u32, u64)>(fields).is_ok_and(|(_, rest)| rest.starts_with(b"\x7fELF"));
+    match start {
+        [MODULE, fields @ ..] if holds_cubin(fields) => 1 << 30,
+        [SOURCE, ..] => 16 << 20,
+        _ => 1 << 20,
+    }
+}
+
 /// Makes a file, which gets its name only when it is whole.
 pub struct Writer {
     stream: BufWriter<GzEncoder<NamedTempFile>>,
@@ -127,15 +143,18 @@ impl Writer {
         create().map_err(|error| write_failure(path, error.kind()))
     }
 
-    /// Appends one.
+    /// Appends an entry.
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
         let bytes = postcard::to_stdvec(entry).map_err(|error| write_failure(&self.path, error))?;
-        let mut parts =
-            [&(bytes.len() as u32).to_le_bytes(), bytes.as_slice()].map(|part| self.stream.write_all(part)).into_iter();
-        parts.try_for_each(|written| written).map_err(|error| write_failure(&self.path, error))
+        if bytes.len() as u64 > longest_entry(&bytes) {
+            return Err(write_failure(&self.path, "an entry is too long"));
+        }
+        let length = (bytes.len() as u32).to_le_bytes();
+        let written = self.stream.write_all(&length).and_then(|()| self.stream.write_all(&bytes));
+        written.map_err(|error| write_failure(&self.path, error))
     }
 
-    /// Returns the file's size.
+    /// Ends the file and gives it its name. Returns its size.
     pub fn finish(mut self) -> Result<u64> {
         self.add(&Entry::End)?;
         let finish = || io::Result::Ok(self.stream.into_inner()?.finish()?.persist(&self.path)?.metadata()?.len());
@@ -170,14 +189,45 @@ pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Entry) -> Result<()
     let (mut stream, mut bytes) = (BufReader::with_capacity(1 << 16, GzDecoder::new(file)), Vec::new());
     loop {
         stream.read_exact(&mut word).map_err(failure)?;
+        let length = u64::from(u32::from_le_bytes(word));
+        // A small file can unpack to gigabytes, so an entry's start must justify its length before the rest is read.
         bytes.clear();
-        (&mut stream)
-            .take(u32::from_le_bytes(word).min(LARGEST_ENTRY).into())
-            .read_to_end(&mut bytes)
-            .map_err(failure)?;
+        (&mut stream).take(length.min(ENTRY_START)).read_to_end(&mut bytes).map_err(failure)?;
+        if length > longest_entry(&bytes) {
+            return Err(damaged("an entry is too long"));
+        }
+        (&mut stream).take(length.saturating_sub(ENTRY_START)).read_to_end(&mut bytes).map_err(failure)?;
         match postcard::from_bytes(&bytes).map_err(|_| damaged("an entry is malformed"))? {
             Entry::End => return stream.read(&mut word).map(drop).map_err(failure),
             entry => take(entry)?,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_claims_a_gigabyte_is_refused_before_it_is_unpacked() {
+        for kind in 0..=10 {
+            let mut packer =
+                GzEncoder::new([SIGNATURE.as_slice(), &VERSION.to_le_bytes()].concat(), Compression::none());
+            packer.write_all(&[(1000u32 << 20).to_le_bytes().as_slice(), &[kind], &vec![0; 1 << 20]].concat()).unwrap();
+            let file = packer.finish().unwrap();
+            let mut unread = file.as_slice();
+            assert_eq!(read(&mut unread, |_| Ok(())), Err(damaged("an entry is too long")));
+            assert!(file.len() - unread.len() < 1 << 18);
+        }
+    }
+
+    #[test]
+    fn cubins_and_source_files_may_be_large() {
+        let image = ByteBuf::from([b"\x7fELF".as_slice(), &vec![0; 2 << 20]].concat());
+        let module = Entry::Module { device: 0, image, relocated: ByteBuf::new(), sections: Vec::new() };
+        for entry in [module, Entry::Source { path: "large.cu".into(), text: " ".repeat(2 << 20) }] {
+            let bytes = postcard::to_stdvec(&entry).unwrap();
+            assert!(bytes.len() as u64 <= longest_entry(&bytes[..ENTRY_START as usize]));
         }
     }
 }
