@@ -25,7 +25,8 @@ const ERROR_PC: usize = 3;
 
 #[derive(Default)]
 pub(super) struct DeviceInfo {
-    /// Each with the index of its first thread. Ranks are left for the caller, who knows the block's size.
+    /// The warps, each with the index of its first thread. Their ranks are left for the caller, who knows the block's
+    /// size.
     pub warps: Vec<(Warp, Dim3)>,
     pub faulted_sms: Vec<u32>,
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use cuda_code::cubin::Outline;
-use cuda_code::ids::{Bank, LaunchId, WARP_SIZE, lanes_in};
+use cuda_code::cubin::{Outline, SectionOutline};
+use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex, WARP_SIZE, lanes_in};
 
 use super::api::Api;
+use super::breakpoints::DriverBreakpoints;
 use super::device_info;
 use super::terms::DEADLINE;
 use crate::device::interface::Device;
@@ -36,6 +37,22 @@ mod event {
 struct Module {
     size: u64,
     loaded_functions: u32,
+    /// Its code sections in order of index, each with the address that it has by now.
+    code: Vec<SectionOutline>,
+}
+
+impl Module {
+    fn place(&mut self, sections: &[(u32, u64)]) {
+        for &(index, address) in sections {
+            if let Ok(found) = self.code.binary_search_by_key(&SectionIndex(index), |section| section.index) {
+                self.code[found].address = address;
+            }
+        }
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        self.code.iter().any(|section| address.wrapping_sub(section.address) < section.size)
+    }
 }
 
 pub(super) struct Driver {
@@ -45,7 +62,7 @@ pub(super) struct Driver {
     contexts: BTreeSet<Context>,
     modules: HashMap<ModuleId, Module>,
     grids: HashMap<LaunchId, Grid>,
-    breakpoints: BTreeSet<(u32, u64)>,
+    breakpoints: DriverBreakpoints,
     unacknowledged: bool,
     /// About the longest that a call has taken of late. On a GPU that is shared it can be seconds.
     latency: Duration,
@@ -76,16 +93,20 @@ impl Driver {
             }
             event::CONTEXT_DESTROYED => {
                 self.contexts.remove(&Context { device, handle: record.u64(12) });
+                // The context's code goes with it, whether or not each of its modules has an event.
+                self.breakpoints.note_unload(|place| place.device == device);
                 None
             }
             event::IMAGE_LOADED => {
                 let (module, size) = (ModuleId { device, handle: record.u64(32) }, record.u64(24));
                 self.used_devices.insert(device);
-                self.modules.insert(module, Module { size, loaded_functions: 0 });
                 // A module that cannot be read costs its symbols, and nothing more.
-                let outline = self.image(module, true).and_then(|image| Ok(Outline::parse(&image)?));
+                let outline = self.api.image(module, true, size).and_then(|image| Ok(Outline::parse(&image)?));
+                let outline = outline.inspect_err(|error| tracing::warn!("a GPU module has no symbols: {error}")).ok();
+                let code = outline.as_ref().map(|outline| outline.code.clone()).unwrap_or_default();
+                self.modules.insert(module, Module { size, loaded_functions: 0, code });
                 let is_system = record.u32(40) & 1 == 1;
-                outline.ok().map(|outline| Event::ModuleLoaded(module, Outline { is_system, ..outline }))
+                outline.map(|outline| Event::ModuleLoaded(module, Outline { is_system, ..outline }))
             }
             event::FUNCTIONS_LOADED => {
                 let module = ModuleId { device, handle: record.u64(20) };
@@ -94,11 +115,14 @@ impl Driver {
                 let first = std::mem::replace(&mut known.loaded_functions, record.u32(8));
                 let count = record.u32(8).saturating_sub(first);
                 let placed = (count > 0).then(|| self.api.loaded_functions(module, first, count)).transpose()?;
+                known.place(placed.as_deref().unwrap_or_default());
                 placed.map(|placed| Event::CodePlaced(module, placed))
             }
             event::IMAGE_UNLOADED => {
                 let module = ModuleId { device, handle: record.u64(32) };
-                self.modules.remove(&module);
+                if let Some(gone) = self.modules.remove(&module) {
+                    self.breakpoints.note_unload(|place| place.device == device && gone.holds(place.address));
+                }
                 Some(Event::ModuleUnloaded(module))
             }
             event::ALL_DEVICES_SUSPENDED => Some(Event::Halted),
@@ -130,8 +154,8 @@ impl Driver {
                     for &slot in slots {
                         let Ok(state) = api.suspend(slot.device).and_then(|()| api.warp_state(slot)) else { continue };
                         let Some(lane) = lanes_in(Record(&state).u32(32)).next() else { continue };
-                        let place = (slot.device, lane_state(&state, lane).u64(0));
-                        if !breakpoints.contains(&place) && api.set_breakpoint(place.0, place.1).is_ok() {
+                        let place = slot.at(lane_state(&state, lane).u64(0));
+                        if !breakpoints.contains(place) && api.set_breakpoint(place.device, place.address).is_ok() {
                             planted.insert(place);
                         }
                     }
@@ -142,8 +166,8 @@ impl Driver {
             });
             let result = call(api);
             drop(finished);
-            let planted = watchdog.join().unwrap_or_default();
-            planted.iter().try_for_each(|&(device, address)| api.unset_breakpoint(device, address))?;
+            let planted = watchdog.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            planted.iter().try_for_each(|place| api.unset_breakpoint(place.device, place.address))?;
             result.map(|()| planted.is_empty())
         })
     }
@@ -187,8 +211,16 @@ impl Device for Driver {
                 warp.id.rank = self.grid(device, warp.id.grid)?.block_dim.flatten(first_thread) / WARP_SIZE;
                 residents.warps.push(warp);
             }
-            let exceptions = info.faulted_sms.into_iter().filter_map(|sm| self.api.sm_exception(device, sm).ok());
-            residents.exceptions.extend(exceptions.filter(|found| found.code != 0).map(|found| (device, found)));
+            for sm in info.faulted_sms {
+                let is_known =
+                    |warp: &Warp| (warp.slot.device, warp.slot.sm) == (device, sm) && warp.exception.is_some();
+                match self.api.sm_exception(device, sm) {
+                    Ok(found) if found.code != 0 => residents.exceptions.push((device, found)),
+                    // With no warp to show the fault, passing over this would say that there was none.
+                    Err(error) if !residents.warps.iter().any(is_known) => return Err(error),
+                    Ok(_) | Err(_) => {}
+                }
+            }
         }
         Ok(residents)
     }
@@ -284,17 +316,11 @@ impl Device for Driver {
     }
 
     fn set_breakpoints(&mut self, breakpoints: &[(u32, u64)]) -> Result<()> {
-        let wanted: BTreeSet<_> = breakpoints.iter().copied().collect();
-        for &(device, address) in self.breakpoints.difference(&wanted) {
-            // This fails when the code has been unloaded, and the breakpoint with it.
-            let _ = self.api.unset_breakpoint(device, address);
-        }
-        self.breakpoints.retain(|place| wanted.contains(place));
-        for (device, address) in &wanted - &self.breakpoints {
-            self.api.set_breakpoint(device, address)?;
-            self.breakpoints.insert((device, address));
-        }
-        Ok(())
+        self.breakpoints.replace(
+            &breakpoints.iter().map(|&(device, address)| DeviceAddress { device, address }).collect(),
+            |place| self.api.set_breakpoint(place.device, place.address),
+            |place| self.api.unset_breakpoint(place.device, place.address),
+        )
     }
 
     fn step(&mut self, slot: Slot) -> Result<bool> {

@@ -4,6 +4,7 @@
 //! debugged process, and [`LiveDriver`] forwards to that.
 
 mod api;
+mod breakpoints;
 mod client;
 mod device_info;
 mod driver;

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+/// The revision of the driver's debugger interface that the stub is written for.
 pub(super) const REVISION: u32 = 163;
 
-/// The slowest call that is known to end, stopping a full GPU, takes under a second.
+/// How long the worker may take to answer. The slowest call that is known to end, stopping a full GPU, takes under a
+/// second.
 pub(super) const DEADLINE: Duration = Duration::from_secs(20);
 
-/// Lazy loading, suspend events, exceptions of exited warps, and no context push and pop events.
+/// The flags that ask the driver for lazy loading, for an event when it suspends, for the exceptions of exited warps,
+/// and for no events when contexts are pushed and popped.
 pub const CAPABILITIES: u32 = 0xf;
 
 /// The variables, in the program's `libcuda` and in the worker's, that say who the debugger is.
