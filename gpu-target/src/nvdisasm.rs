@@ -4,8 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use process_control::{ChildExt, Control};
 
 use crate::error::{Error, Result};
+
+/// The stub answers nothing while nvdisasm runs, so one that hangs must be ended.
+const DEADLINE: Duration = Duration::from_secs(30);
 
 fn find_nvdisasm() -> Option<PathBuf> {
     let toolkits =
@@ -15,22 +21,33 @@ fn find_nvdisasm() -> Option<PathBuf> {
     folders.map(|folder| folder.join("nvdisasm")).find(|path| path.is_file())
 }
 
-/// The section of the function with this symbol, by offset in it. A branch's target is given as `base` plus its offset.
+/// Disassembles the section of the function with this symbol, and returns the text by offset in the section.
+/// A branch's target is shown as `base` plus its offset.
 pub(crate) fn disassemble(image: &[u8], symbol: u32, base: u64) -> Result<BTreeMap<u64, String>> {
     let program = find_nvdisasm().ok_or_else(|| {
         Error::Setup("SASS needs nvdisasm, from the CUDA toolkit; put it on warpstub's PATH, or set CUDA_HOME".into())
     })?;
-    let run = || {
-        let mut file = tempfile::NamedTempFile::new()?;
-        file.write_all(image)?;
-        Command::new(&program).args(["-c", "-fun", &symbol.to_string()]).arg(file.path()).stdin(Stdio::null()).output()
-    };
-    let output = run().map_err(|error| Error::Setup(format!("cannot run {}: {error}", program.display())))?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::Setup(format!("{}; a newer nvdisasm may help", complaint.trim())));
+    let file = tempfile::NamedTempFile::new().and_then(|mut file| file.write_all(image).map(|()| file));
+    let file = file.map_err(|error| Error::Setup(format!("cannot run {}: {error}", program.display())))?;
+    let listing =
+        output_of(Command::new(&program).args(["-c", "-fun", &symbol.to_string()]).arg(file.path()), DEADLINE)?;
+    Ok(parse(&listing, base))
+}
+
+/// Runs a command and returns what it prints. One that outlasts `deadline` is killed and reaped.
+fn output_of(command: &mut Command, deadline: Duration) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let output =
+        child.and_then(|child| child.controlled_with_output().time_limit(deadline).terminate_for_timeout().wait());
+    match output.map_err(|error| Error::Setup(format!("cannot run {program}: {error}")))? {
+        None => Err(Error::Setup(format!("{program} did not finish in {} s", deadline.as_secs_f32()))),
+        Some(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Some(output) => {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            Err(Error::Setup(format!("{}; a newer nvdisasm may help", complaint.trim())))
+        }
     }
-    Ok(parse(&String::from_utf8_lossy(&output.stdout), base))
 }
 
 fn parse(listing: &str, base: u64) -> BTreeMap<u64, String> {
@@ -54,4 +71,22 @@ fn parse(listing: &str, base: u64) -> BTreeMap<u64, String> {
         }
     }
     instructions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_hangs_is_killed_and_reaped() {
+        let pid_file = tempfile::NamedTempFile::new().unwrap();
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo $$ > $0; exec sleep 60"]).arg(pid_file.path());
+        assert_eq!(
+            output_of(&mut command, Duration::from_secs(1)),
+            Err(Error::Setup("sh did not finish in 1 s".into()))
+        );
+        let pid: u32 = std::fs::read_to_string(pid_file.path()).unwrap().trim().parse().unwrap();
+        assert!(!Path::new(&format!("/proc/{pid}")).exists());
+    }
 }
