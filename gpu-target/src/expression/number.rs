@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use half::{bf16, f16};
+
 use crate::error::{Error, Result};
 
 /// How a scalar is stored.
@@ -12,26 +14,28 @@ pub(crate) enum Format {
         is_signed: bool,
     },
     Boolean,
-    /// By its bits of exponent and of fraction.
-    Float(u32, u32),
+    Double,
+    Single,
+    Half,
+    BFloat16,
+    /// An 8-bit float that is the upper byte of a half.
+    E5M2,
+    /// An 8-bit float with 4 bits of exponent and 3 of fraction.
+    E4M3,
 }
 
 impl Format {
     pub const INT: Self = Self::Integer { size: 4, is_signed: true };
     pub const UNSIGNED: Self = Self::Integer { size: 4, is_signed: false };
     pub const ADDRESS: Self = Self::Integer { size: 8, is_signed: false };
-    pub const DOUBLE: Self = Self::Float(11, 52);
-    pub const SINGLE: Self = Self::Float(8, 23);
-    pub const HALF: Self = Self::Float(5, 10);
-    const E4M3: Self = Self::Float(4, 3);
 
     /// The small floats, which CUDA and PyTorch declare as structs around an integer.
     pub fn of_struct(name: &str) -> Option<Self> {
         Some(match name {
-            "__half" | "Half" => Self::HALF,
-            "__nv_bfloat16" | "BFloat16" => Self::Float(8, 7),
+            "__half" | "Half" => Self::Half,
+            "__nv_bfloat16" | "BFloat16" => Self::BFloat16,
             "__nv_fp8_e4m3" | "Float8_e4m3fn" => Self::E4M3,
-            "__nv_fp8_e5m2" | "Float8_e5m2" => Self::Float(5, 2),
+            "__nv_fp8_e5m2" | "Float8_e5m2" => Self::E5M2,
             _ => return None,
         })
     }
@@ -39,8 +43,10 @@ impl Format {
     pub fn size(self) -> u64 {
         match self {
             Self::Integer { size, .. } => size,
-            Self::Boolean => 1,
-            Self::Float(exponent, fraction) => u64::from(1 + exponent + fraction) / 8,
+            Self::Boolean | Self::E5M2 | Self::E4M3 => 1,
+            Self::Half | Self::BFloat16 => 2,
+            Self::Single => 4,
+            Self::Double => 8,
         }
     }
 
@@ -52,25 +58,24 @@ impl Format {
                 is_long: size > 4,
                 is_signed: is_signed || size < 4,
             },
-            Self::DOUBLE => Number::Double(f64::from_bits(bits)),
-            Self::SINGLE => Number::Single(f32::from_bits(bits as u32)),
-            Self::Float(exponent_bits, fraction_bits) => {
-                let (top, unit) = ((1 << exponent_bits) - 1, 1 << fraction_bits);
-                let (exponent, fraction) = ((bits >> fraction_bits) as i32 & top, bits % unit);
-                let scaled =
-                    |whole: u64, exponent: i32| (whole as f64 / unit as f64 * 2f64.powi(exponent - top / 2)) as f32;
-                // e4m3 has no infinities, and spends their codes on larger numbers.
-                let magnitude = match (exponent, self) {
-                    (0, _) => scaled(fraction, 1),
-                    (_, Self::E4M3) if exponent == top && fraction == unit - 1 => f32::NAN,
-                    (_, format) if exponent < top || format == Self::E4M3 => scaled(unit + fraction, exponent),
-                    _ if fraction == 0 => f32::INFINITY,
-                    _ => f32::NAN,
-                };
-                Number::Single(if bits >> (exponent_bits + fraction_bits) & 1 == 1 { -magnitude } else { magnitude })
-            }
+            Self::Double => Number::Double(f64::from_bits(bits)),
+            Self::Single => Number::Single(f32::from_bits(bits as u32)),
+            Self::Half => Number::Single(f16::from_bits(bits as u16).to_f32()),
+            Self::BFloat16 => Number::Single(bf16::from_bits(bits as u16).to_f32()),
+            Self::E5M2 => Number::Single(f16::from_bits(u16::from(bits as u8) << 8).to_f32()),
+            Self::E4M3 => Number::Single(decode_e4m3(bits as u8)),
         }
     }
+}
+
+/// Moved to the low end of a half's exponent, the bits give a value that is 256 times too small.
+/// The format has no infinities, and only its largest magnitude is NaN.
+fn decode_e4m3(bits: u8) -> f32 {
+    let magnitude = match bits & 0x7f {
+        0x7f => f32::NAN,
+        rest => f16::from_bits(u16::from(rest) << 7).to_f32() * 256.0,
+    };
+    if bits & 0x80 == 0 { magnitude } else { -magnitude }
 }
 
 fn wrap(value: i128, bits: u64, is_signed: bool) -> i128 {

@@ -9,7 +9,7 @@ use crate::error::Error;
 /// Longer expressions are refused, which bounds every recursion over one.
 const MAX_TOKENS: usize = 256;
 
-/// From the loosest to the tightest.
+/// The binary operators, from those that bind most loosely to those that bind most tightly.
 const BINARY: [&[&str]; 10] = [
     &["||"],
     &["&&"],

@@ -18,7 +18,7 @@ pub(super) enum Type {
     Reference(Box<Type>),
     Array(Box<Type>, u64),
     Record(Rc<Image>, usize),
-    /// `threadIdx` and its kin.
+    /// The type of `threadIdx` and the other built-in coordinates.
     Triple,
     Unknown,
 }
@@ -26,7 +26,7 @@ pub(super) enum Type {
 #[derive(Debug, Clone)]
 pub(super) enum Value {
     Number(Number),
-    /// One that points to this type.
+    /// A pointer that is stored nowhere, with the type that it points to.
     Pointer(Type, u64),
     /// An object at an address, as the client would see it.
     Stored(Type, u64),
@@ -35,9 +35,9 @@ pub(super) enum Value {
 #[allow(non_upper_case_globals)]
 fn scalar(size: u64, encoding: DwAte) -> Type {
     match (encoding, size) {
-        (DW_ATE_float, 2) => Type::Scalar(Format::HALF),
-        (DW_ATE_float, 4) => Type::Scalar(Format::SINGLE),
-        (DW_ATE_float, 8) => Type::Scalar(Format::DOUBLE),
+        (DW_ATE_float, 2) => Type::Scalar(Format::Half),
+        (DW_ATE_float, 4) => Type::Scalar(Format::Single),
+        (DW_ATE_float, 8) => Type::Scalar(Format::Double),
         (DW_ATE_boolean, 1) => Type::Scalar(Format::Boolean),
         (DW_ATE_signed | DW_ATE_signed_char, 1..=8) => Type::Scalar(Format::Integer { size, is_signed: true }),
         (DW_ATE_unsigned | DW_ATE_unsigned_char, 1..=8) => Type::Scalar(Format::Integer { size, is_signed: false }),
