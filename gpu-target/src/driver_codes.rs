@@ -11,7 +11,7 @@ pub mod code {
     pub const WARP_RESUME_NOT_POSSIBLE: u32 = 0x29;
 }
 
-/// A `CUDBGResult` in words.
+/// Says in words what a `CUDBGResult` means, with the remedy if one is known.
 pub fn explain(code: u32) -> String {
     let meaning = match code {
         0x04 | 0x08 | 0x12 => "the address or argument is not valid",

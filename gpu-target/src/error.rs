@@ -22,7 +22,7 @@ pub enum Error {
     Driver {
         /// The function, as the driver's header names it.
         call: String,
-        /// Its `CUDBGResult`.
+        /// The `CUDBGResult` that the function returned.
         code: u32,
     },
     /// The process that talks to the driver has died or hung.
@@ -52,7 +52,7 @@ impl Error {
     }
 }
 
-/// For callers to whom a refusal is an answer, such as "no memory is mapped there".
+/// Serves callers to whom a refusal is an answer, such as "no memory is mapped there".
 pub(crate) trait Refusable<T> {
     /// Turns a refusal into `None`. Losing the driver stays an error, because it says nothing about the question.
     fn unless_refused(self) -> Result<Option<T>>;

@@ -55,11 +55,11 @@ pub struct Access {
 pub struct Nearest {
     /// An argument's name, or `shared memory`.
     pub name: String,
-    /// From where that points.
+    /// The distance of the bad address from where that argument points, or from the start of shared memory.
     pub offset: i64,
     /// How much is mapped around there. The driver maps whole pages, so this is more than was allocated.
     pub mapped_size: u64,
-    /// From the mapped memory's end, or if negative from its start. 0 is inside.
+    /// How far the address is past the mapped memory's end, or if negative before its start. It is 0 inside.
     pub distance: i64,
 }
 
@@ -96,7 +96,7 @@ pub enum State {
     /// Between two samples it came back to the same instruction with the same registers.
     Spinning,
     Progressing,
-    /// One sample cannot tell the last two apart.
+    /// The warps are spinning or progressing. One sample cannot tell which.
     Running,
     AtBarrier,
 }

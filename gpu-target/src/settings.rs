@@ -1,4 +1,4 @@
-//! What the user has asked of the stub itself. It is set before any process exists, and holds for every one.
+//! What the user has asked of the stub itself. The settings are made before any process exists, and hold for every one.
 
 use cuda_code::ids::Dim3;
 
@@ -17,7 +17,7 @@ pub struct Autostep {
 }
 
 impl Autostep {
-    /// Whether that is plain with no code at hand.
+    /// Whether two ranges are known to overlap from their places alone, with no code at hand.
     pub fn overlaps_by_name(&self, other: &Self) -> bool {
         let last = |first: u64, extent| {
             if let Extent::Lines(count) = extent { first.saturating_add(count - 1) } else { first }
@@ -46,15 +46,15 @@ pub enum StoreWatching {
 #[allow(missing_docs)]
 pub struct Awaited {
     pub kernel: String,
-    /// Among that kernel's, from 1.
+    /// Which launch of that kernel it is, counted from 1.
     pub launch: usize,
     pub block: Dim3,
 }
 
-/// The settings.
+/// All the settings that concern the GPU.
 #[derive(Debug, Default, Clone)]
 pub struct Settings {
-    /// `set cuda break_on_launch`.
+    /// Which launches stop at their start, as `set cuda break_on_launch` chooses.
     pub break_on_launch: Launches,
     /// Warps on other devices are not shown, and stop only for faults.
     pub only_device: Option<u32>,
@@ -62,11 +62,11 @@ pub struct Settings {
     pub lists_all_warps: bool,
     /// A breakpoint in one of these places stops only for a lane in which the expression is true.
     pub conditions: Vec<(Place, Expression)>,
-    /// In the order of their numbers.
+    /// The autostep ranges, in the order of their numbers.
     pub autosteps: Vec<Autostep>,
     /// Every store's addresses are checked first, in the kernels of this name, or with an empty one in all.
     pub checked_kernels: Option<String>,
-    /// `set cuda watch_stores`.
+    /// When watchpoints look at stores, as `set cuda watch_stores` chooses.
     pub watch_stores: StoreWatching,
     /// What a recording waits for.
     pub awaited: Option<Awaited>,

@@ -32,9 +32,10 @@ pub(crate) struct StepPlan {
     others_resumed: bool,
 }
 
+/// How far a step has got.
 pub(crate) enum Outcome {
     Stopped(Stop),
-    /// With the last PC that was seen.
+    /// The warp has exited. This is the last stable address at which it was seen.
     Exited(u64),
     /// The warp waits for something that is not running.
     Blocked,
@@ -61,6 +62,7 @@ impl StepPlan {
         if let Goal::Reach(targets) = &self.goal { targets.clone() } else { BTreeSet::new() }
     }
 
+    /// Moves the warp from waypoint to waypoint, until the step ends or cannot go on alone.
     pub fn execute(&self, run: &mut Run, client: &mut dyn Requester) -> Result<Outcome> {
         let (mut samples, mut pc) = (Vec::new(), self.origin);
         while let Some(before) = run.machine.find(self.id)? {
@@ -99,7 +101,7 @@ impl StepPlan {
         Ok(Outcome::Exited(run.machine.stable_address(self.id.at(pc))))
     }
 
-    /// After everything has run and halted: goes on alone if the warp has come to a waypoint.
+    /// Goes on with a blocked step after all warps have run and halted, if the warp has come to a waypoint.
     pub fn continue_if_at_waypoint(&self, run: &mut Run, client: &mut dyn Requester) -> Result<Outcome> {
         let Some(warp) = run.machine.find(self.id)? else { return Ok(Outcome::Exited(0)) };
         if !(warp.trapped && run.machine.planted().is_under(&warp)) {
@@ -111,7 +113,7 @@ impl StepPlan {
         }
     }
 
-    /// Whether the journey ends here.
+    /// Returns the stop, if the step ends where the warp is now.
     fn stop_here(
         &self,
         run: &mut Run,
@@ -234,7 +236,7 @@ impl StepPlan {
         }
     }
 
-    /// Where the warp must stop on its journey, besides the client's breakpoints.
+    /// The stable addresses at which the warp must stop on its way, besides the client's breakpoints.
     pub fn waypoints(&self, machine: &mut Machine) -> Result<BTreeSet<u64>> {
         let Some(warp) = machine.find(self.id)? else { return Ok(BTreeSet::new()) };
         let Some(code) = machine.code_at(warp.id.at(warp.pc(self.lane))) else { return Ok(BTreeSet::new()) };

@@ -11,20 +11,20 @@ use crate::view::handle::Handle;
 pub enum Goal {
     /// The lane in view has executed one instruction.
     Instruction,
-    /// It has left these ranges.
+    /// The lane in view has left these ranges.
     Leave(Vec<Range<u64>>),
-    /// It has reached one of these breakpoints, which are meant for it alone.
+    /// The lane in view has reached one of these breakpoints, which are meant for it alone.
     Reach(BTreeSet<u64>),
 }
 
 /// What a breakpoint's condition says of one lane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    /// It stops.
+    /// The lane stops.
     Stop,
-    /// It does not, but another lane might.
+    /// The lane does not stop, but another lane might.
     NotThisLane,
-    /// It does not, for reasons that hold for the whole warp.
+    /// The lane does not stop, for reasons that hold for the whole warp.
     NotThisWarp,
 }
 
@@ -41,15 +41,17 @@ pub enum Stop {
     /// A watched value has changed. There is no warp when none is left. The note says who wrote it.
     Watched {
         warp: Option<Handle>,
-        /// There is none where the value has yet to be made, which a client would take for an error.
+        /// The watched address. It is left out where the value has yet to be made, since a client would fail to read
+        /// it.
         address: Option<u64>,
         note: String,
     },
+    /// A replay has come to the start or the end of its recording.
     EndOfHistory {
         warp: Handle,
         is_start: bool,
     },
-    /// There is no warp when the one at fault has exited.
+    /// A fault has happened. No warp is named when the one at fault has exited.
     Fault {
         warp: Option<Handle>,
         kind: FaultKind,
@@ -58,7 +60,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    /// The warp that it is in.
+    /// The warp that the stop is shown in.
     pub fn warp(&self) -> Option<Handle> {
         match *self {
             Self::Stepped(warp)

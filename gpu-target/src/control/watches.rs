@@ -23,22 +23,24 @@ use crate::state::warp_list::WarpList;
 use crate::view::handle::Handle;
 use crate::view::window::{Address, Memory};
 
+/// The most bytes that one watchpoint can cover.
 const LONGEST: u64 = 1 << 20;
 
 /// Whose memory is watched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Subject {
     Global,
-    /// That of this warp's block.
+    /// The shared memory of this warp's block.
     Shared(WarpId),
+    /// The registers or local memory of one lane of this warp.
     Lane(WarpId, u32),
-    /// A parameter. gdb watches every value that an expression uses.
+    /// A kernel's parameter, which never changes. gdb watches every value that an expression uses, so these come up.
     Unchanging,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Watch {
-    /// As the client has it.
+    /// The address that the client gave.
     pub address: u64,
     pub length: u64,
     pub subject: Subject,
@@ -116,7 +118,7 @@ impl Watches {
         })
     }
 
-    /// Returns whether there was one.
+    /// Removes a watchpoint, and returns whether there was one.
     pub fn remove(&mut self, address: u64, length: u64) -> bool {
         self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).count() > 0
     }
@@ -140,7 +142,7 @@ impl Watches {
         owners.collect::<Vec<_>>().into_iter().find(|&handle| warps.warp(machine, handle).is_ok())
     }
 
-    /// The breakpoints that watching needs, as (device, real address).
+    /// The real places at which the watchpoints need breakpoints.
     pub fn places(&self, machine: &mut Machine) -> BTreeSet<DeviceAddress> {
         let has = |is_wanted: fn(Subject) -> bool| self.list.iter().any(|watch| is_wanted(watch.subject));
         let (global, shared) =
@@ -156,6 +158,7 @@ impl Watches {
         places
     }
 
+    /// The lane, if any, whose next instruction writes to any watched memory.
     pub fn next_writer(&self, machine: &mut Machine, warp: &Warp) -> Option<Writer> {
         self.list.iter().find_map(|watch| writer_of(machine, watch, warp))
     }
@@ -176,7 +179,7 @@ impl Watches {
         self.compare(machine, warps, Some(writer), None)
     }
 
-    /// The stop for a watched value that has changed. One that cannot be read just now has not.
+    /// Returns the stop for a watched value that has changed. A value that cannot be read just now counts as unchanged.
     pub fn compare(
         &mut self,
         machine: &mut Machine,
@@ -193,7 +196,8 @@ impl Watches {
         Ok(None)
     }
 
-    /// It is in the writer's warp if that is known and lives, unless `only` one warp may be reported.
+    /// Makes the stop for a change. It is in the writer's warp if that is known and lives, unless `only` one warp may
+    /// be reported.
     pub fn stop_for(
         &self,
         machine: &mut Machine,
@@ -228,6 +232,7 @@ impl Watches {
     }
 }
 
+/// Reads the watched bytes, if all of them can be read now.
 pub(crate) fn watched_value(machine: &mut Machine, warps: &WarpList, watch: &Watch) -> Option<Vec<u8>> {
     let bytes = match watch.subject {
         // The warp in the address may exit before the rest of its block.
@@ -254,14 +259,15 @@ pub(crate) fn writer_of(machine: &mut Machine, watch: &Watch, warp: &Warp) -> Op
                 Some(Address::Memory { offset, .. }) => (true, offset),
                 _ => (false, watch.address),
             };
-            let touches =
+            let lane_accesses =
                 (access.effect != Effect::Load).then(|| next_accesses(machine, warp, instruction).ok()).flatten()?;
-            let mut inside = touches
-                .into_iter()
-                .filter(|touch| (touch.region == Region::Shared) == is_shared && touch.region != Region::Local);
+            let mut inside = lane_accesses.into_iter().filter(|lane_access| {
+                (lane_access.region == Region::Shared) == is_shared && lane_access.region != Region::Local
+            });
             inside
-                .find(|touch| {
-                    touch.address < start + watch.length && start < touch.address.saturating_add(access.size.into())
+                .find(|lane_access| {
+                    lane_access.address < start + watch.length
+                        && start < lane_access.address.saturating_add(access.size.into())
                 })?
                 .lane
         }

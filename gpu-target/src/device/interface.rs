@@ -10,7 +10,9 @@ use super::recording::replay::Replay;
 use super::types::{Context, Event, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
 use crate::error::{Error, Result};
 
-/// A source of GPU state. Reads need the devices halted. The defaults suit a source that cannot change.
+/// A source of GPU state. Reads need the devices halted.
+///
+/// The methods from [`Self::acknowledge`] on control the devices, and their defaults suit a source that cannot change.
 pub trait Device {
     /// The GPUs, by device number.
     fn hardware(&mut self) -> Result<Vec<Hardware>>;
@@ -26,7 +28,7 @@ pub trait Device {
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>>;
     /// A lane's return addresses, innermost first.
     fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>>;
-    /// Exactly `length` bytes.
+    /// Reads exactly `length` bytes, or fails.
     fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>>;
 
     /// The same bytes as [`Self::image`], without a copy where the source already holds them.
@@ -42,7 +44,7 @@ pub trait Device {
         None
     }
 
-    /// The source as a line of time, if it is one.
+    /// Returns the source itself if it is a recording, which can be read at any moment of its past.
     fn replay(&mut self) -> Option<&mut Replay> {
         None
     }

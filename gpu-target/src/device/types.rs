@@ -11,7 +11,7 @@ use super::record::Record;
 #[allow(missing_docs)]
 pub struct Hardware {
     pub name: String,
-    /// Such as `sm_90`.
+    /// The GPU's architecture, such as `sm_90`.
     pub architecture: String,
     pub sms: u32,
     pub warps_per_sm: u32,
@@ -59,7 +59,7 @@ impl WarpId {
     }
 }
 
-/// An exception.
+/// An error that the hardware has raised, such as a bad address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exception {
     /// The driver's number for it.
@@ -71,19 +71,19 @@ pub struct Exception {
 /// A resident warp.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warp {
-    /// Its identity.
+    /// Which warp it is.
     pub id: WarpId,
-    /// Its place.
+    /// Where the warp sits in the hardware.
     pub slot: Slot,
     /// The lanes that have not exited.
     pub valid: u32,
     /// The lanes that execute next.
     pub active: u32,
-    /// It stopped at a breakpoint or a trap instruction.
+    /// Whether the warp stopped at a breakpoint or a trap instruction.
     pub trapped: bool,
     /// One PC for each lane, or a single one that they share.
     pub pcs: Vec<u64>,
-    /// What went wrong in it.
+    /// The exception that the warp has raised.
     pub exception: Option<Exception>,
 }
 
@@ -92,7 +92,7 @@ impl Warp {
         self.pcs.get(lane as usize).or(self.pcs.first()).copied().unwrap_or(0)
     }
 
-    /// The lane that speaks for the warp.
+    /// The lane that stands for the warp: the first active one, or else the first live one.
     pub(crate) fn leader(&self) -> u32 {
         lanes_in(self.active & self.valid).chain(lanes_in(self.valid)).next().unwrap_or(0)
     }
@@ -123,7 +123,7 @@ impl Warp {
 /// Everything resident on the stopped devices.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Residents {
-    /// The warps.
+    /// The warps that are on the devices.
     pub warps: Vec<Warp>,
     /// Exceptions by device, including those whose warp has exited.
     pub exceptions: Vec<(u32, Exception)>,
@@ -145,7 +145,7 @@ pub struct Grid {
     pub entry: u64,
     pub grid_dim: Dim3,
     pub block_dim: Dim3,
-    /// All zeros for a launch without clusters.
+    /// The size of a cluster, in blocks. It is all zeros for a launch without clusters.
     pub cluster_dim: Dim3,
     pub context: u64,
     pub apertures: Option<Apertures>,
@@ -154,7 +154,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// Without clusters, each block is one.
+    /// The size of a cluster. In a launch without clusters, each block counts as one.
     pub(crate) fn cluster_size(&self) -> Dim3 {
         let Dim3 { x, y, z } = self.cluster_dim;
         Dim3::new(x.max(1), y.max(1), z.max(1))

@@ -145,7 +145,7 @@ impl Gpu {
         tables::table(&mut self.machine, &self.warps, table, filter)
     }
 
-    /// All that the hardware knows of a lane.
+    /// Describes all that the hardware knows of a lane.
     pub fn describe_lane(&mut self, view: Viewpoint) -> Result<String> {
         describe_lane(&mut self.machine, &self.warps, view)
     }

@@ -12,7 +12,8 @@ use crate::state::machine::Machine;
 /// The size of the shared and of the local aperture.
 pub(crate) const APERTURE_SIZE: u64 = 1 << 24;
 
-/// What one lane touches, given its registers. `None` if the instruction is not for that lane, or touches nothing.
+/// Works out what one lane accesses, given its registers. Returns `None` if the instruction is not for that lane, or
+/// uses no memory.
 pub(super) fn access_of_lane<E>(
     instruction: Instruction,
     lane: u32,
@@ -46,7 +47,7 @@ pub(super) fn access_of_lane<E>(
     Ok(Some(LaneAccess { lane, region, address }))
 }
 
-/// What the active lanes touch if they execute the instruction with the registers that they have now.
+/// What the active lanes access if they execute the instruction with the registers that they have now.
 pub(crate) fn next_accesses(machine: &mut Machine, warp: &Warp, instruction: Instruction) -> Result<Vec<LaneAccess>> {
     let apertures = machine.grid(warp.id)?.apertures;
     let of_lane = |lane| {

@@ -9,6 +9,7 @@ use crate::device::types::Warp;
 use crate::modules::code::Code;
 use crate::state::machine::Machine;
 
+/// The barrier that the warp waits at, if it waits at one.
 pub(crate) fn barrier_of(machine: &mut Machine, warp: &Warp) -> Option<Code> {
     let code = machine.code_at(warp.place())?;
     let start = code.function()?.range.start;

@@ -10,11 +10,11 @@ use crate::state::machine::Machine;
 /// Which lanes caused a memory fault.
 #[derive(Debug, Clone)]
 pub enum Culprits {
-    /// Their addresses were checked just before the instruction.
+    /// The lanes' addresses were checked just before the instruction.
     Seen(Access, Vec<LaneAccess>),
-    /// Worked out afterwards, from the instructions before it and the registers that are left.
+    /// The addresses were worked out afterwards, from the earlier instructions and the registers that are left.
     Inferred(Access, Vec<LaneAccess>),
-    /// With the reason.
+    /// The lanes cannot be told, for this reason.
     Unknown(String),
 }
 
@@ -22,7 +22,7 @@ impl Culprits {
     /// The lanes with their addresses, as far as they are known.
     pub fn accesses(&self) -> &[LaneAccess] {
         match self {
-            Self::Seen(_, touches) | Self::Inferred(_, touches) => touches,
+            Self::Seen(_, lane_accesses) | Self::Inferred(_, lane_accesses) => lane_accesses,
             Self::Unknown(_) => &[],
         }
     }
@@ -33,7 +33,7 @@ impl Culprits {
     }
 }
 
-/// `None` unless a load, store or atomic has faulted.
+/// Returns `None` unless a load, store or atomic has faulted.
 pub(crate) fn culprits(machine: &mut Machine) -> Option<Culprits> {
     let fault = machine
         .faults()
@@ -47,16 +47,16 @@ pub(crate) fn culprits(machine: &mut Machine) -> Option<Culprits> {
     }
     let unknown = |reason: &str| Some(Culprits::Unknown(reason.into()));
     let Some(warp) = fault.warp.and_then(|id| machine.find(id).ok()?) else { return unknown("the warp has exited") };
-    let touches = match past_accesses(machine, &warp, &then)? {
-        Ok(touches) => touches,
+    let lane_accesses = match past_accesses(machine, &warp, &then)? {
+        Ok(lane_accesses) => lane_accesses,
         Err(reason) => return unknown(&reason),
     };
-    let mut bad = match bad_accesses(machine, &warp, touches, access.size) {
+    let mut bad = match bad_accesses(machine, &warp, lane_accesses, access.size) {
         Ok(bad) => bad,
         Err(error) => return unknown(&error.to_string()),
     };
     if fault.kind == FaultKind::Misaligned {
-        bad.retain(|touch| touch.address % u64::from(access.size) != 0);
+        bad.retain(|lane_access| lane_access.address % u64::from(access.size) != 0);
     } else if !machine.source().holds_memory() && !machine.is_recording() {
         return unknown("a light dump does not say which memory exists");
     }

@@ -17,9 +17,10 @@ use crate::findings::{self, Argument, Block, Findings, Group, Kernel, State};
 use crate::state::lane::Lane;
 use crate::state::machine::{Machine, Resident};
 
+/// Reading registers is slow, so only this many warps at each PC have theirs sampled.
 const SAMPLED_AT_EACH_PC: usize = 4;
 
-/// For bringing warps back to where they were sampled.
+/// How long may be spent bringing warps back to where they were sampled.
 const TIME_TO_COMPARE: Duration = Duration::from_millis(400);
 
 /// The resident warps at one moment, each with its PC, and some with their first lane's registers.
@@ -28,7 +29,7 @@ pub struct Sample(HashMap<WarpId, SampledWarp>);
 
 type SampledWarp = (u64, Option<Rc<[u32]>>);
 
-/// To compare with, after the devices have run for a while.
+/// Notes where the warps are, to compare with after the devices have run for a while.
 pub(crate) fn sample(machine: &mut Machine) -> Result<Sample> {
     let mut counts: HashMap<u64, usize> = HashMap::new();
     let sampled = machine.residents()?.into_iter().map(|Resident { warp, .. }| {
@@ -41,7 +42,8 @@ pub(crate) fn sample(machine: &mut Machine) -> Result<Sample> {
     Ok(Sample(sampled.collect()))
 }
 
-/// With an `earlier` sample a few warps may be moved, within their loops.
+/// Describes the fault and the running kernels. To compare with an `earlier` sample, a few warps may be moved within
+/// their loops.
 pub(crate) fn diagnose(machine: &mut Machine, earlier: Option<&Sample>) -> Result<Findings> {
     let (residents, mut kernels, mut members) = (machine.residents()?, Vec::new(), Vec::new());
     for launch in residents.chunk_by(|one, next| one.kernel == next.kernel) {
@@ -59,7 +61,7 @@ pub(crate) fn diagnose(machine: &mut Machine, earlier: Option<&Sample>) -> Resul
     Ok(Findings { fault, kernels })
 }
 
-/// Also returns each group's warps.
+/// Describes one launch, and returns the warps of each of its groups too.
 fn describe_kernel(machine: &mut Machine, launch: &[Resident]) -> Result<(Kernel, Vec<Vec<Warp>>)> {
     let Resident { warp: first, grid, .. } = &launch[0];
     let mut by_address: BTreeMap<(State, u64, Rc<_>), Vec<Warp>> = BTreeMap::new();

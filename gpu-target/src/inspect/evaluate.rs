@@ -206,7 +206,7 @@ impl Evaluator<'_> {
     }
 }
 
-/// Its type, and its offset in the frame's window.
+/// The type of a built-in variable or a register, and its offset in the frame's window.
 fn built_in(name: &str) -> Option<(Type, u64)> {
     let unsigned = Type::Scalar(Format::UNSIGNED);
     match name {

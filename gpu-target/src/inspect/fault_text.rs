@@ -44,14 +44,14 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
 }
 
 fn describe_culprits(machine: &mut Machine, culprits: &Culprits, warp: Option<&Warp>) -> String {
-    let (access, touches, note) = match culprits {
-        Culprits::Seen(access, touches) => (access, touches, ""),
-        Culprits::Inferred(access, touches) => (access, touches, " (inferred)"),
+    let (access, lane_accesses, note) = match culprits {
+        Culprits::Seen(access, lane_accesses) => (access, lane_accesses, ""),
+        Culprits::Inferred(access, lane_accesses) => (access, lane_accesses, " (inferred)"),
         Culprits::Unknown(reason) => {
             return format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n");
         }
     };
-    let LaneAccess { lane, region, address } = touches[0];
+    let LaneAccess { lane, region, address } = lane_accesses[0];
     let thread = warp.and_then(|warp| Some(format!(", thread {},", warp.thread(lane, &machine.grid(warp.id).ok()?))));
     let verb = match access.effect {
         Effect::Load => "loaded",
@@ -63,9 +63,12 @@ fn describe_culprits(machine: &mut Machine, culprits: &Culprits, warp: Option<&W
         Region::Local => "local address ",
         Region::Global | Region::Generic => "",
     };
-    let others = match touches.len() {
+    let others = match lane_accesses.len() {
         1 => String::new(),
-        _ => format!(" Other lanes with bad addresses: {}.", ranges(touches[1..].iter().map(|touch| touch.lane))),
+        _ => format!(
+            " Other lanes with bad addresses: {}.",
+            ranges(lane_accesses[1..].iter().map(|lane_access| lane_access.lane))
+        ),
     };
     format!(
         "Lane {lane}{} {verb} {} bytes at {space}{address:#x}{note}.{others}\n",

@@ -38,7 +38,7 @@ pub(crate) enum RegisterPlace {
     Computed(u32),
 }
 
-/// A lane, and how many calls out from its innermost frame.
+/// One frame of a lane's call stack. `level` counts calls outwards from the innermost frame.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct CallFrame {
     pub slot: Slot,
@@ -149,6 +149,7 @@ pub(crate) fn locate(machine: &mut Machine, frame: CallFrame, mut bank: Bank, mu
     Ok(RegisterPlace::Register(bank, index))
 }
 
+/// Reads the value at a place that [`locate`] has found.
 pub(crate) fn load(machine: &mut Machine, frame: CallFrame, place: RegisterPlace) -> Result<u32> {
     match place {
         RegisterPlace::Computed(value) => Some(value),
@@ -163,6 +164,7 @@ pub(crate) fn load(machine: &mut Machine, frame: CallFrame, place: RegisterPlace
     .ok_or_else(|| Error::unavailable("that register"))
 }
 
+/// Writes the value at a place that [`locate`] has found.
 pub(crate) fn store(machine: &mut Machine, frame: CallFrame, place: RegisterPlace, value: u32) -> Result<()> {
     match place {
         RegisterPlace::Computed(_) => Err(Error::unavailable("a place to store that value")),

@@ -66,7 +66,7 @@ pub(crate) fn managed_table(machine: &mut Machine, filter: Selection) -> Result<
     Ok(Rows::new("Name|Device|Address|Size|First Bytes", rows, "No __managed__ variables are loaded."))
 }
 
-/// For each block that has a warp at a barrier, where all its warps are.
+/// Shows where all the warps are, in each block that has a warp at a barrier.
 pub(crate) fn barrier_table(
     machine: &mut Machine,
     residents: &[Resident],

@@ -12,7 +12,7 @@ use crate::state::warp_list::WarpList;
 use crate::view::handle::Viewpoint;
 use crate::view::window;
 
-/// All that the hardware knows of a lane.
+/// Describes all that the hardware knows of a lane.
 pub(crate) fn describe_lane(machine: &mut Machine, warps: &WarpList, view: Viewpoint) -> Result<String> {
     let (warp, at) = (warps.warp_of_lane(machine, view)?, location(machine, warps, view)?);
     let (grid, pc) = (machine.grid(warp.id)?, host_registers(machine, warps, view)?.pc);

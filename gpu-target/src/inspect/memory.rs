@@ -20,7 +20,7 @@ pub enum AddressSpace {
     Generic,
     Shared,
     Local,
-    /// By offset in constant bank 0.
+    /// The kernel's parameters, addressed by offset in constant bank 0.
     Parameter,
     Constant(u32),
 }
@@ -96,6 +96,7 @@ impl<'a> ClientMemory<'a> {
         })
     }
 
+    /// Turns one of the client's addresses into a space and an address that the device knows.
     pub fn resolve(&mut self, address: u64, selected: Option<Viewpoint>) -> Result<(Space, u64)> {
         self.machine.halt()?;
         let selected = selected.and_then(|view| Some((view, self.handles.warp_of_lane(self.machine, view).ok()?)));
@@ -147,6 +148,7 @@ impl<'a> ClientMemory<'a> {
         }
     }
 
+    /// The frame that is `depth` calls below the kernel, and the lane's warp.
     pub fn frame_at(&mut self, view: Viewpoint, depth: usize) -> Result<(Warp, CallFrame)> {
         let warp = self.handles.warp_of_lane(self.machine, view)?;
         let innermost = CallFrame::innermost(&warp, view.lane);
@@ -205,7 +207,8 @@ impl<'a> ClientMemory<'a> {
     }
 }
 
-/// Clients read ahead, past the end of what exists, and the device refuses such a read whole.
+/// Reads as much as exists of `length` bytes. Clients read ahead past the end of memory, and the device refuses such a
+/// read whole.
 pub(crate) fn read_what_there_is(machine: &mut Machine, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
     if let Ok(data) = machine.source().read(space, address, length) {
         return Ok(data);

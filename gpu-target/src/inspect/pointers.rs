@@ -9,26 +9,26 @@ use crate::state::faults::LaneAccess;
 use crate::state::lane::Lane;
 use crate::state::machine::Machine;
 
-pub(super) fn nearest_memory(machine: &mut Machine, warp: &Warp, touch: LaneAccess) -> Option<Nearest> {
-    let (name, base, mapped) = match touch.region {
+pub(super) fn nearest_memory(machine: &mut Machine, warp: &Warp, lane_access: LaneAccess) -> Option<Nearest> {
+    let (name, base, mapped) = match lane_access.region {
         Region::Shared => ("shared memory".into(), 0, 0..machine.source().shared_size(warp.slot).ok()?.into()),
         Region::Local => return None,
         _ if !machine.source().holds_memory() => return None,
         Region::Global | Region::Generic => {
-            let names = kernel_arguments(machine, Lane::unlisted(warp.id, touch.lane)).ok()?;
+            let names = kernel_arguments(machine, Lane::unlisted(warp.id, lane_access.lane)).ok()?;
             // Indices count upwards, so a pointer below the address comes first.
             let pointers = pointer_arguments(machine, warp).into_iter();
             let (number, base) =
-                pointers.min_by_key(|&(_, base)| (base > touch.address, base.abs_diff(touch.address)))?;
+                pointers.min_by_key(|&(_, base)| (base > lane_access.address, base.abs_diff(lane_access.address)))?;
             let below = mapped_extent(machine, |distance| base.checked_sub(distance));
             let above = mapped_extent(machine, |distance| base.checked_add(distance));
             (names.get(number)?.0.clone(), base, base - below..base + above + 1)
         }
     };
-    let distance = touch.address.wrapping_sub(touch.address.clamp(mapped.start, mapped.end)) as i64;
+    let distance = lane_access.address.wrapping_sub(lane_access.address.clamp(mapped.start, mapped.end)) as i64;
     Some(Nearest {
         name,
-        offset: touch.address.wrapping_sub(base) as i64,
+        offset: lane_access.address.wrapping_sub(base) as i64,
         mapped_size: mapped.end - mapped.start,
         distance,
     })

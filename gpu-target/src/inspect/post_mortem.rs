@@ -49,16 +49,18 @@ pub(crate) fn describe_fault(machine: &mut Machine, kernels: &[Kernel]) -> Optio
     let mut lane = warp.as_ref().filter(|_| is_exact).map(Warp::leader);
     match culprits(machine) {
         Some(Culprits::Unknown(reason)) => found.why_access_is_unknown = Some(reason),
-        Some(ref culprits @ (Culprits::Seen(access, ref touches) | Culprits::Inferred(access, ref touches))) => {
-            lane = Some(touches[0].lane);
+        Some(
+            ref culprits @ (Culprits::Seen(access, ref lane_accesses) | Culprits::Inferred(access, ref lane_accesses)),
+        ) => {
+            lane = Some(lane_accesses[0].lane);
             found.access = Some(findings::Access {
                 effect: format!("{:?}", access.effect).to_lowercase(),
-                space: format!("{:?}", touches[0].region).to_lowercase(),
+                space: format!("{:?}", lane_accesses[0].region).to_lowercase(),
                 size: access.size,
-                address: format!("{:#x}", touches[0].address),
+                address: format!("{:#x}", lane_accesses[0].address),
                 is_inferred: matches!(culprits, Culprits::Inferred(..)),
-                other_lanes: touches[1..].iter().map(|touch| touch.lane).collect(),
-                nearest: warp.as_ref().and_then(|warp| nearest_memory(machine, warp, touches[0])),
+                other_lanes: lane_accesses[1..].iter().map(|lane_access| lane_access.lane).collect(),
+                nearest: warp.as_ref().and_then(|warp| nearest_memory(machine, warp, lane_accesses[0])),
             });
         }
         None => {}

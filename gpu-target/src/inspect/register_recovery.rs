@@ -43,7 +43,7 @@ pub(super) struct Past {
 }
 
 impl Past {
-    /// `now` is where the warp is, if its registers are those of the same call.
+    /// Looks at the code around `then`. `now` is where the warp is, if its registers are those of the same call.
     pub fn around(machine: &mut Machine, device: u32, then: &Code, now: Option<&Code>) -> Option<Self> {
         let function = then.function()?.range.clone();
         let (cubin, relocated) = (&then.image.cubin, machine.source().relocated_image(then.number, device).ok()?);
@@ -91,7 +91,7 @@ fn reach(then: u64, now: u64, branches: &[(u64, u64)]) -> Option<u64> {
     branches.iter().all(|&(source, target)| !(then..reach).contains(&source) || target > then).then_some(reach)
 }
 
-/// One lane's look into a [`Past`].
+/// Works out one lane's registers at earlier instructions of a [`Past`].
 pub(super) struct RegisterRecovery<'a> {
     machine: &'a mut Machine,
     past: &'a Past,
@@ -189,7 +189,7 @@ impl<'a> RegisterRecovery<'a> {
     }
 }
 
-/// What each lane touched when the warp executed the instruction at `then`, or why that cannot be told.
+/// What each lane accessed when the warp executed the instruction at `then`, or why that cannot be told.
 pub(crate) fn past_accesses(
     machine: &mut Machine,
     warp: &Warp,
@@ -197,13 +197,13 @@ pub(crate) fn past_accesses(
 ) -> Option<Result<Vec<LaneAccess>, String>> {
     let (now, apertures) = (machine.code_at(warp.place()), machine.grid(warp.id).ok()?.apertures);
     let (past, instruction) = (Past::around(machine, warp.id.device, then, now.as_ref())?, then.instruction()?);
-    let touches = lanes_in(warp.valid & if past.reach.is_some() { warp.active } else { !0 }).filter_map(|lane| {
+    let lane_accesses = lanes_in(warp.valid & if past.reach.is_some() { warp.active } else { !0 }).filter_map(|lane| {
         let mut recovery = Some(RegisterRecovery::new(machine, &past, warp, lane))
             .take_if(|recovery| !recovery.has_skipped(then.offset))?;
         let register = |bank: Bank, index| recovery.register(then.offset, bank, index).ok_or(bank.name_of(index));
         access_of_lane(instruction, lane, apertures, register).transpose()
     });
-    Some(touches.collect::<Result<_, _>>().map_err(|register| match past.reach {
+    Some(lane_accesses.collect::<Result<_, _>>().map_err(|register| match past.reach {
         Some(_) => format!("{register}, which held the address, has been overwritten since"),
         None => "the warp has left that code since, so its registers have been overwritten".into(),
     }))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cuda_code::ids::Dim3;
 
-/// One value.
+/// One value in a table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Cell {
@@ -19,11 +19,11 @@ pub enum Cell {
 /// A table.
 #[derive(Debug, Clone)]
 pub struct Rows {
-    /// The columns.
+    /// The name of each column.
     pub headings: Vec<&'static str>,
-    /// Each with whether it holds the focus.
+    /// The rows, each with whether it holds the focus.
     pub rows: Vec<(bool, Vec<Cell>)>,
-    /// What to say if there are none.
+    /// What to say if there are no rows.
     pub when_empty: &'static str,
 }
 
@@ -75,7 +75,7 @@ impl fmt::Display for Cell {
 }
 
 impl Rows {
-    /// The headings are separated by `|`.
+    /// Makes a table. The `headings` are separated by `|`.
     pub fn new(headings: &'static str, rows: Vec<(bool, Vec<Cell>)>, when_empty: &'static str) -> Self {
         Self { headings: headings.split('|').collect(), rows, when_empty }
     }
@@ -101,7 +101,7 @@ impl fmt::Display for Rows {
     }
 }
 
-/// Such as `0-3,7`, from numbers in order.
+/// Writes ascending numbers as ranges, such as `0-3,7`.
 pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
     let numbers: Vec<u32> = numbers.into_iter().collect();
     let runs = numbers.chunk_by(|one, next| one.checked_add(1) == Some(*next)).map(|run| match run {

@@ -70,7 +70,7 @@ impl<'a> ValueReader<'a> {
         Ok(Value::Stored(*target, self.read(address, 8)?))
     }
 
-    /// Those that `is_wanted`, and the base classes.
+    /// The members whose names are wanted, and the base classes.
     fn members(&mut self, record: &Value, is_wanted: impl Fn(&str) -> bool) -> Vec<Member> {
         match record {
             &Value::Stored(Type::Triple, address) => {

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::findings::Frame;
 use crate::view::window::{Address, IMAGE_SIZE};
 
-/// A place in a published image.
+/// An offset in an image. `number` is the image's, from which its stable addresses follow.
 #[derive(Debug, Clone)]
 pub(crate) struct Code {
     pub image: Rc<Image>,
@@ -54,13 +54,13 @@ impl Code {
         self.image.listing(self.offset, self.address_of(0))
     }
 
-    /// Such as `in peek at faults.cu:11`.
+    /// Says where it is in the source, such as `in peek at faults.cu:11`.
     pub fn describe(&self) -> String {
         let function = self.frames().swap_remove(0).function;
         self.source().map_or(format!("in {function}"), |(file, line)| format!("in {function} at {file}:{line}"))
     }
 
-    /// One for each inlined call that it is in, innermost first, and then one for its function.
+    /// Returns a frame for each inlined call that it is in, innermost first, and then one for its function.
     pub fn frames(&self) -> Vec<Frame> {
         let (info, lines) = (&self.image.cubin.debug_info, &self.image.cubin.lines);
         let positions =

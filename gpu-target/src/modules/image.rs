@@ -17,13 +17,13 @@ pub(crate) struct Image {
     pub cubin: Cubin,
     pub shadow: Shadow,
     barriers: OnceCell<Vec<u64>>,
-    /// By section.
+    /// The disassembly of each section that has been asked for.
     listings: RefCell<HashMap<SectionIndex, Listing>>,
     /// What names mean, at an offset or at file scope. A condition asks again in every lane.
     names: RefCell<HashMap<Name, Option<usize>>>,
 }
 
-/// With the offset at which it is used, unless it is at file scope.
+/// A name, with the offset at which it is used unless it is looked up at file scope.
 type Name = (String, Option<u64>);
 
 /// Instructions as text, by offset.

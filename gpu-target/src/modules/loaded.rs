@@ -82,7 +82,7 @@ pub(crate) struct Modules {
 }
 
 impl Modules {
-    /// The same images, with nothing loaded. A forked child starts so.
+    /// Returns the same images with nothing loaded, which is how a forked child starts.
     pub fn images_only(&self) -> Self {
         let mut images = self.images.clone();
         self.loaded.values().filter_map(Module::image).for_each(|number| images.mark_unused(number));
@@ -245,8 +245,8 @@ impl Modules {
         })
     }
 
-    /// Where the program's code in use can write to those regions, as (device, real address).
-    /// Unless `kernel` is empty, only modules in which a kernel of that name is in use count. They are published.
+    /// Finds the instructions in use that can write to those regions, and makes images of their modules. Unless
+    /// `kernel` is empty, only modules in which a kernel of that name is in use count.
     pub fn stores(&mut self, regions: &[Region], kernel: &str, device: &mut dyn Device) -> BTreeSet<DeviceAddress> {
         let modules = self.loaded.iter().filter(|(_, module)| !regions.is_empty() && !module.outline.is_system);
         let in_use: Vec<ModuleId> =

@@ -19,7 +19,7 @@ pub enum Place {
     Line(String, u64),
     /// Every instance of a function or template.
     Function(String),
-    /// As the client shows it.
+    /// A stable address, as the client shows it.
     Address(u64),
 }
 
@@ -79,6 +79,7 @@ fn positions(cubin: &Cubin, offset: u64) -> impl Iterator<Item = Position> {
 }
 
 impl Place {
+    /// Whether the instruction at `code` belongs to this place.
     pub(crate) fn holds(&self, code: &Code) -> bool {
         let cubin = &code.image.cubin;
         match self {

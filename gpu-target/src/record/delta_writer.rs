@@ -18,24 +18,26 @@ use crate::state::faults::LaneAccess;
 use crate::state::machine::Machine;
 use crate::view::window::LINE;
 
-/// How much is taken ahead of any use: of a stack, a constant bank, a variable, and what an argument points to.
+/// How many bytes are recorded ahead of any use: of a stack, a constant bank, a variable, and what an argument points
+/// to.
 const HEAD: u64 = 4096;
 const STACK_POINTER: usize = 1;
 
+/// Keeps a copy of what the file says so far, to compare the device's state with.
 pub(super) struct DeltaWriter {
     file: Writer,
-    /// As last written, by number.
+    /// The warps as last written, by their number in the file.
     warps: Vec<Warp>,
     registers: HashMap<(usize, Bank, u32), Vec<u32>>,
     callers: HashMap<(usize, u32), Vec<u64>>,
     words: HashMap<(Area, u64), [u8; 4]>,
-    /// Whatever has been read, to read again after a write that was not decoded.
+    /// All the memory that has been read. It is read again after a write that could not be decoded.
     spans: HashSet<(Area, u64, u64)>,
     /// What this round's instructions are about to write.
     targets: HashSet<(Area, u64, u64)>,
     images: BTreeSet<usize>,
     sources: BTreeSet<String>,
-    /// What is seen for the first time has been there since the start.
+    /// While this is set, memory that is seen for the first time is taken to have been there since the start.
     is_before_round: bool,
 }
 
@@ -78,8 +80,8 @@ impl DeltaWriter {
             writer.note_stacks(machine, number)?;
             // With what the other lanes used, a reader can tell which lane's address was bad.
             let culprit = warp.exception.and_then(|exception| machine.code_at(id.at(exception.pc?)));
-            for touch in culprit.and_then(|code| past_accesses(machine, warp, &code)?.ok()).unwrap_or_default() {
-                writer.note_access(machine, number, touch)?;
+            for lane_access in culprit.and_then(|code| past_accesses(machine, warp, &code)?.ok()).unwrap_or_default() {
+                writer.note_access(machine, number, lane_access)?;
             }
         }
         Ok(writer)
@@ -161,7 +163,7 @@ impl DeltaWriter {
         Ok(())
     }
 
-    /// If the warp has executed just `instruction`, only what that can change is read.
+    /// Records a warp's state. If it has executed just `instruction`, only what that can change is read.
     fn note_warp(
         &mut self,
         machine: &mut Machine,
@@ -282,14 +284,19 @@ impl DeltaWriter {
         Ok(())
     }
 
-    /// Returns the span that it lies in.
-    fn note_access(&mut self, machine: &mut Machine, number: usize, touch: LaneAccess) -> Result<(Area, u64, u64)> {
-        let (area, unit) = match touch.region {
+    /// Records the memory around an access, and returns the span that it lies in.
+    fn note_access(
+        &mut self,
+        machine: &mut Machine,
+        number: usize,
+        lane_access: LaneAccess,
+    ) -> Result<(Area, u64, u64)> {
+        let (area, unit) = match lane_access.region {
             Region::Global | Region::Generic => (Area::Global, LINE),
             Region::Shared => (Area::Shared(self.first_of_block(number)), LINE),
-            Region::Local => (Area::Local { warp: number as u32, lane: touch.lane }, 16),
+            Region::Local => (Area::Local { warp: number as u32, lane: lane_access.lane }, 16),
         };
-        let start = touch.address / unit * unit;
+        let start = lane_access.address / unit * unit;
         if !self.words.contains_key(&(area, start)) {
             self.observe(machine, area, start, unit)?;
         }
@@ -304,14 +311,15 @@ impl DeltaWriter {
                 continue;
             };
             let number = self.warps.iter().position(|known| known.id == warp.id).unwrap_or(0);
-            for touch in next_accesses(machine, warp, instruction)? {
-                let span = self.note_access(machine, number, touch)?;
+            for lane_access in next_accesses(machine, warp, instruction)? {
+                let span = self.note_access(machine, number, lane_access)?;
                 self.targets.extend((access.effect != Effect::Load).then_some(span));
             }
         }
         Ok(())
     }
 
+    /// Records what the round has changed.
     pub fn after_round(&mut self, machine: &mut Machine, movers: &[(Warp, Option<Instruction>)]) -> Result<()> {
         self.file.add(&Entry::Round)?;
         let mut is_all_known = true;

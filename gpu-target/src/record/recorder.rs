@@ -22,7 +22,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Starts on the focused block. With `aligns`, its warps that are still in the prologue first come to the focus.
+    /// Starts to record the block of `warp`. With `aligns`, its warps that are still in the prologue first catch up.
     pub(crate) fn start(machine: &mut Machine, warp: &Warp, path: &Path, aligns: bool) -> Result<Self> {
         let late =
             machine.block_of(warp.id)?.into_iter().filter(|other| aligns && other.active_pc() < warp.active_pc());
@@ -88,7 +88,7 @@ impl Recorder {
         self.writer.after_round(machine, &movers).map(|()| true)
     }
 
-    /// Returns the file's size.
+    /// Ends the recording, and returns the file's size.
     pub fn finish(self) -> Result<u64> {
         self.writer.finish()
     }

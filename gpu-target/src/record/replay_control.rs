@@ -24,7 +24,7 @@ pub(crate) struct ReplayControl {
 }
 
 impl ReplayControl {
-    /// As [`Gpu::resume`], in a recording. It always ends in a stop.
+    /// Moves in time until a step ends, a breakpoint or watchpoint fires, or the recording ends.
     pub fn resume(
         &mut self,
         run: &mut Run,
@@ -93,12 +93,12 @@ impl ReplayControl {
     }
 }
 
-/// One resume.
+/// The search for the next stop, in one resume.
 struct Search {
     is_backward: bool,
-    /// The round at which it ends, if nothing stops it.
+    /// The round at which the search ends, if nothing stops it.
     limit: u32,
-    /// Each warp that can stop it at a breakpoint, with the next round in which it is at one.
+    /// Each warp that can stop at a breakpoint, with the next round in which it is at one.
     hits: Vec<(Slot, Option<u32>)>,
     breakpoints: Vec<u64>,
 }

@@ -18,7 +18,8 @@ pub enum FaultKind {
     Trap,
 }
 
-/// One lane's use of memory. The region is never [`Region::Generic`] where the apertures are known.
+/// One lane's use of memory. The region is never [`Region::Generic`] where the places of shared and local memory are
+/// known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct LaneAccess {

@@ -52,7 +52,7 @@ pub(crate) mod frame {
     pub const BUILT_INS: u64 = 24;
     pub const TRIPLES: [&str; 6] = ["threadIdx", "blockIdx", "clusterIdx", "blockDim", "gridDim", "clusterDim"];
     pub const WARP_SIZE: u64 = BUILT_INS + 12 * TRIPLES.len() as u64;
-    /// 0 where it is not known.
+    /// The size of dynamic shared memory, which reads as 0 where it is not known.
     pub const DYNAMIC_SHARED_SIZE: u64 = WARP_SIZE + 4;
     /// The canonical frame address, in the local window.
     pub const CFA: u64 = LINE;
@@ -89,7 +89,8 @@ pub(crate) enum Memory {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Address {
-    /// `depth` counts calls from the kernel, so a frame keeps its window while its callees come and go.
+    /// A frame's window. `depth` counts calls from the kernel, so a frame keeps its window while its callees come and
+    /// go.
     Frame {
         view: Viewpoint,
         depth: usize,
@@ -148,7 +149,8 @@ pub(crate) fn memory(memory: Memory, view: Viewpoint, offset: u64) -> u64 {
     Address::Memory { memory, view: Viewpoint { lane, ..view }, offset }.encode()
 }
 
-/// The same for every lane: the client takes it as the frame's identity.
+/// The stack pointer that a frame shows. It is the same in every lane, since the client takes it as the frame's
+/// identity.
 pub(crate) fn stack_pointer(warp: Handle, depth: usize) -> u64 {
     Address::Frame { view: Viewpoint { warp, lane: 0 }, depth, offset: 0 }.encode() - FRAMES + STACKS
 }
@@ -157,7 +159,7 @@ pub(crate) fn frame_pointer(view: Viewpoint, depth: usize) -> u64 {
     Address::Frame { view, depth, offset: 0 }.encode().wrapping_sub(FRAME_POINTER_BIAS)
 }
 
-/// Whether only a [`crate::Gpu`] can say what is at `address`.
+/// Whether `address` is in a window, so that only the stub can say what is there.
 pub fn is_synthetic_address(address: u64) -> bool {
     Address::decode(address).is_some()
 }

@@ -20,7 +20,7 @@ use crate::device::types::{
 };
 use crate::error::{Error, Result};
 
-/// One warp's past.
+/// The states that one warp has had.
 struct Track {
     id: WarpId,
     slot: Slot,
@@ -68,7 +68,7 @@ impl Replay {
             .map_err(|error| Error::Dump(format!("{}: {error}", path.display())))
     }
 
-    /// The same, from any bytes.
+    /// Reads a whole recording from any bytes, and stands at its start.
     pub fn parse(file: impl Read) -> Result<Self> {
         let mut replay = Self::default();
         format::read(file, |entry| {

@@ -51,7 +51,7 @@ impl Builder<'_> {
         }
     }
 
-    /// `None` drops the entry and all inside it.
+    /// The tag that an entry has in the shadow. `None` drops the entry and all inside it.
     fn tag(&self, index: usize) -> Option<DwTag> {
         let info = &self.cubin.debug_info;
         let (entry, name) = (&info.entries[index], info.text(index, DW_AT_name).unwrap_or_default());

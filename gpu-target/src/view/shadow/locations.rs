@@ -107,7 +107,7 @@ impl Builder<'_> {
         ))
     }
 
-    /// Also returns the index of the function that the variable is in.
+    /// Describes a variable that lives in registers, and returns the index of its function too.
     fn register_variable(&self, index: usize, location: &Location) -> Option<(usize, RegisterVariable)> {
         let info = &self.cubin.debug_info;
         let (name, size, is_signed, is_pointer) = match &location.base {

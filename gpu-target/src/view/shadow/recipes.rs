@@ -46,11 +46,11 @@ impl RegisterVariable {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Recipe {
     Constant(u64),
-    /// It is in the frame's window.
+    /// The variable is at this offset in the frame's window.
     InFrame(u64),
-    /// It is this far from the address that is stored in the frame's window.
+    /// The variable is this far from the address that is stored in the frame's window.
     ThroughFrame(u64, i64),
-    /// It is this far from the address that is stored at a fixed place.
+    /// The variable is this far from the address that is stored at a fixed place.
     Through(u64, i64),
 }
 

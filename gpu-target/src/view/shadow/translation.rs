@@ -19,11 +19,11 @@ use crate::view::window::Address;
 pub struct Shadow {
     /// The object file.
     pub elf: Vec<u8>,
-    /// By function: what the slots of its frame's window hold.
+    /// What the slots of a frame's window hold, for each function.
     pub(crate) variables: Vec<Vec<RegisterVariable>>,
-    /// By entry of the cubin's debug information: where a variable is, at which offsets.
+    /// Where each variable is at which offsets, by its entry in the cubin's debug information.
     pub(crate) recipes: HashMap<usize, Vec<(Range<u64>, Recipe)>>,
-    /// By function: the offset where its prologue ends.
+    /// The offset at which each function's prologue ends.
     pub(crate) bodies: Vec<u64>,
 }
 

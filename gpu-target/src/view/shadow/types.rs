@@ -106,14 +106,14 @@ impl Builder<'_> {
         self.plain_types[name]
     }
 
-    /// With no target, it points to `void`.
+    /// Adds a pointer type. With no target, it points to `void`.
     pub(super) fn pointer_to(&mut self, target: Option<UnitEntryId>) -> UnitEntryId {
         let pointer = self.add(self.root(), DW_TAG_pointer_type, [(DW_AT_byte_size, Udata(8))]);
         target.into_iter().for_each(|target| self.set(pointer, DW_AT_type, UnitRef(target)));
         pointer
     }
 
-    /// They go at file scope, where `print` finds them and `info locals` does not.
+    /// Adds CUDA's built-in variables at file scope, where `print` finds them and `info locals` does not.
     ///
     /// The GPU's registers are among them, since gdb looks `$R2` up as a variable when it knows no such register. As
     /// real registers, hundreds would be listed and saved on every host thread.
