@@ -4,6 +4,7 @@ mod exercise;
 
 use std::sync::LazyLock;
 
+use gpu_target::Error;
 use gpu_target::device::dump::Dump;
 use gpu_target::device::{Device, Event};
 use object::read::elf::ElfFile64;
@@ -66,6 +67,15 @@ proptest! {
     #[test]
     fn a_damaged_dump_is_read_or_refused(changes in vec(any::<(Index, Index, u8)>(), 1..40)) {
         let damaged = damage(&DUMP, &changes, |name| !name.contains("global") && !name.contains(".ln") || name.contains("lntbl") || name.ends_with("ln21"));
-        prop_assert!(exercise::dump(damaged).err().is_none_or(|error| !error.to_string().is_empty()));
+        if let Err(error) = exercise::dump(damaged) {
+            let names_the_cause = match &error {
+                Error::Dump(text) => text.starts_with("the core dump is truncated or damaged"),
+                // The damage may have taken away every warp, or the one that is looked at.
+                Error::NoSuchThread(text) => text == "no kernel is running on the GPU",
+                Error::Unavailable(what) => ["that warp", "that lane"].contains(&what.as_str()),
+                _ => false,
+            };
+            prop_assert!(names_the_cause, "{error:?}");
+        }
     }
 }

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use gpu_target::device::Bank;
 use gpu_target::recording::Replay;
 use gpu_target::recording::format::Entry;
-use gpu_target::{Client, Goal, Gpu, Selection, Stop, Table, Verdict, Viewpoint};
+use gpu_target::{Client, Error, Goal, Gpu, Selection, Stop, Table, Verdict, Viewpoint};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -167,7 +167,15 @@ fn the_undamaged_entries_play_both_ways() {
 fn is_refused_or_plays(file: &[u8]) -> Result<(), TestCaseError> {
     match Replay::parse(file).map(play) {
         Err(error) => prop_assert!(error.to_string().starts_with("the recording is damaged"), "{error}"),
-        Ok(Err(error)) => prop_assert!(!error.to_string().is_empty()),
+        Ok(Err(error)) => {
+            // Entries that are each well formed can still leave no warp alive at some round.
+            let causes = [
+                Error::NoSuchThread("no kernel is running on the GPU".into()),
+                Error::NoSuchThread("that GPU thread has exited".into()),
+                Error::Unavailable("a warp to show".into()),
+            ];
+            prop_assert!(causes.contains(&error), "{error:?}");
+        }
         Ok(Ok(stops)) => {
             let has_ended =
                 matches!(stops.last(), Some(Stop::EndOfHistory { is_start: true, .. } | Stop::Fault { .. }));

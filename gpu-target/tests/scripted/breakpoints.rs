@@ -1,0 +1,95 @@
+//! Breakpoints, conditions and watchpoints while all warps run.
+
+use gpu_target::{Gpu, Launches, Place, Settings, Stop, Verdict};
+
+use crate::cubin::KERNEL;
+use crate::cubin::Op::*;
+use crate::device::Call::*;
+use crate::device::MEMORY;
+use crate::session::{Condition, Session, unconditional};
+
+fn with_condition(session: &mut Session, condition: &str) {
+    let conditions = vec![(Place::Function(KERNEL.into()), condition.parse().unwrap())];
+    session.gpu.configure(Settings { conditions, ..Settings::default() });
+}
+
+#[test]
+fn warps_that_reach_a_breakpoint_together_make_one_stop() {
+    let mut session = Session::new(&[Nop, Nop, Exit], &[0, 0, 0]);
+    session.gpu.insert_breakpoint(session.address(1), false);
+    assert_eq!(session.continue_all(&mut unconditional()), Some(Stop::Breakpoint(session.first)));
+    assert_eq!(session.take_calls(), [SetBreakpoints(vec![1]), Resume, Halt]);
+    assert_eq!(session.continue_all(&mut unconditional()), None);
+    assert_eq!(session.script().positions(), [None; 3]);
+}
+
+#[test]
+fn lifting_a_breakpoint_and_putting_it_back_costs_no_call() {
+    let mut session = Session::new(&[Nop, Nop, Branch(0)], &[0]);
+    session.gpu.insert_breakpoint(session.address(1), false);
+    session.continue_all(&mut unconditional());
+    session.take_calls();
+    session.gpu.remove_breakpoint(session.address(1));
+    session.gpu.insert_breakpoint(session.address(1), false);
+    assert_eq!(session.continue_all(&mut unconditional()), Some(Stop::Breakpoint(session.first)));
+    assert_eq!(session.take_calls(), [Resume, Halt]);
+}
+
+#[test]
+fn a_condition_of_the_stub_finds_its_lane_and_lists_no_other_warp() {
+    let mut session = Session::new(&[Nop, Nop, Exit], &[0, 0, 0]);
+    with_condition(&mut session, "threadIdx.x == 69");
+    session.gpu.insert_breakpoint(session.address(1), false);
+    assert!(matches!(session.continue_all(&mut unconditional()), Some(Stop::Breakpoint(_))));
+    assert_eq!((session.focus(), session.gpu.listed().len()), ((69, 1), 2));
+}
+
+#[test]
+fn a_condition_that_cannot_be_tested_stops_and_says_why() {
+    let mut session = Session::new(&[Nop, Nop, Exit], &[0]);
+    with_condition(&mut session, "missing > 0");
+    session.gpu.insert_breakpoint(session.address(1), false);
+    assert_eq!(session.continue_all(&mut unconditional()), Some(Stop::Breakpoint(session.first)));
+    assert_eq!(
+        session.gpu.take_complaints(),
+        ["stopping, since `missing > 0` cannot be tested: there is no `missing` here"]
+    );
+}
+
+#[test]
+fn a_client_tests_lanes_through_the_gpu_and_may_change_its_breakpoints() {
+    let mut session = Session::new(&[Nop, Nop, Branch(0)], &[0, 0]);
+    let (address, mut tested) = (session.address(1), Vec::new());
+    session.gpu.insert_breakpoint(address, true);
+    session.continue_all(&mut Condition(|gpu: &mut Gpu, lane| {
+        tested.push(gpu.location(lane).unwrap().thread.x);
+        match tested[tested.len() - 1] {
+            0..32 => Verdict::NotThisWarp,
+            34 => {
+                gpu.remove_breakpoint(address);
+                Verdict::Stop
+            }
+            _ => Verdict::NotThisLane,
+        }
+    }));
+    assert_eq!((tested, session.focus()), (vec![0, 32, 33, 34], (34, 1)));
+    assert_eq!(session.continue_all(&mut unconditional()), None);
+}
+
+#[test]
+fn a_launch_that_has_had_a_stop_makes_none_at_its_start() {
+    let mut session = Session::new(&[Nop, Branch(0)], &[1]);
+    let break_on_launch = Launches { application: true, system: false };
+    session.gpu.configure(Settings { break_on_launch, ..Settings::default() });
+    assert_eq!(session.continue_all(&mut unconditional()), None);
+    assert_eq!(session.take_calls()[..4], [SetBreakpoints(vec![0]), Resume, Halt, Resume]);
+}
+
+#[test]
+fn a_watchpoint_stops_in_the_lane_that_writes() {
+    let mut session = Session::new(&[Nop, Store, Nop, Exit], &[0, 0]);
+    session.gpu.insert_watchpoint(MEMORY + 4 * 40, 4).unwrap();
+    let Some(Stop::Watched { note, .. }) = session.continue_all(&mut unconditional()) else { panic!("no stop") };
+    assert_eq!(note, "Written by grid 1, block (0,0,0), thread (40,0,0), in kernel.\n");
+    assert_eq!(session.focus(), (40, 2));
+}

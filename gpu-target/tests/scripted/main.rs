@@ -1,0 +1,10 @@
+//! Run control and tables on a scripted device, which runs a few warps through a program that each test spells out.
+
+mod breakpoints;
+mod cubin;
+mod device;
+mod faults;
+mod modules;
+mod session;
+mod snapshots;
+mod stepping;
