@@ -35,11 +35,7 @@ impl Culprits {
 
 /// Returns `None` unless a load, store or atomic has faulted.
 pub(crate) fn culprits(machine: &mut Machine) -> Option<Culprits> {
-    let fault = machine
-        .faults()
-        .current()
-        .cloned()
-        .filter(|fault| !matches!(fault.kind, FaultKind::Assertion | FaultKind::Trap))?;
+    let fault = machine.faults().current().filter(|fault| !fault.is_deliberate()).cloned()?;
     let then = machine.code_at(fault.at(fault.pc?))?;
     let access = then.instruction()?.access()?;
     if let Some(seen) = machine.faults().foreseen_accesses() {

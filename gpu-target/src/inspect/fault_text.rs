@@ -7,7 +7,7 @@ use super::frames::{CallFrame, frame_code};
 use super::rows::ranges;
 use crate::device::types::{Warp, WarpId};
 use crate::modules::code::Code;
-use crate::state::faults::{FaultKind, LaneAccess};
+use crate::state::faults::LaneAccess;
 use crate::state::machine::Machine;
 
 /// The fault's name and place, in a few lines.
@@ -19,7 +19,7 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
     let callers: Vec<Code> =
         (1..).map_while(|level| frame_code(machine, CallFrame { level, ..frame? }).ok()).take(4).collect();
     let culprit = fault.pc.or(frame.map(|frame| frame.pc)).and_then(|pc| machine.code_at(fault.at(pc)));
-    let is_exact = matches!(fault.kind, FaultKind::Assertion | FaultKind::Trap);
+    let is_exact = fault.is_deliberate();
     let with_source = culprit.iter().chain(callers.iter().filter(|_| is_exact)).find(|code| code.source().is_some());
 
     let mut text = format!("CUDA Exception: {}", fault.name);

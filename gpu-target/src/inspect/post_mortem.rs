@@ -20,7 +20,7 @@ use super::memory::read_what_there_is;
 pub(crate) fn describe_fault(machine: &mut Machine, kernels: &[Kernel]) -> Option<findings::Fault> {
     let fault = machine.faults().current().cloned()?;
     let warp = fault.warp.and_then(|id| machine.find(id).ok()?);
-    let is_exact = matches!(fault.kind, FaultKind::Assertion | FaultKind::Trap);
+    let is_exact = fault.is_deliberate();
     let stack = warp
         .as_ref()
         .and_then(|warp| call_stack(machine, CallFrame::innermost(warp, warp.leader())).ok())

@@ -141,7 +141,7 @@ fn end_of_step(
 }
 
 /// Goes to the search's limit, unless a breakpoint or a watchpoint stops it first.
-/// `own_targets` are breakpoints for one warp alone, and a `stepped` is the only warp that can be reported.
+/// `own_targets` are breakpoints for one warp alone, and a warp that is being `stepped` is the only one to report.
 fn pass_breakpoints(
     run: &mut Run,
     search: &mut Search,

@@ -60,6 +60,11 @@ impl Fault {
         Self { warp: Some(warp), device: warp.device, pc: Some(pc), name: "Warp Trap".into(), kind: FaultKind::Trap }
     }
 
+    /// Whether the program raised it on purpose. The warp then stops at once, and no access is to blame.
+    pub fn is_deliberate(&self) -> bool {
+        matches!(self.kind, FaultKind::Assertion | FaultKind::Trap)
+    }
+
     /// Qualifies an address with the fault's device.
     pub fn at(&self, address: u64) -> DeviceAddress {
         DeviceAddress { device: self.device, address }
