@@ -2,6 +2,9 @@
 //!
 //! Everything here works on bytes in memory. Nothing opens a file, starts a process or talks to a GPU.
 
+mod abi;
+mod attributes;
+pub mod container;
 pub mod cubin;
 pub mod error;
 pub mod ids;

@@ -7,13 +7,9 @@ use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, Rel, Rela, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, SymbolIndex};
 
+use crate::abi::{EM_CUDA, STO_KERNEL, STO_MANAGED, architecture};
 use crate::error::{Error, Result};
 use crate::ids::SectionIndex;
-
-/// The ELF machine number of NVIDIA GPUs.
-pub const EM_CUDA: u16 = 190;
-const STO_KERNEL: u8 = 0x10;
-const STO_MANAGED: u8 = 0x04;
 
 // These relocations store a whole address of 32 or 64 bits.
 const R_CUDA_32: u32 = 1;
@@ -71,9 +67,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn architecture(&self) -> u32 {
-        // The field moved up a byte in ABI version 8.
-        let flags = self.header.e_flags(LE);
-        (if self.header.e_ident().abi_version >= 8 { flags >> 8 } else { flags }) & 0xff
+        architecture(self.header)
     }
 
     pub fn symbol_count(&self) -> usize {

@@ -17,8 +17,9 @@ mod reader;
 mod register_map;
 mod relocated;
 
+pub use crate::abi::EM_CUDA;
 pub use call_frames::{CallFrames, Row as CallFrameRow, Rule};
-pub use elf::{DataAddress, EM_CUDA};
+pub use elf::DataAddress;
 pub use layout::{CodeSection, Cubin, Function, MAX_CODE_SIZE};
 pub use outline::{ManagedVariable, Outline, SectionOutline};
 pub use parameters::Parameter;
