@@ -1,5 +1,26 @@
 //! Changing a cubin's code before the driver loads it.
+//!
+//! A [`Rewriter`] replaces each chosen instruction by a branch to a trampoline, which it appends to the same section.
+//! The trampoline holds the added instructions, the chosen one, and a branch back. Nothing else moves, so the debug
+//! information stays true. The image gains a section that records the changes, which [`code_map`] and [`restore`] read.
 
+mod checks;
+mod code;
 mod code_map;
+mod error;
+mod image;
+mod record;
+mod references;
+mod restore;
+mod rewriter;
+mod splice;
+mod trampoline;
 
-pub use code_map::CodeMap;
+pub use checks::exit::{Rewritten, Uncovered, add_exit_barriers, add_exit_barriers_with};
+pub use code::Code;
+pub use code_map::{CodeMap, Trampoline};
+pub use error::{Error, Refusal, Result};
+pub use record::{code_map, is_rewritten};
+pub use restore::restore;
+pub use rewriter::{Rewriter, SecondForm};
+pub use trampoline::Patch;

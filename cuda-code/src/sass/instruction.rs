@@ -3,7 +3,7 @@
 use super::opcode::Opcode;
 
 /// The guard of an instruction that every lane executes.
-const ALWAYS: u64 = 7;
+pub(super) const ALWAYS: u64 = 7;
 
 /// Every instruction has this many bytes.
 pub const INSTRUCTION_SIZE: u64 = 16;
@@ -69,7 +69,11 @@ impl Instruction {
         }
     }
 
-    fn branch_distance(self) -> i64 {
+    /// How far from the next instruction the target of a `BRA`, a `BSSY` or a relative `CALL` lies, in bytes.
+    pub(crate) fn branch_distance(self) -> i64 {
+        if self.opcode() == Opcode::BSSY {
+            return i64::from(self.field(32, 32) as i32 & !3);
+        }
         let high = (self.field(34, 48) as i64) << 16 >> 16;
         4 * if self.architecture >= 90 { high << 8 | self.field(16, 8) as i64 } else { high }
     }
@@ -86,7 +90,34 @@ impl Instruction {
 
     /// Whether it ends the lanes that execute it.
     pub fn is_exit(self) -> bool {
-        self.opcode() == Opcode::EXIT
+        // A whole library is scanned with this, so it avoids the table.
+        self.field(0, 9) == Opcode::EXIT.number().into()
+    }
+
+    /// Whether a lane that reaches it can go on to the next instruction.
+    pub fn may_fall_through(self) -> bool {
+        let is_final = match self.opcode() {
+            Opcode::EXIT => self.field(84, 3) == 0 && self.field(87, 4) == ALWAYS,
+            // The other form tests a uniform register or predicate.
+            Opcode::BRA => self.has_one_condition() && self.field(91, 1) == 0,
+            Opcode::RET | Opcode::BRX => self.field(87, 4) == ALWAYS,
+            _ => false,
+        };
+        !is_final || self.guard().is_some()
+    }
+
+    /// Whether it is a `WARPSYNC.COLLECTIVE`, whose lanes run together up to the next `ENDCOLLECTIVE`.
+    pub fn starts_collective(self) -> bool {
+        self.opcode() == Opcode::WARPSYNC && self.architecture >= 90 && self.field(86, 1) == 1
+    }
+
+    /// Whether it starts a run of `wgmma` instructions, or is one that does not end its run.
+    pub fn continues_warpgroup(self) -> bool {
+        match self.opcode() {
+            Opcode::WARPGROUP => self.field(47, 1) == 0,
+            // The last of a run names a scoreboard of the group.
+            other => other.is_warpgroup() && self.field(84, 3) == 7,
+        }
     }
 
     /// Whether its results go to uniform registers.

@@ -2,11 +2,15 @@
 
 mod access;
 mod arithmetic;
+mod encode;
 mod instruction;
 mod opcode;
+mod schedule;
 mod writes;
 
 pub use access::{Access, Effect, Operand, Region};
 pub use arithmetic::Input;
+pub use encode::Encoder;
 pub use instruction::{Flow, INSTRUCTION_SIZE, Instruction};
 pub use opcode::Opcode;
+pub use schedule::{Schedule, Scoreboard, Scoreboards};

@@ -158,8 +158,13 @@ opcodes! {
     LDGDEPBAR: 0x1af, 80.., "LDGDEPBAR";
     R2UR_EARLY: 0x1c2, 75.., "R2UR";
     S2UR: 0x1c3, 75.., "S2UR";
+    WARPGROUP: 0x1c5, 90..100, "WARPGROUP";
     UCGABAR_WAIT: 0x1c7 form 6, 90.., "UCGABAR_WAIT";
     UCGABAR_ARV: 0x1c7, 90.., "UCGABAR_ARV";
+    HGMMA: 0x1f0, 90..100, "HGMMA";
+    IGMMA: 0x1f1, 90..100, "IGMMA";
+    BGMMA: 0x1f2, 90..100, "BGMMA";
+    QGMMA: 0x1f3, 90..100, "QGMMA";
 }
 
 // The hardware numbers its instructions in groups, so these hold for opcodes with no name too.
@@ -167,6 +172,16 @@ impl Opcode {
     /// Bits 0 to 8 of an instruction that has this opcode.
     pub fn number(self) -> u16 {
         self.number
+    }
+
+    /// Whether it is in the group of each lane's own arithmetic, which includes the warp's matrix products.
+    pub fn is_arithmetic(self) -> bool {
+        self.number < 0x080
+    }
+
+    /// Whether it belongs to a matrix product of a group of four warps, which runs on after it has issued.
+    pub fn is_warpgroup(self) -> bool {
+        matches!(self, Self::WARPGROUP | Self::HGMMA | Self::IGMMA | Self::BGMMA | Self::QGMMA)
     }
 
     /// Whether it is in the group of branches, calls and convergence barriers.

@@ -1,0 +1,3 @@
+//! The uses of the rewriter, one to a file.
+
+pub(super) mod exit;

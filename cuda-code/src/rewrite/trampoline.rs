@@ -1,0 +1,119 @@
+//! Decides whether an instruction can move, and lays out the trampolines of a section.
+
+use std::collections::BTreeMap;
+
+use super::code::Code;
+use super::code_map::Trampoline;
+use super::error::Refusal;
+use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction, Opcode, Schedule};
+
+/// nvcc ends a section with at least this many bytes of `NOP`, since instructions are fetched ahead.
+const PADDING: u64 = 128;
+
+/// Instructions to run around one original instruction.
+///
+/// They may branch among themselves, and to the end of their own list. Whatever the original instruction waits for has
+/// finished when `before` starts. `after` must itself wait for the original instruction's results.
+#[derive(Debug, Default, Clone)]
+pub struct Patch {
+    /// The original instruction's offset in its section.
+    pub offset: u64,
+    /// These run before it, in every lane that reaches it, whatever its guard is.
+    pub before: Vec<Instruction>,
+    /// These run after it, in every lane that goes on to the next instruction.
+    pub after: Vec<Instruction>,
+    /// The original instruction stalls for at least this many cycles.
+    pub least_stall: u8,
+}
+
+/// What is to be done to one section.
+pub(super) struct Changes {
+    pub trampolines: Vec<Trampoline>,
+    /// The new instructions at offsets of the original code.
+    pub replaced: Vec<(u64, Instruction)>,
+    pub appended: Vec<u8>,
+}
+
+/// Checks that the instruction at `offset` does the same at another address.
+pub(super) fn check_movable(code: Code, offset: u64) -> Result<(), Refusal> {
+    let instruction = code.instruction(offset).ok_or(Refusal::NoInstruction(offset))?;
+    match instruction.opcode() {
+        // No sequence goes on in the lanes that exit, and nvcc adds its own barriers to every `EXIT`.
+        Opcode::EXIT => return Ok(()),
+        Opcode::BRA | Opcode::BSSY | Opcode::BSYNC | Opcode::BREAK | Opcode::YIELD | Opcode::NANOSLEEP => {}
+        Opcode::BMOV_READ | Opcode::BMOV_WRITE | Opcode::BMOV_WRITE_64 | Opcode::BPT => {}
+        Opcode::WARPSYNC if !instruction.starts_collective() => {}
+        Opcode::WARPSYNC => return Err(Refusal::InSequence(offset)),
+        other if other.is_control() => return Err(Refusal::FixedAddress(offset)),
+        other if other.is_warpgroup() => return Err(Refusal::InSequence(offset)),
+        _ => {}
+    }
+    if is_in_sequence(code, offset) { Err(Refusal::InSequence(offset)) } else { Ok(()) }
+}
+
+/// Whether the straight code before `offset` has started a collective or a run of `wgmma`, and not ended it.
+fn is_in_sequence(code: Code, offset: u64) -> bool {
+    let earlier = (0..offset / INSTRUCTION_SIZE).rev().filter_map(|index| code.instruction(index * INSTRUCTION_SIZE));
+    let mut bounds = earlier.filter(|instruction| {
+        let opcode = instruction.opcode();
+        opcode.is_warpgroup()
+            || opcode == Opcode::ENDCOLLECTIVE
+            || instruction.starts_collective()
+            || !instruction.may_fall_through()
+    });
+    code.architecture >= 90
+        && bounds.next().is_some_and(|bound| bound.starts_collective() || bound.continues_warpgroup())
+}
+
+/// Lays out a trampoline for each patch. The appended code has a multiple of `granule` bytes.
+///
+/// The padding that ends the section is left alone. The call frame information gives it to the section's last function,
+/// so a trampoline there would be unwound by another function's rules.
+pub(super) fn lay_out(code: Code, patches: &BTreeMap<u64, Patch>, granule: u64) -> Changes {
+    let encoder = Encoder { architecture: code.architecture };
+    let branch = |from: u64, to: u64| encoder.branch(to as i64 - (from + INSTRUCTION_SIZE) as i64);
+    let (mut trampolines, mut replaced, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    let end = |added: &[Instruction]| code.size() + added.len() as u64 * INSTRUCTION_SIZE;
+    for (patch, original) in patches.values().filter_map(|patch| Some((patch, code.instruction(patch.offset)?))) {
+        let start = end(&added);
+        added.extend(&patch.before);
+        let moved = end(&added);
+        added.push(moved_copy(original, patch, moved));
+        if original.may_fall_through() {
+            added.extend(&patch.after);
+            added.push(branch(end(&added), patch.offset + INSTRUCTION_SIZE));
+        }
+
+        // Every lane takes the branch, so that the warp does not split where it did not before.
+        let entry = branch(patch.offset, start);
+        let waits = original.schedule().waits;
+        replaced.push((patch.offset, entry.with_schedule(Schedule { waits, ..entry.schedule() })));
+
+        let previous = patch.offset.checked_sub(INSTRUCTION_SIZE).filter(|offset| !patches.contains_key(offset));
+        let previous = previous.and_then(|offset| Some((offset, code.instruction(offset)?)));
+        let cleared_reuse = previous.map_or(0, |(_, instruction)| instruction.reuse_flags());
+        if let Some((offset, instruction)) = previous.filter(|_| cleared_reuse != 0) {
+            replaced.push((offset, instruction.with_reuse_flags(0)));
+        }
+        let (range, original_bits) = (start..end(&added), original.bits);
+        trampolines.push(Trampoline { original: patch.offset, range, moved, original_bits, cleared_reuse });
+    }
+    added.push(branch(0, 0).with_schedule(Schedule::stall(0)));
+    let size = (added.len() as u64 * INSTRUCTION_SIZE + PADDING).next_multiple_of(granule);
+    added.resize((size / INSTRUCTION_SIZE) as usize, encoder.nop());
+    let words: Vec<_> = added.iter().map(|instruction| instruction.bits.to_le_bytes()).collect();
+    Changes { trampolines, replaced, appended: words.into_flattened() }
+}
+
+/// The original instruction as it must be at offset `moved`.
+fn moved_copy(original: Instruction, patch: &Patch, moved: u64) -> Instruction {
+    let mut copy = original.with_reuse_flags(0);
+    if matches!(copy.opcode(), Opcode::BRA | Opcode::BSSY) {
+        copy = copy.with_distance(copy.branch_distance() + patch.offset as i64 - moved as i64);
+    }
+    let (schedule, least) = (copy.schedule(), Schedule::stall(patch.least_stall));
+    if schedule.stall < least.stall {
+        copy = copy.with_schedule(Schedule { stall: least.stall, yields: schedule.yields || least.yields, ..schedule });
+    }
+    copy
+}
