@@ -19,6 +19,7 @@ mod record;
 mod settings;
 mod state;
 mod view;
+pub mod waiting;
 
 pub use control::events::Notice;
 pub use control::stop::{Goal, Progress, Stop, Verdict};

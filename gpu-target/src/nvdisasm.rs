@@ -9,6 +9,7 @@ use std::time::Duration;
 use process_control::{ChildExt, Control};
 
 use crate::error::{Error, Result};
+use crate::waiting::run_beside;
 
 /// The stub answers nothing while nvdisasm runs, so one that hangs must be ended.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -29,8 +30,9 @@ pub(crate) fn disassemble(image: &[u8], symbol: u32, base: u64) -> Result<BTreeM
     })?;
     let file = tempfile::NamedTempFile::new().and_then(|mut file| file.write_all(image).map(|()| file));
     let file = file.map_err(|error| Error::Setup(format!("cannot run {}: {error}", program.display())))?;
-    let listing =
-        output_of(Command::new(&program).args(["-c", "-fun", &symbol.to_string()]).arg(file.path()), DEADLINE)?;
+    let mut command = Command::new(&program);
+    command.args(["-c", "-fun", &symbol.to_string()]).arg(file.path());
+    let listing = run_beside(|| output_of(&mut command, DEADLINE))?;
     Ok(parse(&listing, base))
 }
 

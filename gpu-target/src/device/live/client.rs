@@ -20,6 +20,7 @@ use super::wire::{self, Request};
 use crate::device::interface::Device;
 use crate::device::types::{Context, Event, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
 use crate::error::{Error, Result};
+use crate::waiting;
 
 /// A connection to a worker. The worker ends when the last clone is dropped.
 #[derive(Debug, Clone)]
@@ -35,13 +36,45 @@ struct Worker {
     event_pipe: PipeReader,
 }
 
+/// A dump that the driver is writing. No other request may be made until it has been finished.
+#[derive(Debug)]
+#[must_use]
+pub struct PendingDump<'a>(&'a LiveDriver);
+
+impl PendingDump<'_> {
+    /// Waits for the end, with no deadline, since writing out a GPU's memory rightly takes minutes.
+    pub fn finish(self) -> Result<()> {
+        self.0.receive(None)
+    }
+}
+
+/// Reads the worker's answer, and gives the caller its turns while that is slow to come.
+struct AnswerReader<'a> {
+    channel: &'a UnixStream,
+    limit: Option<Duration>,
+}
+
+impl Read for AnswerReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let start = Instant::now();
+        loop {
+            waiting::give_turn();
+            let is_in_time = self.limit.is_none_or(|limit| start.elapsed() < limit);
+            match self.channel.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && is_in_time => {}
+                result => return result,
+            }
+        }
+    }
+}
+
 impl LiveDriver {
     /// Starts `worker`, a command that calls `serve_as_worker`, and has it load `libcuda`.
     /// The caller reaps it, along with its other children.
     pub fn spawn(mut worker: Command, libcuda: &Path) -> Result<Self> {
         let start = move || {
             let ((channel, far_end), (event_pipe, event_writer)) = (UnixStream::pair()?, io::pipe()?);
-            channel.set_read_timeout(Some(DEADLINE))?;
+            channel.set_read_timeout(Some(waiting::INTERVAL))?;
             fcntl(&event_pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
             // In a group of its own it does not get the terminal's Ctrl-C.
             let pid = worker.stdin(OwnedFd::from(far_end)).stdout(event_writer).process_group(0).spawn()?.id();
@@ -93,26 +126,42 @@ impl LiveDriver {
         self.poll_fd()
     }
 
-    fn set_deadline(&self, deadline: Option<Duration>) -> Result<()> {
-        self.worker.channel.set_read_timeout(deadline).map_err(|error| Error::Lost(error.to_string()))
+    /// Starts a core dump of the halted devices. A light one has no memory.
+    pub fn start_dump(&self, path: &Path, is_light: bool) -> Result<PendingDump<'_>> {
+        self.send(&Request::WriteDump(path.into(), is_light)).map(|()| PendingDump(self))
+    }
+
+    /// Is readable once a [`PendingDump`] can be finished without waiting.
+    pub fn answer_fd(&self) -> BorrowedFd<'_> {
+        self.worker.channel.as_fd()
     }
 
     fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let _span = tracing::debug_span!("driver", ?request).entered();
+        self.send(&request)?;
+        self.receive(Some(DEADLINE))
+    }
+
+    fn send(&self, request: &Request) -> Result<()> {
         tracing::debug!("asked");
-        let (channel, start) = (&self.worker.channel, Instant::now());
-        let answer: Result<T> =
-            wire::send(channel, &request).and_then(|()| wire::receive(channel)).map_err(|error| {
-                // A late answer must not be taken for the next request's.
-                let _ = channel.shutdown(std::net::Shutdown::Both);
-                Error::Lost(match error.kind() {
-                    io::ErrorKind::WouldBlock => format!("it did not answer in {} s", DEADLINE.as_secs()),
-                    io::ErrorKind::InvalidData => format!("its answer makes no sense: {error}"),
-                    _ => "the process that hosts it has ended".into(),
-                })
-            })?;
+        wire::send(&self.worker.channel, request).map_err(|error| self.lose_worker(&error))
+    }
+
+    fn receive<T: DeserializeOwned>(&self, limit: Option<Duration>) -> Result<T> {
+        let (reader, start) = (AnswerReader { channel: &self.worker.channel, limit }, Instant::now());
+        let answer: Result<T> = wire::receive(reader).map_err(|error| self.lose_worker(&error))?;
         tracing::debug!(microseconds = start.elapsed().as_micros(), "answered");
         answer.inspect_err(|error| tracing::debug!(%error, "refused"))
+    }
+
+    fn lose_worker(&self, error: &io::Error) -> Error {
+        // A late answer must not be taken for the next request's.
+        let _ = self.worker.channel.shutdown(std::net::Shutdown::Both);
+        Error::Lost(match error.kind() {
+            io::ErrorKind::WouldBlock => format!("it did not answer in {} s", DEADLINE.as_secs()),
+            io::ErrorKind::InvalidData => format!("its answer makes no sense: {error}"),
+            _ => "the process that hosts it has ended".into(),
+        })
     }
 }
 
@@ -149,11 +198,7 @@ impl Device for LiveDriver {
         self.call(Request::ConstantBank(device, grid, bank))
     }
     fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {
-        // Writing out a GPU's memory rightly takes minutes.
-        self.set_deadline(None)?;
-        let written = self.call(Request::WriteDump(path.into(), is_light));
-        self.set_deadline(Some(DEADLINE))?;
-        written
+        self.start_dump(path, is_light)?.finish()
     }
     fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
         self.call(Request::Registers(slot, lane, bank))

@@ -12,7 +12,7 @@ mod terms;
 mod wire;
 mod worker;
 
-pub use client::LiveDriver;
+pub use client::{LiveDriver, PendingDump};
 pub use terms::CAPABILITIES;
 pub use worker::serve_as_worker;
 
