@@ -46,7 +46,7 @@ pub fn show_packets(is_on: bool) {
     SHOWS_PACKETS.store(is_on, Relaxed);
 }
 
-/// A line such as gdbserver prints, which scripts wait for.
+/// Prints a line such as gdbserver prints. Scripts wait for these.
 pub fn status(line: impl std::fmt::Display) {
     if !IS_QUIET.load(Relaxed) {
         program_output(format!("{line}\n").as_bytes());

@@ -1,23 +1,16 @@
-//! Starting a program, stopped before its first instruction.
+//! How a program is to be started.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command as Program, Stdio};
 
-use anyhow::{Context, anyhow, bail};
-use nix::libc::{PTRACE_EVENT_EXEC, PTRACE_O_EXITKILL, PTRACE_O_TRACECLONE, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
-use nix::sys::personality::{self, Persona};
-use nix::sys::signal::SigSet;
-use nix::unistd::{AccessFlags, access};
+use anyhow::{Context, Result, ensure};
 use protocol_ext::request::LaunchSetting;
 
-use super::lifecycle::TRACE_OPTIONS;
-use super::sys::{self, Command, Status};
-use super::{Memory, Tracer, procfs};
+use crate::os::procfs;
+use crate::os::programs::find_program;
+use crate::os::spawn::{Child, Program};
 
 /// How programs are started.
 #[derive(Debug, Clone, Default)]
@@ -26,7 +19,7 @@ pub struct Launch {
     pub command: Vec<OsString>,
     /// A command that ends by executing its remaining arguments.
     pub wrapper: Vec<OsString>,
-    /// Changes to the stub's own environment; `None` removes a variable.
+    /// Changes to the stub's own environment. `None` removes a variable.
     pub variables: BTreeMap<OsString, Option<OsString>>,
     pub directory: Option<PathBuf>,
     pub uses_shell: bool,
@@ -35,23 +28,12 @@ pub struct Launch {
     pub avoids_stdio: bool,
 }
 
-/// The file that `name` stands for: in the working directory, or else on the PATH.
-pub fn find_program(name: &OsStr) -> anyhow::Result<PathBuf> {
-    let search_path = std::env::var_os("PATH").filter(|_| !name.as_bytes().contains(&b'/')).unwrap_or_default();
-    let mut candidates =
-        [name.into()].into_iter().chain(std::env::split_paths(&search_path).map(|folder| folder.join(name)));
-    let path: PathBuf = candidates.find(|path: &PathBuf| path.is_file()).ok_or_else(|| {
-        anyhow!(
-            "cannot run {}: there is no such file; check the path, which is on the machine that runs warpstub",
-            name.display()
-        )
-    })?;
-    access(&path, AccessFlags::X_OK)
-        .map_err(|_| anyhow!("cannot run {}: it is not executable; try `chmod +x`", path.display()))?;
-    Ok(std::path::absolute(path)?)
-}
-
 impl Launch {
+    /// A command that is to run as it would with no debugger.
+    pub fn plain(command: &[OsString]) -> Self {
+        Self { command: command.into(), randomizes_addresses: true, ..Self::default() }
+    }
+
     pub fn apply(&mut self, setting: LaunchSetting) {
         match setting {
             LaunchSetting::SetVariable(text) => {
@@ -69,8 +51,19 @@ impl Launch {
         }
     }
 
-    /// What to execute, and how many execs lead from there to the program.
-    fn program(&self) -> anyhow::Result<(Program, usize)> {
+    /// How many execs lead to the program.
+    pub(super) fn exec_count(&self) -> usize {
+        1 + usize::from(self.uses_shell) + usize::from(!self.wrapper.is_empty())
+    }
+
+    fn environment(&self) -> Vec<(OsString, OsString)> {
+        let inherited = std::env::vars_os().filter(|(name, _)| !self.variables.contains_key(name));
+        let changed = self.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
+        inherited.chain(changed).collect()
+    }
+
+    /// Makes the process, which waits to be released.
+    pub(super) fn start(&self) -> Result<Child> {
         let (name, arguments) =
             self.command.split_first().context("no program is named; use `set remote exec-file PROGRAM`")?;
         let mut words = [self.wrapper.as_slice(), &[find_program(name)?.into()], arguments].concat();
@@ -81,84 +74,23 @@ impl Launch {
             let shell = std::env::var_os("SHELL").filter(|shell| is_posix(shell) && Path::new(shell).is_file());
             words.splice(..0, [shell.unwrap_or("/bin/sh".into()), "-c".into(), "exec \"$@\"".into(), "sh".into()]);
         }
-        let mut program = Program::new(&words[0]);
-        program.args(&words[1..]).process_group(0);
-        for (name, value) in &self.variables {
-            match value {
-                Some(value) => program.env(name, value),
-                None => program.env_remove(name),
-            };
-        }
-        if let Some(directory) = &self.directory {
-            anyhow::ensure!(
+        let directory = self.directory.as_deref();
+        if let Some(directory) = directory {
+            ensure!(
                 directory.is_dir(),
                 "cannot run in {}: there is no such directory; check `set cwd`",
                 directory.display()
             );
-            program.current_dir(directory);
         }
-        if self.avoids_stdio {
-            program.stdin(Stdio::null()).stdout(io::stderr());
-        }
-        Ok((program, 1 + usize::from(self.uses_shell) + usize::from(!self.wrapper.is_empty())))
-    }
-}
-
-impl Tracer {
-    /// Returns the new process's id.
-    pub fn launch(&mut self, launch: &Launch) -> anyhow::Result<i32> {
-        let (mut program, exec_count) = launch.program()?;
-        let context = || format!("cannot run {}", launch.command[0].display());
-        let ((mut gate, mut opener), (mut complaints, mut complainer)) = (io::pipe()?, io::pipe()?);
-        let pid = sys::fork(|| {
-            if !launch.randomizes_addresses {
-                let _ = personality::get().and_then(|current| personality::set(current | Persona::ADDR_NO_RANDOMIZE));
-            }
-            let _ = SigSet::empty().thread_set_mask();
-            if gate.read_exact(&mut [0]).is_ok() {
-                let _ = write!(complainer, "{}", program.exec());
-            }
-        })?;
-        drop(complainer);
-
-        // What the shell and the wrapper start on the way is not the user's.
-        let options = TRACE_OPTIONS | PTRACE_O_EXITKILL;
-        let early_options = options & !(PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK);
-        if let Err(error) = sys::command(Command::Seize, pid, early_options) {
-            let _ = sys::signal_thread(pid, pid, nix::libc::SIGKILL);
-            bail!("{}: ptrace is refused ({error}); in a container, add CAP_SYS_PTRACE", context());
-        }
-        opener.write_all(&[0])?;
-        if let Err(end) = run_through_execs(pid, exec_count) {
-            let mut complaint = String::new();
-            let _ = complaints.read_to_string(&mut complaint);
-            bail!("{}: {}", context(), if complaint.is_empty() { end } else { complaint });
-        }
-        sys::command(Command::SetOptions, pid, options)?;
-        self.add_process(pid, Memory::open(pid)?, false);
-        self.add_thread(pid, pid);
-        if let Err(error) = self.check_architecture(pid) {
-            self.kill(pid)?;
-            return Err(error.context(context()));
-        }
-        Ok(pid)
-    }
-}
-
-/// Ends outside the last `execve`, so that the first step executes the first instruction.
-fn run_through_execs(pid: i32, mut remaining: usize) -> Result<(), String> {
-    loop {
-        let signal = match sys::wait(pid, true).map(|(_, status)| status) {
-            Some(Status::Exited(code)) => return Err(format!("it exited with status {code} while starting")),
-            Some(Status::Killed(signal)) => return Err(format!("signal {signal} killed it while starting")),
-            None => return Err("it vanished while starting".into()),
-            Some(Status::Syscall) => return Ok(()),
-            Some(Status::Signal(signal)) => signal,
-            Some(Status::Event(event, _)) => {
-                remaining = remaining.saturating_sub((event == PTRACE_EVENT_EXEC).into());
-                0
-            }
+        let path = which::which(&words[0]).unwrap_or_else(|_| words[0].clone().into());
+        let program = Program {
+            path: &path,
+            arguments: &words,
+            environment: &self.environment(),
+            directory,
+            randomizes_addresses: self.randomizes_addresses,
+            avoids_stdio: self.avoids_stdio,
         };
-        let _ = sys::command(if remaining == 0 { Command::UntilSyscall } else { Command::Continue }, pid, signal);
+        Child::start(&program).with_context(|| format!("cannot run {}", name.display()))
     }
 }

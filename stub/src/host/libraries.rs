@@ -1,33 +1,18 @@
 //! The dynamic linker's list of libraries, their symbols, and their thread-local storage.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
-use std::path::Path;
 
 use nix::libc::{AT_PHDR, AT_PHNUM, PATH_MAX};
 use object::elf::{DT_DEBUG, PT_DYNAMIC, PT_PHDR};
-use object::read::elf::ElfFile64;
-use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
+use object::{Object, ObjectSymbol};
 
-use super::procfs::{self, Mapping};
 use super::{Memory, arch};
+use crate::os::elf::{inspect, load_bias};
+use crate::os::procfs::{self, Mapping};
 
 /// A damaged list may be circular.
 const MAX_LIBRARIES: usize = 65536;
-
-pub type Elf<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<File>>;
-
-/// Looks into an ELF file, reading only the parts that `look` touches.
-pub fn inspect<T>(path: &Path, look: impl FnOnce(&Elf) -> Option<T>) -> Option<T> {
-    let file = ReadCache::new(File::open(path).ok()?);
-    look(&Elf::parse(&file).ok()?)
-}
-
-/// How far a file has been moved from its own addresses, given where its first byte is mapped.
-pub fn load_bias(elf: &Elf, start: u64) -> Option<u64> {
-    Some(start.wrapping_sub(elf.segments().find(|segment| segment.file_range().0 == 0)?.address()))
-}
 
 /// The addresses of those of `names` that the file at `mapping` defines.
 pub fn symbols<const COUNT: usize>(pid: i32, mapping: &Mapping, names: [&str; COUNT]) -> [Option<u64>; COUNT] {
@@ -63,7 +48,7 @@ pub fn mapped_files(pid: i32, prefix: &str) -> Vec<Mapping> {
 
 #[derive(Debug)]
 pub struct Library {
-    /// Empty for the program itself.
+    /// The program itself has an empty name.
     pub name: String,
     pub link_map: u64,
     pub bias: u64,
@@ -72,7 +57,7 @@ pub struct Library {
     pub namespace: u64,
 }
 
-/// `None` for a static program, and 0 until the dynamic linker has started.
+/// The address of the first `r_debug`. It is 0 until the dynamic linker has started, and a static program has none.
 fn first_namespace(pid: i32, memory: &Memory) -> Option<u64> {
     const PROGRAM_HEADER_SIZE: u64 = 56;
     let (table, count) = (procfs::auxiliary_value(pid, AT_PHDR)?, procfs::auxiliary_value(pid, AT_PHNUM)?);
@@ -88,7 +73,7 @@ fn first_namespace(pid: i32, memory: &Memory) -> Option<u64> {
     memory.read_u64(entries.find(|&(tag, _)| tag == u64::from(DT_DEBUG))?.1 + 8).ok()
 }
 
-/// `None` if the process has no such list.
+/// The loaded libraries, or `None` if the process keeps no list of them.
 pub fn list(pid: i32, memory: &Memory) -> Option<Vec<Library>> {
     let pointer = |base: u64, offset| memory.read_u64(base.wrapping_add(offset)).ok().filter(|&pointer| pointer != 0);
     // From version 2 on, each `r_debug` points to the next namespace's.

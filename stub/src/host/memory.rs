@@ -3,18 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, IoSliceMut};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use protocol_ext::request::Point;
 
-use super::arch::BREAKPOINT;
+use super::arch::{BREAKPOINT, Stack};
+
+/// As much code as a breakpoint replaces.
+type Instruction = [u8; BREAKPOINT.len()];
+
+/// The addresses at which an instruction would overlap `length` bytes at `address`.
+fn overlapping(address: u64, length: usize) -> Range<u64> {
+    address.saturating_sub(BREAKPOINT.len() as u64 - 1)..address.saturating_add(length as u64)
+}
+
+/// Where the instruction at `at` overlaps `length` bytes at `address`: the range in those bytes, and in the instruction.
+fn overlap(at: u64, address: u64, length: usize) -> (Range<usize>, Range<usize>) {
+    let (in_data, in_instruction) = (at.saturating_sub(address) as usize, address.saturating_sub(at) as usize);
+    let count = (length - in_data).min(BREAKPOINT.len() - in_instruction);
+    (in_data..in_data + count, in_instruction..in_instruction + count)
+}
 
 /// A breakpoint instruction, which the client and the stub may both want.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Site {
-    pub original: u8,
+    pub original: Instruction,
     pub client: Option<Point>,
     pub is_hook: bool,
     /// How often its condition has been false.
@@ -52,12 +68,12 @@ impl Memory {
         Ok(Self { sites: self.sites.clone(), ..Self::open(child)? })
     }
 
-    /// Up to `length` bytes, and at least one, whatever the pages' permissions.
+    /// Reads up to `length` bytes, and at least one, whatever the pages' permissions.
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
         self.read_with(address, length, |buffer| self.file.read_at(buffer, address))
     }
 
-    /// The same, but only from pages that the program itself could read. The other way shows reserved pages as zeros.
+    /// Reads only pages that the program itself could read. [`Memory::read`] shows reserved pages as zeros.
     pub fn read_permitted(&self, tid: i32, address: u64, length: usize) -> io::Result<Vec<u8>> {
         let remote = [RemoteIoVec { base: address as usize, len: length }];
         self.read_with(address, length, |buffer| {
@@ -76,11 +92,11 @@ impl Memory {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => data.truncate(count),
         }
-        for (at, site) in self.sites.range(address..address.saturating_add(data.len() as u64)) {
-            let byte = &mut data[(at - address) as usize];
+        for (&at, site) in self.sites.range(overlapping(address, data.len())) {
+            let (in_data, in_instruction) = overlap(at, address, data.len());
             // A library may have been unloaded from under a breakpoint.
-            if *byte == BREAKPOINT {
-                *byte = site.original;
+            if data[in_data.clone()] == BREAKPOINT[in_instruction.clone()] {
+                data[in_data].copy_from_slice(&site.original[in_instruction]);
             }
         }
         Ok(data)
@@ -98,7 +114,7 @@ impl Memory {
         self.read_array(address).map(u64::from_ne_bytes)
     }
 
-    /// The start of a C string.
+    /// Reads up to 256 bytes of a C string.
     pub fn read_text(&self, address: u64) -> io::Result<String> {
         let bytes = self.read(address, 256)?;
         Ok(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned())
@@ -106,10 +122,12 @@ impl Memory {
 
     pub fn write(&mut self, address: u64, data: &[u8]) -> io::Result<()> {
         let mut data = data.to_vec();
-        for (at, site) in self.sites.range_mut(address..address.saturating_add(data.len() as u64)) {
-            let byte = &mut data[(at - address) as usize];
-            let is_planted = site.is_planted(self.held.contains(at));
-            site.original = if is_planted { std::mem::replace(byte, BREAKPOINT) } else { *byte };
+        for (&at, site) in self.sites.range_mut(overlapping(address, data.len())) {
+            let (in_data, in_instruction) = overlap(at, address, data.len());
+            site.original[in_instruction.clone()].copy_from_slice(&data[in_data.clone()]);
+            if site.is_planted(self.held.contains(&at)) {
+                data[in_data].copy_from_slice(&BREAKPOINT[in_instruction]);
+            }
         }
         self.file.write_all_at(&data, address)
     }
@@ -132,16 +150,17 @@ impl Memory {
         self.update_all_sites(|_| {});
     }
 
-    /// Returns how many there have been.
+    /// Notes that a breakpoint's condition was false, and returns how often it has been.
     pub(super) fn count_miss(&mut self, address: u64) -> u32 {
         let Some(site) = self.sites.get_mut(&address) else { return 0 };
         site.misses = site.misses.saturating_add(1);
         site.misses
     }
 
-    pub(super) fn raw_byte(&self, address: u64) -> io::Result<u8> {
-        let mut byte = [0];
-        self.file.read_exact_at(&mut byte, address).map(|()| byte[0])
+    /// What is really there, which may be a breakpoint.
+    pub(super) fn raw_instruction(&self, address: u64) -> io::Result<Instruction> {
+        let mut instruction = Instruction::default();
+        self.file.read_exact_at(&mut instruction, address).map(|()| instruction)
     }
 
     /// Changes who wants a breakpoint at `address`, and the instruction there to match.
@@ -153,9 +172,9 @@ impl Memory {
             self.sites.remove(&address);
             return Ok(());
         }
-        [site.original] = self.read_array(address)?;
-        let byte = if site.is_planted(self.is_held(address)) { BREAKPOINT } else { site.original };
-        self.file.write_all_at(&[byte], address)?;
+        site.original = self.read_array(address)?;
+        let instruction = if site.is_planted(self.is_held(address)) { BREAKPOINT } else { site.original };
+        self.file.write_all_at(&instruction, address)?;
         self.sites.insert(address, site);
         Ok(())
     }
@@ -170,20 +189,30 @@ impl Memory {
     /// Puts the original instruction back until [`Memory::replant`]. Failure means that the code is gone.
     pub(super) fn lift(&self, address: u64) {
         if let Some(site) =
-            self.sites.get(&address).filter(|_| self.raw_byte(address).is_ok_and(|byte| byte == BREAKPOINT))
+            self.sites.get(&address).filter(|_| self.raw_instruction(address).is_ok_and(|found| found == BREAKPOINT))
         {
-            let _ = self.file.write_all_at(&[site.original], address);
+            let _ = self.file.write_all_at(&site.original, address);
         }
     }
 
     pub(super) fn replant(&self, address: u64) {
         if self.is_planted(address) {
-            let _ = self.file.write_all_at(&[BREAKPOINT], address);
+            let _ = self.file.write_all_at(&BREAKPOINT, address);
         }
     }
 
     /// Forgets the stub's own breakpoints without touching memory, which a vfork child shares with its parent.
     pub(super) fn forget_hooks(&mut self) {
         self.sites.retain(|_, site| site.client.is_some());
+    }
+}
+
+impl Stack for Memory {
+    fn read_word(&self, address: u64) -> io::Result<u64> {
+        self.read_u64(address)
+    }
+
+    fn write_word(&mut self, address: u64, word: u64) -> io::Result<()> {
+        self.write(address, &word.to_ne_bytes())
     }
 }

@@ -1,80 +1,117 @@
 //! Gathering reports from many processes and nodes at once. Each comes from a warpstub of its own, with a deadline.
 
+use std::fs::File;
 use std::io::{Read, Seek};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::model::Report;
-use crate::host::procfs;
-use crate::job;
-use crate::launcher::quote;
+use crate::job::ranks::{Filter, rank_of};
+use crate::os::procfs;
+use crate::os::quoting::quote;
+use crate::os::runtime::Runtime;
 
 /// How much longer a node may take than its ranks, so that it can say which of those were silent.
 const NODE_ALLOWANCE: Duration = Duration::from_secs(5);
-/// Each costs a few descriptors.
+/// Each request costs a few descriptors.
 const MOST_AT_ONCE: usize = 256;
+/// How long a warpstub gets to detach after `SIGTERM`. Killing it in the middle of that could harm its process.
+const TIME_TO_DETACH: Duration = Duration::from_secs(10);
+/// How long ssh or srun gets to end after `SIGTERM`. The warpstub at the far end detaches by itself.
+const TIME_TO_DISCONNECT: Duration = Duration::from_secs(1);
 
-struct Errand {
+/// A command that prints the report of one process or one node.
+struct Request {
     host: String,
     rank: Option<u32>,
     command: Command,
+    time_to_end: Duration,
 }
 
-/// Output goes to files, so that no child waits for a reader.
-fn start(command: &mut Command) -> Result<(Child, [std::fs::File; 2])> {
-    let outputs = [tempfile::tempfile()?, tempfile::tempfile()?];
-    let child = command.stdin(Stdio::null()).stdout(outputs[0].try_clone()?).stderr(outputs[1].try_clone()?).spawn();
-    Ok((child.with_context(|| format!("cannot start {}", command.get_program().display()))?, outputs))
-}
+impl Request {
+    fn of_node(host: &str, command: Command) -> Self {
+        Self { host: host.into(), rank: None, command, time_to_end: TIME_TO_DISCONNECT }
+    }
 
-fn finish((mut child, outputs): (Child, [std::fs::File; 2]), started: Instant, limit: Duration) -> Result<Report> {
-    while child.try_wait()?.is_none() {
-        if started.elapsed() >= limit {
-            // A warpstub detaches before it ends.
-            let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
-            anyhow::bail!("silent for {:.0} s", limit.as_secs_f64());
+    async fn answer(&mut self, limit: Duration) -> Result<Report> {
+        // Output goes to files, since a pipe would stay open for as long as anything that the command leaves behind.
+        let (answer, complaint) = (tempfile::tempfile()?, tempfile::tempfile()?);
+        let child =
+            self.command.stdin(Stdio::null()).stdout(answer.try_clone()?).stderr(complaint.try_clone()?).spawn();
+        // The command would otherwise keep its copies of the files open.
+        self.command.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child =
+            child.with_context(|| format!("cannot start {}", self.command.as_std().get_program().display()))?;
+        if timeout(limit, child.wait()).await.is_err() {
+            end(child, self.time_to_end).await?;
+            bail!("silent for {:.0} s", limit.as_secs_f64());
         }
-        std::thread::sleep(Duration::from_millis(5));
+        // A login script may have printed something first.
+        match text_of(answer)?.lines().rfind(|line| line.starts_with('{')) {
+            Some(json) => Report::parse(json.as_bytes()),
+            None => bail!("{}", text_of(complaint)?.lines().next().unwrap_or("it gave no report")),
+        }
     }
-    let [answer, complaint] = outputs.map(|mut file| {
-        let mut bytes = Vec::new();
-        file.rewind()
-            .and_then(|()| file.read_to_end(&mut bytes))
-            .map_or(String::new(), |_| String::from_utf8_lossy(&bytes).into_owned())
-    });
-    // A login script may have printed something first.
-    let json = answer.lines().rfind(|line| line.starts_with('{'));
-    Report::parse(json.with_context(|| complaint.lines().next().unwrap_or("it gave no report").to_owned())?.as_bytes())
 }
 
-fn run(mut errands: Vec<Errand>, limit: Duration) -> Report {
-    let mut reports = Vec::new();
-    for batch in errands.chunks_mut(MOST_AT_ONCE) {
-        let (started, children) =
-            (Instant::now(), batch.iter_mut().map(|errand| start(&mut errand.command)).collect::<Vec<_>>());
-        reports.extend(batch.iter().zip(children).map(|(errand, child)| {
-            let report = child.and_then(|child| finish(child, started, limit));
-            report.unwrap_or_else(|error| Report::of_missing(&errand.host, errand.rank, format!("{error:#}")))
-        }));
-    }
-    reports.into_iter().collect()
+fn text_of(mut file: File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub fn processes(pids: &[i32], limit: Duration) -> Report {
-    let errand = |&pid: &i32| {
+/// Asks a child to end, kills it if it does not, and reaps it.
+async fn end(mut child: Child, time_to_end: Duration) -> Result<()> {
+    if let Some(pid) = child.id() {
+        kill(Pid::from_raw(pid as i32), Signal::SIGTERM)?;
+    }
+    if timeout(time_to_end, child.wait()).await.is_err() {
+        // A process that is stuck in the kernel cannot even be killed, and must not hold up the report.
+        timeout(TIME_TO_DISCONNECT, child.kill()).await.unwrap_or(Ok(()))?;
+    }
+    Ok(())
+}
+
+fn run(requests: impl Iterator<Item = Request>, limit: Duration) -> Result<Report> {
+    let places = Arc::new(Semaphore::new(MOST_AT_ONCE));
+    Runtime::get()?.block_on(async {
+        let start = |mut request: Request| {
+            let places = places.clone();
+            tokio::spawn(async move {
+                let _place = places.acquire().await;
+                let answer = request.answer(limit).await;
+                answer.unwrap_or_else(|error| Report::of_missing(&request.host, request.rank, format!("{error:#}")))
+            })
+        };
+        let mut reports = Vec::new();
+        for task in requests.map(start).collect::<Vec<_>>() {
+            reports.push(task.await?);
+        }
+        Ok(reports.into_iter().collect())
+    })
+}
+
+pub fn processes(pids: &[i32], limit: Duration) -> Result<Report> {
+    let request = |&pid: &i32| {
         let mut command = Command::new("/proc/self/exe");
         command.args(["report", "--json", "--pid", &pid.to_string()]);
-        Errand { host: procfs::host_name(), rank: job::rank_of(pid).map(|rank| rank.number), command }
+        let rank = rank_of(pid).map(|rank| rank.number);
+        Request { host: procfs::host_name(), rank, command, time_to_end: TIME_TO_DETACH }
     };
-    run(pids.iter().map(errand).collect(), limit)
+    run(pids.iter().map(request), limit)
 }
 
-/// What each node is asked.
-fn request(limit: Duration, filter: &job::Filter) -> Vec<String> {
+/// The arguments of the warpstub on each node.
+fn node_arguments(limit: Duration, filter: &Filter) -> Vec<String> {
     let filters = [("match", &filter.text), ("slurm-job", &filter.slurm_job)];
     let filters = filters.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)));
     ["report", "--json", "--here", "--deadline", &limit.as_secs_f64().to_string()]
@@ -84,18 +121,18 @@ fn request(limit: Duration, filter: &job::Filter) -> Vec<String> {
         .collect()
 }
 
-pub fn hosts(hosts: &[String], limit: Duration, filter: &job::Filter) -> Result<Report> {
-    let remote = format!("warpstub {}", quote(&request(limit, filter))?);
-    let errand = |host: &String| {
+pub fn hosts(hosts: &[String], limit: Duration, filter: &Filter) -> Result<Report> {
+    let remote = format!("warpstub {}", quote(&node_arguments(limit, filter))?);
+    let request = |host: &String| {
         let mut command = Command::new("ssh");
         command.args(["-T", "-oBatchMode=yes", "--", host, &remote]);
-        Errand { host: host.clone(), rank: None, command }
+        Request::of_node(host, command)
     };
-    Ok(run(hosts.iter().map(errand).collect(), limit + NODE_ALLOWANCE))
+    run(hosts.iter().map(request), limit + NODE_ALLOWANCE)
 }
 
 fn ask_slurm(words: &[&str]) -> Result<String> {
-    let output = Command::new(words[0])
+    let output = std::process::Command::new(words[0])
         .args(&words[1..])
         .output()
         .with_context(|| format!("cannot run Slurm's {}; is it on the PATH?", words[0]))?;
@@ -104,20 +141,17 @@ fn ask_slurm(words: &[&str]) -> Result<String> {
 }
 
 /// Each node gets a step of its own, so that a dead one costs only its own ranks.
-pub fn slurm_job(id: &str, limit: Duration, filter: &job::Filter) -> Result<Report> {
+pub fn slurm_job(id: &str, limit: Duration, filter: &Filter) -> Result<Report> {
     let nodes = ask_slurm(&["squeue", "--noheader", "--states=running", "--format=%N", &format!("--jobs={id}")])?;
     ensure!(!nodes.is_empty(), "Slurm job {id} is not running; `squeue` lists the jobs");
     let own_path = std::env::current_exe()?;
-    let errand = |node: &str| {
+    let request = |node: &str| {
         let mut command = Command::new("srun");
         command
             .args(["--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--chdir=/"])
             .args([format!("--jobid={id}"), format!("--nodelist={node}")]);
-        command.arg(&own_path).args(request(limit, filter));
-        Errand { host: node.into(), rank: None, command }
+        command.arg(&own_path).args(node_arguments(limit, filter));
+        Request::of_node(node, command)
     };
-    Ok(run(
-        ask_slurm(&["scontrol", "show", "hostnames", &nodes])?.lines().map(errand).collect(),
-        limit + NODE_ALLOWANCE,
-    ))
+    run(ask_slurm(&["scontrol", "show", "hostnames", &nodes])?.lines().map(request), limit + NODE_ALLOWANCE)
 }

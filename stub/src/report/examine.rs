@@ -1,93 +1,92 @@
 //! Looking at processes and dumps.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gpu_target::findings::Frame;
-use py_spy::config::LockingStrategy;
-use py_spy::{Config, PythonSpy};
+use gpu_target::waiting::run_beside;
+use protocol_ext::thread_id::ThreadId;
 
 use super::model::{LaunchSite, Process, Thread};
 use super::native::Stacks;
-use crate::debugger::Debugger;
-use crate::gpu::GpuSide;
-use crate::host::{libraries, procfs};
-use crate::job;
+use crate::cuda::CudaProcess;
+use crate::host::Tracer;
+use crate::job::ranks::rank_of;
+use crate::os::procfs;
+use crate::python;
+use crate::target::Debugger;
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
 
-pub fn dump(path: &Path) -> Result<(Process, GpuSide)> {
-    let mut side = GpuSide::open(path)?;
-    Ok((
-        Process { command: path.display().to_string(), gpu: Some(side.gpu.findings(None)?), ..Process::default() },
-        side,
-    ))
+/// How often to look at the warps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Samples {
+    /// Nothing is run, so spinning is not told from progressing.
+    One,
+    /// The process runs for a moment in between, unless it has faulted.
+    Two,
 }
 
-/// With `samples_twice` the process runs for a moment in between, unless it has faulted. It is left paused.
-pub fn process(debugger: &mut Debugger, pid: i32, samples_twice: bool) -> Process {
-    let mut found = Process { host: Some(procfs::host_name()), pid: Some(pid), ..Process::default() };
-    if debugger.is_dump() {
-        return Process {
-            gpu: debugger.sides.get_mut(&pid).and_then(|side| side.gpu.findings(None).ok()),
-            ..Process::default()
-        };
-    }
-    (found.rank, found.command) = (job::rank_of(pid).map(|rank| rank.number), procfs::command_line(pid));
-    if let Err(error) = look_at_gpu(debugger, pid, samples_twice, &mut found) {
+pub fn dump(path: &Path) -> Result<(Process, CudaProcess)> {
+    let mut cuda = CudaProcess::for_file(path)?;
+    let gpu = Some(cuda.gpu_mut().findings(None)?);
+    Ok((Process { command: path.display().to_string(), gpu, ..Process::default() }, cuda))
+}
+
+/// Leaves the process paused. What cannot be found out is listed among its problems.
+pub fn process(debugger: &mut Debugger, pid: i32, samples: Samples) -> Process {
+    let mut found = Process::default();
+    let is_live = !debugger.target().is_file();
+    if let Err(error) = look_at_gpu(debugger, pid, samples, &mut found) {
         found.problems.push(format!("the GPU could not be examined: {error:#}"));
     }
-    debugger.tracer.pause(Some(pid));
-    let mut python = python_stacks(pid)
-        .map_err(|error| found.problems.push(format!("no Python stacks: {error}")))
-        .unwrap_or_default();
-    let (tracer, mut stacks) = (&mut debugger.tracer, Stacks::new(pid));
-    for thread in tracer.threads().into_iter().filter(|thread| thread.pid == pid) {
-        let (Ok(registers), Ok(process)) = (tracer.registers(thread.tid), tracer.process(pid)) else { continue };
-        // Before 3.11 Python knows a thread only by its `pthread_t`.
-        let python = python
-            .remove(&(thread.tid as u64))
-            .or_else(|| python.remove(&registers.thread_pointer()))
-            .unwrap_or_default();
-        let (name, native) =
-            (procfs::thread_name(thread.tid).unwrap_or_default(), stacks.of_thread(&registers, &process.memory));
-        found.threads.push(Thread { id: thread.tid, name, native, python });
+    if is_live {
+        (found.host, found.pid) = (Some(procfs::host_name()), Some(pid));
+        (found.rank, found.command) = (rank_of(pid).map(|rank| rank.number), procfs::command_line(pid));
+        look_at_threads(debugger.tracer_mut(), pid, &mut found);
     }
     found
 }
 
-fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples_twice: bool, found: &mut Process) -> Result<()> {
+fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples: Samples, found: &mut Process) -> Result<()> {
     debugger.wake(pid)?;
-    let Some(side) = debugger.sides.get_mut(&pid) else { return Ok(()) };
-    found.problems.extend(side.take_messages().lines().map(|line| line.trim_start_matches("warpstub: ").into()));
-    if side.is_armed() {
-        side.gpu.halt()?;
-        let sample = (samples_twice && side.gpu.fatal_fault().is_none()).then(|| side.gpu.sample()).transpose()?;
+    let is_file = debugger.target().is_file();
+    let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid) else { return Ok(()) };
+    found.problems.extend(cuda.take_messages().lines().map(|line| line.trim_start_matches("warpstub: ").into()));
+    if cuda.is_armed() || is_file {
+        let gpu = cuda.gpu_mut();
+        gpu.halt()?;
+        let sample = (samples == Samples::Two && gpu.fatal_fault().is_none()).then(|| gpu.sample()).transpose()?;
         if sample.is_some() {
-            side.run_for(BETWEEN_SAMPLES, &mut debugger.tracer, pid)?;
+            cuda.run_for(BETWEEN_SAMPLES, tracer)?;
         }
-        found.gpu = Some(side.gpu.findings(sample.as_ref())?);
+        found.gpu = Some(cuda.gpu_mut().findings(sample.as_ref())?);
     }
     Ok(())
 }
 
-fn python_stacks(pid: i32) -> Result<HashMap<u64, Vec<Frame>>> {
-    if ["python", "libpython"].iter().all(|prefix| libraries::mapped_files(pid, prefix).is_empty()) {
-        return Ok(HashMap::new());
-    }
-    let config = Config { blocking: LockingStrategy::NonBlocking, full_filenames: true, ..Config::default() };
-    let traces = std::panic::catch_unwind(|| PythonSpy::new(pid, &config)?.get_stack_traces())
-        .ok()
-        .context("py-spy failed")??;
-    let frame = |frame: py_spy::Frame| Frame {
-        function: frame.name,
-        file: Some(frame.filename),
-        line: frame.line.try_into().ok(),
-        is_inlined: false,
+fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
+    tracer.pause(Some(pid));
+    let mut python = run_beside(|| python::stacks(pid)).unwrap_or_else(|error| {
+        found.problems.push(format!("no Python stacks: {error}"));
+        Default::default()
+    });
+    let mut stacks = match Stacks::new(tracer.live_tid(pid)) {
+        Ok(stacks) => stacks,
+        Err(error) => return found.problems.push(format!("no native stacks: {error}")),
     };
-    Ok(traces.into_iter().map(|trace| (trace.thread_id, trace.frames.into_iter().map(frame).collect())).collect())
+    for ThreadId { tid, .. } in tracer.threads_of(pid) {
+        // A thread that has no registers is exiting.
+        let (Ok(registers), Ok(memory)) = (tracer.registers(tid), tracer.memory(pid)) else { continue };
+        let python = python.remove(&(tid as u64)).or_else(|| python.remove(&registers.thread_pointer()));
+        found.threads.push(Thread {
+            id: tid,
+            name: procfs::thread_name(tid).unwrap_or_default(),
+            native: stacks.of_thread(&registers, memory),
+            python: python.unwrap_or_default(),
+        });
+    }
 }
 
 /// With blocking launches, the thread that launched the faulting kernel is still in the call.

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use addr2line::Loader;
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gpu_target::findings::Frame;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use crate::host::procfs::{self, Mapping};
-use crate::host::{Memory, arch, libraries};
+use crate::host::{Memory, arch};
+use crate::os::procfs::{self, Mapping, Permissions};
+use crate::os::{elf, runtime};
 
 const MAX_DEPTH: usize = 200;
 
@@ -26,18 +26,18 @@ pub struct Stacks {
     tid: i32,
     mappings: Vec<Mapping>,
     libraries: HashMap<String, Option<Library>>,
-    unwinder: UnwinderX86_64<Vec<u8>>,
-    cache: CacheX86_64,
+    unwinder: arch::Unwinder,
+    cache: arch::UnwindCache,
 }
 
 impl Stacks {
-    pub fn new(tid: i32) -> Self {
-        let mappings = procfs::mappings(tid).unwrap_or_default();
-        Self { tid, mappings, libraries: HashMap::new(), unwinder: UnwinderX86_64::new(), cache: CacheX86_64::new() }
+    pub fn new(tid: i32) -> std::io::Result<Self> {
+        let (libraries, unwinder, cache) = Default::default();
+        Ok(Self { tid, mappings: procfs::mappings(tid)?, libraries, unwinder, cache })
     }
 
     pub fn of_thread(&mut self, registers: &arch::General, memory: &Memory) -> Vec<Frame> {
-        let mut state = UnwindRegsX86_64::new(registers.pc(), registers.stack_pointer(), registers.frame_pointer());
+        let mut state = registers.for_unwinding();
         let (mut next, mut frames) = (Some(FrameAddress::from_instruction_pointer(registers.pc())), Vec::new());
         while let Some(address) = next.filter(|_| frames.len() < MAX_DEPTH) {
             // An address in no mapping means that the unwinding has gone wrong.
@@ -56,10 +56,11 @@ impl Stacks {
         let path = self
             .mappings
             .iter()
-            .find(|mapping| mapping.range.contains(&address) && mapping.permissions.contains('x'))?
+            .find(|mapping| mapping.range.contains(&address) && mapping.permissions.contains(Permissions::EXECUTE))?
             .name
             .clone();
         if !self.libraries.contains_key(&path) {
+            runtime::beat_if_due();
             let library = self.load(&path);
             self.libraries.insert(path.clone(), library);
         }
@@ -81,8 +82,8 @@ impl Stacks {
         let mut own = self.mappings.iter().filter(|mapping| mapping.name == name && name.starts_with('/'));
         let (start, end, path) =
             (own.clone().next()?.range.start, own.next_back()?.range.end, procfs::path_in(self.tid, name));
-        libraries::inspect(&path, |elf| {
-            let bias = libraries::load_bias(elf, start)?;
+        elf::inspect(&path, |elf| {
+            let bias = elf::load_bias(elf, start)?;
             let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] =
                 [".eh_frame", ".eh_frame_hdr"].map(|name| {
                     let section = elf.section_by_name(name);

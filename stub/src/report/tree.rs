@@ -14,9 +14,9 @@ const MAX_DEPTH: usize = 48;
 #[derive(Debug, Default, Serialize)]
 pub struct Node {
     pub frames: Vec<String>,
-    /// As ranges.
+    /// The members' numbers, as ranges.
     pub members: String,
-    /// Those with the fewest members come first.
+    /// The children with the fewest members come first.
     pub children: Vec<Node>,
     #[serde(skip)]
     pub indices: Vec<usize>,
@@ -73,7 +73,7 @@ fn grow(paths: &[Path], numbers: &[u32], depth: usize) -> Vec<Node> {
     nodes
 }
 
-/// Those of the main threads' Python and native stacks, and of all the warps.
+/// The trees of the main threads' Python and native stacks, and of all the warps.
 pub fn trees(report: &Report) -> Vec<Tree> {
     let all = |number: fn(&Process) -> Option<u32>| report.processes.iter().map(number).collect::<Option<Vec<u32>>>();
     let ranks = all(|process| process.rank).map(|numbers| ("ranks", numbers));

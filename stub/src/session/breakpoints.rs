@@ -1,89 +1,106 @@
-//! Sorts the client's breakpoints: host, GPU, the JIT anchor, and launch stubs.
+//! Sorts the client's breakpoints and watchpoints: on the host, on the GPU, at the JIT anchor, and in launch stubs.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use protocol_ext::request::{Point, PointKind};
+use protocol_ext::thread_id::ThreadId;
 
-use super::{Reply, Session, ok, unsupported};
-use crate::gpu::{jit, warp_of};
-use crate::host::procfs;
+use super::memory::wake_and_is_on_gpu;
+use super::threads::ThreadView;
+use crate::cuda::publisher::addresses::{ANCHOR, is_published};
+use crate::cuda::warp_of;
+use crate::os::procfs;
+use crate::target::{Debugger, Target};
 
-impl Session<'_> {
-    pub(super) fn insert(&mut self, point: Point) -> Result<Reply> {
-        let (pid, address) = (self.pid()?, point.address);
-        let is_breakpoint = [PointKind::Software, PointKind::Hardware].contains(&point.kind);
-        if point.kind == PointKind::Read {
-            // The processor has none. Told so, gdb uses an access watchpoint and compares values.
-            return unsupported();
-        } else if !is_breakpoint && self.wake_for(pid, address).map(|()| self.is_gpu_memory(pid, address))? {
-            self.watch_gpu(pid, &point)?;
-        } else if jit::owns(address) || gpu_target::is_code_address(address) {
-            let side = self.debugger.sides.get_mut(&pid).context("there is no code at that address")?;
-            if address == jit::ANCHOR {
-                side.jit.is_watched = true;
-            } else {
-                side.gpu.insert_breakpoint(address, !point.conditions.is_empty());
-                side.points.insert(address, point);
-            }
-        } else if self.debugger.is_dump() || (is_breakpoint && self.mutes(pid, address)) {
-            self.debugger.sides.get_mut(&pid).map(|side| side.muted.insert(address));
+/// Where a point has gone.
+pub(super) enum Inserted {
+    /// It is a watchpoint on GPU memory. The text says what it costs, and may be empty.
+    GpuWatch(&'static str),
+    Elsewhere,
+}
+
+fn is_watchpoint(point: &Point) -> bool {
+    ![PointKind::Software, PointKind::Hardware].contains(&point.kind)
+}
+
+pub(super) fn insert(debugger: &mut Debugger, threads: &ThreadView, point: Point) -> Result<Inserted> {
+    let (pid, address) = (threads.pid(debugger)?, point.address);
+    if is_watchpoint(&point) && wake_and_is_on_gpu(debugger, pid, address)? {
+        return watch_gpu(debugger, pid, &point);
+    }
+    if is_published(address) || gpu_target::is_code_address(address) {
+        let cuda = debugger.cuda_mut(pid).context("there is no code at that address")?;
+        if address == ANCHOR {
+            cuda.publisher_mut().set_watched(true)
         } else {
-            self.debugger.sides.get_mut(&pid).map(|side| side.muted.remove(&address));
-            // The host and the GPU can both write to managed memory.
-            if !is_breakpoint && self.is_managed(pid, address) {
-                self.debugger.wake(pid)?;
-                self.watch_gpu(pid, &point)?;
-            }
-            self.debugger.tracer.insert(pid, point)?;
+            cuda.insert_breakpoint(point)
         }
-        ok()
+        return Ok(Inserted::Elsewhere);
     }
-
-    pub(super) fn remove(&mut self, point: &Point) -> Result<Reply> {
-        let (pid, address) = (self.pid()?, point.address);
-        let is_watch = ![PointKind::Software, PointKind::Hardware].contains(&point.kind);
-        let was_on_gpu = is_watch
-            && self.debugger.sides.get_mut(&pid).is_some_and(|side| side.gpu.remove_watchpoint(address, point.length));
-        match self.debugger.sides.get_mut(&pid) {
-            _ if point.kind == PointKind::Read => return unsupported(),
-            _ if was_on_gpu => drop(self.debugger.tracer.remove(pid, point)),
-            Some(side) if address == jit::ANCHOR => side.jit.is_watched = false,
-            Some(side) if side.points.contains_key(&address) => {
-                side.points.remove(&address);
-                side.gpu.remove_breakpoint(address);
-            }
-            Some(side) if side.muted.contains(&address) => drop(side.muted.remove(&address)),
-            _ => self.debugger.tracer.remove(pid, point)?,
+    let is_ignored = debugger.target().is_file()
+        || (!is_watchpoint(&point) && is_meant_for_kernel(debugger, pid, threads.selected(), address));
+    if let Some(cuda) = debugger.cuda_mut(pid) {
+        if is_ignored {
+            cuda.breakpoints_mut().ignore(address);
+            return Ok(Inserted::Elsewhere);
         }
-        ok()
+        cuda.breakpoints_mut().stop_ignoring(address);
     }
+    let mut inserted = Inserted::Elsewhere;
+    // The host and the GPU can both write to managed memory.
+    if is_watchpoint(&point) && is_managed(debugger, pid, address) {
+        debugger.wake(pid)?;
+        inserted = watch_gpu(debugger, pid, &point)?;
+    }
+    debugger.tracer_mut().insert(pid, point)?;
+    Ok(inserted)
+}
 
-    /// The helper holds gdb's own breakpoints in the dynamic linker while the user has none that a library could need.
-    pub(super) fn hold(&mut self, addresses: Vec<u64>) -> Result<Reply> {
-        let current = self.pid().ok();
-        for pid in self.debugger.tracer.pids() {
-            let held = addresses.iter().copied().filter(|_| Some(pid) == current);
-            self.debugger.tracer.process(pid)?.memory.hold(held.collect());
+pub(super) fn remove(debugger: &mut Debugger, pid: i32, point: &Point) -> Result<()> {
+    if let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid) {
+        if is_watchpoint(point) && cuda.gpu_mut().remove_watchpoint(point.address, point.length) {
+            // Managed memory is watched on the host too. This fails only for a file, which has no host.
+            let _ = tracer.remove(pid, point);
+            return Ok(());
         }
-        ok()
+        if point.address == ANCHOR {
+            cuda.publisher_mut().set_watched(false);
+            return Ok(());
+        }
+        if cuda.remove_breakpoint(point.address) {
+            return Ok(());
+        }
     }
+    Ok(debugger.tracer_mut().remove(pid, point)?)
+}
 
-    fn is_managed(&self, pid: i32, address: u64) -> bool {
-        let is_its = |mapping: &procfs::Mapping| mapping.range.contains(&address) && mapping.name == "/dev/nvidia-uvm";
-        self.debugger.has_gpu
-            && procfs::mappings(self.debugger.tracer.live_tid(pid)).is_ok_and(|all| all.iter().any(is_its))
+/// Takes the client's breakpoints at these addresses out of the `current` process, and puts back all others. The helper
+/// asks this for gdb's own breakpoints in the dynamic linker, while the user has none that a library could need.
+pub(super) fn hold(debugger: &mut Debugger, current: Option<i32>, addresses: &[u64]) -> Result<()> {
+    let tracer = debugger.tracer_mut();
+    for pid in tracer.pids() {
+        tracer.memory_mut(pid)?.hold(addresses.iter().copied().filter(|_| Some(pid) == current).collect());
     }
+    Ok(())
+}
 
-    /// Whether a breakpoint is in a launch stub, and so meant for the kernel.
-    fn mutes(&mut self, pid: i32, address: u64) -> bool {
-        let tracer = &mut self.debugger.tracer;
-        let Some(side) = self.debugger.sides.get_mut(&pid) else { return false };
-        let Some(stub) = side.launch_stubs.find(tracer.live_tid(pid), address) else { return false };
-        side.gpu.expect_kernel(&stub.kernel);
-        // A host `step` into a launch, or a `finish` back into one, has the client plant its own breakpoint there.
-        let Some(thread) = self.selected.filter(|thread| warp_of(thread.tid).is_none()) else { return true };
-        let (Ok(registers), Ok(process)) = (tracer.registers(thread.tid), tracer.process(pid)) else { return true };
-        let callers = [registers.stack_pointer(), registers.frame_pointer().wrapping_add(8)]
-            .map(|at| process.memory.read_u64(at).ok());
-        !(stub.range.contains(&registers.pc()) || callers.contains(&Some(address)))
-    }
+fn watch_gpu(debugger: &mut Debugger, pid: i32, point: &Point) -> Result<Inserted> {
+    ensure!(point.kind == PointKind::Write, "only changes to GPU memory can be watched, and not reads");
+    ensure!(debugger.target() != Target::Dump, "nothing changes in a core dump");
+    let gpu = debugger.gpu(pid).context("the process has no GPU")?;
+    Ok(Inserted::GpuWatch(gpu.insert_watchpoint(point.address, point.length)?))
+}
+
+fn is_managed(debugger: &Debugger, pid: i32, address: u64) -> bool {
+    let is_its = |mapping: &procfs::Mapping| mapping.range.contains(&address) && mapping.name == "/dev/nvidia-uvm";
+    debugger.has_gpu() && procfs::mappings(debugger.tracer().live_tid(pid)).is_ok_and(|all| all.iter().any(is_its))
+}
+
+/// Whether a breakpoint is in a launch stub only because that has the kernel's name and lines.
+fn is_meant_for_kernel(debugger: &mut Debugger, pid: i32, selected: Option<ThreadId>, address: u64) -> bool {
+    let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid) else { return false };
+    let Some(stub) = cuda.launch_stub_at(tracer, address) else { return false };
+    // A host `step` into a launch, or a `finish` back into one, has the client plant its own breakpoint there.
+    let Some(thread) = selected.filter(|thread| warp_of(thread.tid).is_none()) else { return true };
+    let (Ok(registers), Ok(memory)) = (tracer.registers(thread.tid), tracer.memory(pid)) else { return true };
+    !stub.range.contains(&registers.pc()) && registers.possible_return_addresses(memory).all(|caller| caller != address)
 }

@@ -4,26 +4,27 @@ use std::time::Duration;
 
 use anyhow::Result;
 use protocol_ext::monitor::DumpKind;
-use protocol_ext::reply::Dialect;
 use protocol_ext::request::Request;
 
-use super::Session;
-use super::memory::memory_reply;
-use crate::dumps::Writing;
-use crate::gpu::jit::HELPER_PROBE;
+use super::profile::ClientProfile;
+use crate::cuda::publisher::addresses::HELPER_PROBE;
 use crate::log;
+use crate::target::Debugger;
+use crate::target::dumps::{self, Writing};
 use crate::transport::Connection;
 
-/// Well under the two seconds that gdb waits for a reply.
+/// This is well under the two seconds that gdb waits for a reply.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// A helper that has not polled for this long has been interrupted.
 const HELPER_SILENCE: Duration = Duration::from_secs(3);
 /// The probe yields this plus the megabytes written. Lower values are about the focus.
 const BUSY: u32 = 2;
 const PROBE_LENGTH: usize = size_of::<u32>();
+/// A helper that can poll probes with this length before a command. Earlier ones, which users have saved, cannot.
+const POLLING_PROBE_LENGTH: usize = 2;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Polling {
+enum Polling {
     #[default]
     Unable,
     /// The helper's last probe said that it polls if the command takes long.
@@ -32,14 +33,33 @@ pub(super) enum Polling {
     Used,
 }
 
-impl Session<'_> {
-    pub(super) fn write_dump(&mut self, pid: i32, kind: DumpKind, pattern: Option<&str>) -> Result<String> {
-        let (connection, polling, dialect) = (&mut self.connection, &mut self.polling, self.dialect);
-        self.debugger.write_dump(pid, kind, pattern, |writing| {
+#[derive(Debug, Default)]
+pub(super) struct DumpProgress(Polling);
+
+impl DumpProgress {
+    pub fn note_probe(&mut self, length: usize) {
+        self.0 = if length == POLLING_PROBE_LENGTH { Polling::Offered } else { Polling::Unable };
+    }
+
+    /// Ends a `monitor` command. Returns whether it has had its reply already.
+    pub fn end_command(&mut self) -> bool {
+        std::mem::take(&mut self.0) == Polling::Used
+    }
+
+    /// Writes a dump of one process, and returns a line for the user.
+    pub fn write_dump(
+        &mut self,
+        debugger: &mut Debugger,
+        (connection, profile): (&mut Connection, &ClientProfile),
+        pid: i32,
+        kind: DumpKind,
+        pattern: Option<&str>,
+    ) -> Result<String> {
+        dumps::write(debugger, pid, kind, pattern, |writing| {
             while writing.outlasts(PROGRESS_INTERVAL) {
-                if *polling == Polling::Offered {
-                    *polling = Polling::Used;
-                    return answer_polls(connection, dialect, writing);
+                if self.0 == Polling::Offered {
+                    self.0 = Polling::Used;
+                    return answer_polls(connection, profile, writing);
                 }
                 if connection.wants_attention() && !connection.is_only_pausing() {
                     return connection.forget_interrupts();
@@ -52,7 +72,7 @@ impl Session<'_> {
 
 /// gdb keeps Ctrl-C to itself during a `monitor` command. So the command ends early, and the dump goes on for as long
 /// as the helper asks about it and the client asks nothing else.
-fn answer_polls(connection: &mut Connection, dialect: Dialect, writing: &Writing) {
+fn answer_polls(connection: &mut Connection, profile: &ClientProfile, writing: &Writing) {
     connection.send(b"OK");
     // The first poll always hears of the dump, or the helper would not fetch the output.
     let mut is_first = true;
@@ -61,6 +81,6 @@ fn answer_polls(connection: &mut Connection, dialect: Dialect, writing: &Writing
         && (std::mem::take(&mut is_first) || writing.outlasts(PROGRESS_INTERVAL))
     {
         connection.next_input();
-        connection.send(&memory_reply(dialect, &(BUSY + writing.megabytes()).to_le_bytes(), binary));
+        connection.send(&profile.memory_reply(&(BUSY + writing.megabytes()).to_le_bytes(), binary));
     }
 }

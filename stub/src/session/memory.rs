@@ -1,109 +1,86 @@
-//! Memory requests: one address space for the host, the GPU and the stub's own inventions.
+//! Memory requests: one address space for the host, the GPU and what the stub publishes.
 
 use anyhow::{Context, Result};
-use protocol_ext::frame::{self, MAX_PACKET};
-use protocol_ext::reply::{Dialect, hex};
+use gpu_target::{is_code_address, is_synthetic_address, is_variable_address};
 
-use super::dumping::Polling;
-use super::{Reply, Session, ok, text};
-use crate::gpu::{GpuSide, jit};
-use crate::host::{Process, arch};
+use super::profile::Quirks;
+use super::threads::{ThreadView, viewpoint};
+use crate::cuda::CudaProcess;
+use crate::cuda::publisher::addresses::is_published;
+use crate::host::arch;
+use crate::target::Debugger;
 
-const LLDB_CACHE_LINE: usize = 512;
-/// A helper that can poll probes with this length before a command. Earlier ones, which users have saved, cannot.
-const POLLING_PROBE_LENGTH: usize = 2;
-
-pub(super) fn memory_reply(dialect: Dialect, data: &[u8], binary: bool) -> Vec<u8> {
-    if !binary {
-        return hex(data);
+/// Reads up to `length` bytes, and at least one, for a client with these quirks.
+pub(super) fn read_for_client(
+    debugger: &mut Debugger,
+    threads: &ThreadView,
+    quirks: Quirks,
+    address: u64,
+    length: usize,
+) -> Result<Vec<u8>> {
+    if quirks.needs_code_bytes && is_code_address(address) {
+        return Ok(vec![arch::INVALID_INSTRUCTION; length]);
     }
-    let mut payload = if dialect.lldb { Vec::new() } else { b"b".to_vec() };
-    frame::escape(data, &mut payload);
-    payload
+    let mut data = read(debugger, threads, address, length)?;
+    if quirks.cache_line == Some(length) && (is_published(address) || is_synthetic_address(address)) {
+        data.resize(length, 0);
+    }
+    Ok(data)
 }
 
-impl Session<'_> {
-    pub(super) fn read_memory(&mut self, address: u64, length: usize, binary: bool) -> Result<Reply> {
-        // lldb probes for the binary form with an empty read.
-        if length == 0 && binary && self.dialect.lldb {
-            return ok();
-        }
-        let mut data = if length == 0 { Vec::new() } else { self.read(address, length.min(MAX_PACKET / 2))? };
-        // lldb fills whole lines of its cache, and fails every read in one that it could not fill.
-        if self.dialect.lldb
-            && length == LLDB_CACHE_LINE
-            && (jit::owns(address) || gpu_target::is_synthetic_address(address))
-        {
-            data.resize(length, 0);
-        }
-        text(memory_reply(self.dialect, &data, binary))
+fn read(debugger: &mut Debugger, threads: &ThreadView, address: u64, length: usize) -> Result<Vec<u8>> {
+    let pid = threads.pid(debugger)?;
+    wake_for(debugger, pid, address)?;
+    let view = threads.selected().and_then(|thread| viewpoint(debugger, thread));
+    let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid) else {
+        return Ok(debugger.tracer().memory(pid)?.read(address, length)?);
+    };
+    match tracer.memory(pid) {
+        _ if is_published(address) => cuda.publisher().read(address, length, cuda.gpu()).context("nothing is there"),
+        Ok(memory) if !is_synthetic_address(address) && !cuda.is_armed() => Ok(memory.read(address, length)?),
+        // The host sees GPU memory as reserved pages, which an unchecked read would show as zeros.
+        Ok(memory) if !is_synthetic_address(address) => memory
+            .read_permitted(tracer.live_tid(pid), address, length)
+            .or_else(|_| Ok(cuda.gpu_mut().read(address, length, view)?)),
+        _ => Ok(cuda.gpu_mut().read(address, length, view)?),
     }
+}
 
-    fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>> {
-        if [jit::HELPER_PROBE, jit::DECOY_PROBE].contains(&address) {
-            self.polling = if length == POLLING_PROBE_LENGTH { Polling::Offered } else { Polling::Unable };
-            let answer = if address == jit::HELPER_PROBE { self.meet_helper() } else { self.offer_decoy() };
-            return Ok(u32::from(answer).to_le_bytes().into_iter().take(length).collect());
-        }
-        // With no code to look at, lldb unwinds from a function's first instruction as it would on the host.
-        if self.dialect.lldb && gpu_target::is_code_address(address) {
-            return Ok(vec![arch::INVALID_INSTRUCTION; length]);
-        }
-        let pid = self.pid()?;
-        self.wake_for(pid, address)?;
-        self.attention.last_read = self.selected;
-        let view = self.selected.and_then(|thread| self.viewpoint(thread));
-        let (tid, tracer) = (self.debugger.tracer.live_tid(pid), &mut self.debugger.tracer);
-        match (self.debugger.sides.get_mut(&pid), tracer.process(pid)) {
-            (Some(side), _) if jit::owns(address) => {
-                side.jit.read(address, length, &side.gpu, side.vdso.as_ref()).context("nothing is there")
-            }
-            (Some(side), Err(_)) => Ok(side.gpu.read(address, length, view)?),
-            (Some(side), _) if gpu_target::is_synthetic_address(address) => Ok(side.gpu.read(address, length, view)?),
-            // The host sees GPU memory as reserved pages, which an unchecked read would show as zeros.
-            (Some(side), Ok(process)) if side.is_armed() => process
-                .memory
-                .read_permitted(tid, address, length)
-                .or_else(|_| Ok(side.gpu.read(address, length, view)?)),
-            (_, process) => Ok(process?.memory.read(address, length)?),
-        }
+pub(super) fn write(debugger: &mut Debugger, threads: &ThreadView, address: u64, data: &[u8]) -> Result<()> {
+    let pid = threads.pid(debugger)?;
+    if data.is_empty() {
+        return Ok(());
     }
+    if debugger.target().is_file() {
+        // gdb shows no reason for a write that fails.
+        crate::log::problem(gpu_target::Error::ReadOnly);
+    }
+    if wake_and_is_on_gpu(debugger, pid, address)? {
+        let view = threads.selected().and_then(|thread| viewpoint(debugger, thread));
+        Ok(debugger.gpu(pid).context("the process has no GPU")?.write(address, data, view)?)
+    } else {
+        Ok(debugger.tracer_mut().memory_mut(pid)?.write(address, data)?)
+    }
+}
 
-    /// Wakes a dormant GPU side if the address may be its own.
-    pub(super) fn wake_for(&mut self, pid: i32, address: u64) -> Result<()> {
-        let tid = self.debugger.tracer.live_tid(pid);
-        let is_reserved = |process: &mut Process| {
-            process.memory.read_permitted(tid, address, 1).is_err() && process.memory.read(address, 1).is_ok()
-        };
-        let is_needed = self.debugger.sides.get(&pid).is_some_and(GpuSide::is_dormant)
-            && (gpu_target::is_variable_address(address) || self.debugger.tracer.process(pid).is_ok_and(is_reserved));
-        if is_needed { self.debugger.wake(pid) } else { Ok(()) }
-    }
+/// Arms a dormant driver if the address may be the GPU's.
+fn wake_for(debugger: &mut Debugger, pid: i32, address: u64) -> Result<()> {
+    let tracer = debugger.tracer();
+    let is_reserved = || {
+        tracer.memory(pid).is_ok_and(|memory| {
+            memory.read_permitted(tracer.live_tid(pid), address, 1).is_err() && memory.read(address, 1).is_ok()
+        })
+    };
+    let is_needed =
+        debugger.cuda(pid).is_some_and(CudaProcess::is_dormant) && (is_variable_address(address) || is_reserved());
+    if is_needed { debugger.wake(pid) } else { Ok(()) }
+}
 
-    pub(super) fn is_gpu_memory(&mut self, pid: i32, address: u64) -> bool {
-        let tid = self.debugger.tracer.live_tid(pid);
-        let Some(side) = self.debugger.sides.get(&pid) else { return false };
-        let Ok(process) = self.debugger.tracer.process(pid) else { return true };
-        gpu_target::is_synthetic_address(address)
-            || (side.is_armed() && process.memory.read_permitted(tid, address, 1).is_err())
-    }
-
-    pub(super) fn write_memory(&mut self, address: u64, data: &[u8]) -> Result<Reply> {
-        let pid = self.pid()?;
-        if data.is_empty() {
-            return ok();
-        }
-        if self.debugger.is_dump() {
-            // gdb shows no reason for a write that fails.
-            crate::log::problem(gpu_target::Error::ReadOnly);
-        }
-        self.wake_for(pid, address)?;
-        if self.is_gpu_memory(pid, address) {
-            let view = self.selected.and_then(|thread| self.viewpoint(thread));
-            self.debugger.sides.get_mut(&pid).context("the process has no GPU")?.gpu.write(address, data, view)?;
-        } else {
-            self.debugger.tracer.process(pid)?.memory.write(address, data)?;
-        }
-        ok()
-    }
+/// Whether only the GPU has this address. The driver is armed if it takes that to find out.
+pub(super) fn wake_and_is_on_gpu(debugger: &mut Debugger, pid: i32, address: u64) -> Result<bool> {
+    wake_for(debugger, pid, address)?;
+    let (Some(cuda), tracer) = (debugger.cuda(pid), debugger.tracer()) else { return Ok(false) };
+    let Ok(memory) = tracer.memory(pid) else { return Ok(true) };
+    Ok(is_synthetic_address(address)
+        || (cuda.is_armed() && memory.read_permitted(tracer.live_tid(pid), address, 1).is_err()))
 }

@@ -1,40 +1,46 @@
 //! `monitor cuda record`. The work is done at the next resume: only then can a client show progress, take Ctrl-C, and
 //! learn that the warps have moved.
 
-use anyhow::{Result, ensure};
-use gpu_target::{Handle, Stop};
-use protocol_ext::reply;
+use anyhow::{Context, Result};
+use gpu_target::{Gpu, Handle, Stop};
 
-use super::Session;
-use crate::record::{Audience, DEFAULT_LIMIT, Order};
+use crate::target::recording::{DEFAULT_LIMIT, Observer, RecordingRequest};
 use crate::transport::Connection;
 
-impl Audience for Connection {
+impl Observer for Connection {
     fn tell(&mut self, line: &str) {
-        reply::console(line).for_each(|packet| self.send(&packet));
+        self.print(line);
     }
 
-    fn has_had_enough(&mut self) -> bool {
+    fn wants_to_stop(&mut self) -> bool {
         self.wants_attention()
     }
 }
 
-impl Session<'_> {
-    pub(super) fn order_recording(&mut self, file: &str, limit: Option<u64>) -> Result<String> {
-        ensure!(!self.debugger.is_dump(), "only a live program can be recorded");
-        ensure!(!self.is_non_stop, "recording needs all-stop mode");
-        let (block, limit) = (self.gpu()?.focus_location().map(|at| at.block), limit.unwrap_or(DEFAULT_LIMIT));
-        let block = anyhow::Context::context(block, "the focus is not on a GPU thread; stop in a kernel first")?;
-        self.recording = Some((self.pid()?, Order::new(file.as_ref(), limit)?));
-        Ok(format!("Type `continue` to record block {block}, for up to {limit} steps.\n"))
+/// A recording that is to be made at the next resume of one process.
+#[derive(Debug, Default)]
+pub(super) struct PendingRecording(Option<(i32, RecordingRequest)>);
+
+impl PendingRecording {
+    /// Returns a line for the user.
+    pub fn request(&mut self, gpu: &mut Gpu, pid: i32, file: &str, limit: Option<u64>) -> Result<String> {
+        let at = gpu.focus_location().context("the focus is not on a GPU thread; stop in a kernel first")?;
+        let limit = limit.unwrap_or(DEFAULT_LIMIT);
+        self.0 = Some((pid, RecordingRequest::new(file.as_ref(), limit)?));
+        Ok(format!("Type `continue` to record block {}, for up to {limit} steps.\n", at.block))
     }
 
     /// Makes the recording that has been asked for, if any. The stop after it is in `mover`, or else in the focus.
-    pub(super) fn record(&mut self, pid: i32, mover: Option<Handle>) -> Option<Stop> {
-        let (_, order) = self.recording.take_if(|(owner, _)| *owner == pid)?;
-        let gpu = &mut self.debugger.sides.get_mut(&pid)?.gpu;
-        if let Err(error) = order.carry_out(gpu, false, &mut self.connection) {
-            self.connection.tell(&format!("warpstub: {error:#}\n"));
+    pub fn record(
+        &mut self,
+        gpu: &mut Gpu,
+        pid: i32,
+        mover: Option<Handle>,
+        connection: &mut Connection,
+    ) -> Option<Stop> {
+        let (_, request) = self.0.take_if(|(owner, _)| *owner == pid)?;
+        if let Err(error) = request.record(gpu, false, connection) {
+            connection.print(&format!("warpstub: {error:#}\n"));
         }
         let warp = mover.or_else(|| Some(gpu.focus()?.warp))?;
         (gpu.fatal_fault().is_none() && gpu.listed().contains(&warp)).then_some(Stop::Recorded(warp))

@@ -3,100 +3,109 @@
 use anyhow::{Context, Result, bail};
 use gpu_target::{Gpu, Viewpoint};
 use protocol_ext::reply::hex;
-use protocol_ext::thread_id::{ThreadId, Threads};
+use protocol_ext::thread_id::ThreadId;
 
-use super::{Reply, Session, ok, text};
-use crate::gpu::registers::GpuRegisters;
-use crate::gpu::warp_of;
-use crate::host::arch::{self, General};
+use super::profile::ClientProfile;
+use super::synthetic::Anchor;
+use crate::cuda::warp_of;
+use crate::host::arch::{self, FRAME_POINTER, PC, STACK_POINTER};
+use crate::target::Debugger;
 
-impl Session<'_> {
-    /// `None` for a host thread.
-    fn lane_of(&mut self, thread: ThreadId) -> Result<Option<(&GpuRegisters, &mut Gpu, Viewpoint)>> {
-        let Some(warp) = warp_of(thread.tid) else { return Ok(None) };
-        let gpu = &mut self.debugger.sides.get_mut(&thread.pid).context("there is no such warp")?.gpu;
-        let view = gpu.viewpoint(warp)?;
-        Ok(Some((&self.gpu_registers, gpu, view)))
-    }
+/// The registers that go with a stop, which save the client from asking for them.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct KeyRegisters {
+    frame_pointer: u64,
+    stack_pointer: u64,
+    pc: u64,
+}
 
-    /// As the client is to see them.
-    fn general_registers(&mut self, thread: ThreadId) -> Result<General> {
-        let mut registers = self.debugger.tracer.registers(thread.tid)?;
-        if let Some((_, pc)) = self.at_anchor.filter(|(shown, _)| *shown == thread) {
-            registers.set_pc(pc);
+impl KeyRegisters {
+    pub fn of(debugger: &mut Debugger, anchor: &Anchor, thread: ThreadId) -> Result<Self> {
+        if let Some((gpu, view)) = lane_of(debugger, thread)? {
+            let shown = gpu.host_registers(view)?;
+            return Ok(Self { frame_pointer: shown.frame_pointer, stack_pointer: shown.stack_pointer, pc: shown.pc });
         }
-        Ok(registers)
+        let shown = anchor.registers(debugger.tracer_mut(), thread)?;
+        Ok(Self { frame_pointer: shown.frame_pointer(), stack_pointer: shown.stack_pointer(), pc: shown.pc() })
     }
 
-    fn set_general_registers(&mut self, thread: ThreadId, mut registers: General) -> Result<()> {
-        if let Some((_, pc)) = self.at_anchor.as_mut().filter(|(shown, _)| *shown == thread) {
-            *pc = registers.pc();
-            registers.set_pc(self.debugger.tracer.registers(thread.tid)?.pc());
-        }
-        Ok(self.debugger.tracer.set_registers(thread.tid, &registers)?)
+    pub fn pc(self) -> u64 {
+        self.pc
     }
 
-    pub(super) fn set_host_pc(&mut self, thread: ThreadId, pc: u64) -> Result<()> {
-        let mut registers = self.general_registers(thread)?;
-        registers.set_pc(pc);
-        self.set_general_registers(thread, registers)
+    pub fn numbered(self) -> Vec<(usize, u64)> {
+        vec![(FRAME_POINTER, self.frame_pointer), (STACK_POINTER, self.stack_pointer), (PC, self.pc)]
     }
+}
 
-    /// The frame pointer, the stack pointer and the PC.
-    pub(super) fn key_registers(&mut self, thread: ThreadId) -> Result<[u64; 3]> {
-        if let Some((_, gpu, view)) = self.lane_of(thread)? {
-            return Ok(gpu.host_registers(view).map(|shown| [shown.frame_pointer, shown.stack_pointer, shown.pc])?);
-        }
-        self.general_registers(thread)
-            .map(|registers| [registers.frame_pointer(), registers.stack_pointer(), registers.pc()])
-    }
+/// Returns `None` for a host thread.
+fn lane_of(debugger: &mut Debugger, thread: ThreadId) -> Result<Option<(&mut Gpu, Viewpoint)>> {
+    let Some(warp) = warp_of(thread.tid) else { return Ok(None) };
+    let gpu = debugger.gpu(thread.pid).context("there is no such warp")?;
+    let view = gpu.viewpoint(warp)?;
+    Ok(Some((gpu, view)))
+}
 
-    pub(super) fn read_registers(&mut self, wanted: Option<Threads>) -> Result<Reply> {
-        let thread = self.find_thread(wanted.unwrap_or_default())?;
-        let (sizes, is_lldb) = (arch::layout().sizes(self.dialect.has_read_description), self.dialect.lldb);
-        let Some((registers, gpu, view)) = self.lane_of(thread)? else {
-            return text(hex(arch::layout().read_many(
-                thread.tid,
-                &self.general_registers(thread)?,
-                0..sizes.len(),
-            )?));
-        };
-        let mut payload = Vec::new();
-        for (number, size) in sizes.enumerate() {
-            let start = payload.len();
-            payload.extend(hex(registers.read(gpu, view, number)?));
-            payload.resize(start + 2 * size, if is_lldb { b'0' } else { b'x' });
-        }
-        text(payload)
-    }
+fn is_gpu_register(number: usize) -> bool {
+    number >= arch::layout().sizes(true).len()
+}
 
-    pub(super) fn read_register(&mut self, wanted: Option<Threads>, number: usize) -> Result<Reply> {
-        let thread = self.find_thread(wanted.unwrap_or_default())?;
-        let size = self.gpu_registers.size(number).context("there is no such register")?;
-        let value = match self.lane_of(thread)? {
-            Some((registers, gpu, view)) => registers.read(gpu, view, number)?,
-            None if number >= arch::layout().sizes(true).len() => Vec::new(),
-            None => arch::layout().read(thread.tid, &self.general_registers(thread)?, number)?,
-        };
-        match (value.is_empty(), self.dialect.lldb) {
-            (false, _) => text(hex(value)),
-            (true, false) => text("xx".repeat(size)),
-            // lldb would show the protocol's "unavailable" as a value.
-            (true, true) => bail!("this thread has no such register"),
-        }
+/// The reply to `g`, which has the host's registers only.
+pub(super) fn read_all(
+    debugger: &mut Debugger,
+    profile: &ClientProfile,
+    anchor: &Anchor,
+    thread: ThreadId,
+) -> Result<Vec<u8>> {
+    let sizes = arch::layout().sizes(profile.dialect().has_read_description);
+    let Some((gpu, view)) = lane_of(debugger, thread)? else {
+        let general = anchor.registers(debugger.tracer_mut(), thread)?;
+        return Ok(hex(arch::layout().read_many(thread.tid, &general, 0..sizes.len())?));
+    };
+    let (mut payload, filler) = (Vec::new(), if profile.quirks().shows_unavailable_as_value { b'0' } else { b'x' });
+    for (number, size) in sizes.enumerate() {
+        let start = payload.len();
+        payload.extend(hex(profile.gpu_registers().read(gpu, view, number)?));
+        payload.resize(start + 2 * size, filler);
     }
+    Ok(payload)
+}
 
-    pub(super) fn write_registers(&mut self, wanted: Option<Threads>, first: usize, values: &[u8]) -> Result<Reply> {
-        let thread = self.find_thread(wanted.unwrap_or_default())?;
-        if let Some((registers, gpu, view)) = self.lane_of(thread)? {
-            registers.write(gpu, view, first, values)?;
-        } else if first >= arch::layout().sizes(true).len() {
-            bail!("a host thread has no GPU registers; select a warp first");
-        } else {
-            let mut registers = self.general_registers(thread)?;
-            arch::layout().write(thread.tid, &mut registers, first, values)?;
-            self.set_general_registers(thread, registers)?;
-        }
-        ok()
+/// The reply to `p`.
+pub(super) fn read_one(
+    debugger: &mut Debugger,
+    profile: &ClientProfile,
+    anchor: &Anchor,
+    thread: ThreadId,
+    number: usize,
+) -> Result<Vec<u8>> {
+    let size = profile.gpu_registers().size(number).context("there is no such register")?;
+    let value = match lane_of(debugger, thread)? {
+        Some((gpu, view)) => profile.gpu_registers().read(gpu, view, number)?,
+        None if is_gpu_register(number) => Vec::new(),
+        None => arch::layout().read(thread.tid, &anchor.registers(debugger.tracer_mut(), thread)?, number)?,
+    };
+    match (value.is_empty(), profile.quirks().shows_unavailable_as_value) {
+        (false, _) => Ok(hex(value)),
+        (true, false) => Ok(b"xx".repeat(size)),
+        (true, true) => bail!("this thread has no such register"),
     }
+}
+
+/// Sets the registers from `first` on.
+pub(super) fn write(
+    debugger: &mut Debugger,
+    profile: &ClientProfile,
+    anchor: &mut Anchor,
+    thread: ThreadId,
+    first: usize,
+    values: &[u8],
+) -> Result<()> {
+    if let Some((gpu, view)) = lane_of(debugger, thread)? {
+        return profile.gpu_registers().write(gpu, view, first, values);
+    }
+    anyhow::ensure!(!is_gpu_register(first), "a host thread has no GPU registers; select a warp first");
+    let mut registers = anchor.registers(debugger.tracer_mut(), thread)?;
+    arch::layout().write(thread.tid, &mut registers, first, values)?;
+    Ok(anchor.set_registers(debugger.tracer_mut(), thread, registers)?)
 }

@@ -1,175 +1,301 @@
-//! Resuming, and choosing which stop the client hears of next.
+//! What the client believes to be running, and which stops it has heard of.
 //!
-//! One rule is never broken: no stop is reported for a thread that the client did not resume. gdb crashes on one.
+//! Nothing here touches a process or the connection. Each method returns what the session must do.
 
-use anyhow::{Result, ensure};
-use nix::libc::{SIGINT, SIGSTOP};
+use std::collections::VecDeque;
+
 use protocol_ext::reply::Reason;
-use protocol_ext::request::{Action, Motion};
-use protocol_ext::thread_id::{ThreadId, Threads};
+use protocol_ext::thread_id::ThreadId;
 
-use super::stops::Report;
-use super::{Reply, Session};
-use crate::gpu::{jit, warp_of};
-use crate::host::EventKind;
+use super::stop::StopReport;
 
-impl Session<'_> {
-    pub(super) fn resume(&mut self, actions: &[Action]) -> Result<Reply> {
-        let has_target = !self.debugger.pids().is_empty() || self.debugger.tracer.has_news();
-        ensure!(has_target || self.is_non_stop, "no program is being debugged");
-        ensure!(
-            self.is_non_stop || actions.iter().all(|action| action.motion != Motion::Stop),
-            "only non-stop mode can stop one thread"
-        );
-        let is_resumed = |thread| actions.iter().any(|action| action.threads.contains(thread));
-        if let Some(report) =
-            self.take_focus_stop().or_else(|| self.pretend_step(actions)).or_else(|| self.repeat_watch_stop(is_resumed))
-        {
-            self.report(report);
-            return Ok(None);
-        }
-        if self.is_non_stop {
-            self.connection.send(b"OK");
-        }
-        if self.stop_decoy(actions) {
-            return Ok(None);
-        }
-        let action_for = |thread| actions.iter().find(|action| action.threads.contains(thread));
-        let mut to_stop = Vec::new();
-        for thread in self.debugger.tracer.threads() {
-            match (action_for(thread), self.is_resumed(thread)) {
-                (Some(Action { motion: Motion::Stop, .. }), true) => to_stop.push(thread),
-                (Some(Action { motion: Motion::Stop, .. }), false) | (_, true) | (None, _) => {}
-                // The client cannot mean to resume a thread whose stop it has not taken yet.
-                _ if self.is_unheard_of(thread) => {}
-                (Some(action), false) => self.resume_host_thread(thread, action),
-            }
-        }
-        self.debugger.tracer.pause_threads(&to_stop.iter().map(|thread| thread.tid).collect::<Vec<_>>());
-        to_stop.into_iter().for_each(|thread| self.debugger.tracer.raise(thread, EventKind::Signal(0)));
-        self.resume_gpus(actions);
-        self.warn_if_gdb_tested_one_lane();
-        if actions.iter().any(|action| action.motion != Motion::Stop) {
-            (self.is_running, self.owes_stop) = (true, true);
-        }
-        if self.owes_interrupt {
-            self.interrupt();
-        }
-        Ok(None)
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum AllStop {
+    Stopped,
+    /// Ctrl-C came while nothing ran, and takes effect at the next resume.
+    StoppedWithInterrupt,
+    /// The client waits for a stop reply.
+    Running,
+}
+
+#[derive(Debug, Default)]
+struct NonStop {
+    /// Some thread is resumed, or has a stop to report.
+    is_running: bool,
+    /// The client has resumed a thread, and has heard of no stop that accounts for it.
+    owes_stop: bool,
+    /// The stops that the client has yet to take. It has been sent the first.
+    unacknowledged: VecDeque<StopReport>,
+}
+
+#[derive(Debug)]
+enum Mode {
+    AllStop(AllStop),
+    NonStop(NonStop),
+}
+
+/// How a stop gets to the client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Delivery {
+    /// Everything else must stop too, and then the stop is the reply to the resume.
+    Reply,
+    Notification,
+    /// The client will ask for it after the stops that are ahead of it.
+    Queued,
+}
+
+/// Whether Ctrl-C has to stop something now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Interrupt {
+    Now,
+    NotNow,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    #[default]
+    Forward,
+    Backward,
+}
+
+#[derive(Debug)]
+pub(super) struct RunControl {
+    mode: Mode,
+    /// The direction in time of the resume in progress.
+    direction: Direction,
+    last_stop: Option<StopReport>,
+}
+
+impl Default for RunControl {
+    fn default() -> Self {
+        Self { mode: Mode::AllStop(AllStop::Stopped), direction: Direction::Forward, last_stop: None }
+    }
+}
+
+impl RunControl {
+    pub fn is_non_stop(&self) -> bool {
+        matches!(self.mode, Mode::NonStop(_))
     }
 
-    /// The packets from before `vCont`.
-    pub(super) fn resume_selected(&mut self, motion: Motion, signal: Option<u8>) -> Result<Reply> {
-        let (chosen, current) = (self.selected_for_resume, self.find_thread(Threads::default())?);
-        let first = Action { threads: if chosen.tid.is_some() { chosen } else { current.into() }, motion, signal };
-        self.resume(&[first, Action { threads: chosen, motion: Motion::Continue, signal: None }])
+    pub fn set_non_stop(&mut self, is_wanted: bool) {
+        let is_running = self.is_running();
+        self.mode = match (self.is_non_stop(), is_wanted) {
+            (false, true) => Mode::NonStop(NonStop { is_running, owes_stop: is_running, ..NonStop::default() }),
+            (true, false) => Mode::AllStop(if is_running { AllStop::Running } else { AllStop::Stopped }),
+            _ => return,
+        };
+    }
+
+    pub fn is_running(&self) -> bool {
+        match &self.mode {
+            Mode::AllStop(state) => *state == AllStop::Running,
+            Mode::NonStop(state) => state.is_running,
+        }
+    }
+
+    pub fn direction(&self) -> Direction {
+        self.direction
+    }
+
+    /// Makes the next resume go back in time.
+    pub fn reverse(&mut self) {
+        self.direction = Direction::Backward;
+    }
+
+    /// The client has set some thread going.
+    pub fn resume(&mut self) -> Interrupt {
+        match &mut self.mode {
+            Mode::AllStop(state) => match std::mem::replace(state, AllStop::Running) {
+                AllStop::StoppedWithInterrupt => Interrupt::Now,
+                AllStop::Stopped | AllStop::Running => Interrupt::NotNow,
+            },
+            Mode::NonStop(state) => {
+                (state.is_running, state.owes_stop) = (true, true);
+                Interrupt::NotNow
+            }
+        }
+    }
+
+    /// Something runs, or has an event, without a resume. Only a client in non-stop mode can be told of that.
+    pub fn note_activity(&mut self) {
+        if let Mode::NonStop(state) = &mut self.mode {
+            state.is_running = true;
+        }
+    }
+
+    /// Ctrl-C can cross a stop that the client resumes from by itself. With `may_cross_stop` it then waits for that.
+    pub fn interrupt(&mut self, may_cross_stop: bool) -> Interrupt {
+        if self.is_running() {
+            return Interrupt::Now;
+        }
+        if let (Mode::AllStop(state), true) = (&mut self.mode, may_cross_stop) {
+            *state = AllStop::StoppedWithInterrupt;
+        }
+        Interrupt::NotNow
+    }
+
+    /// Takes a new stop. `expects_more` says whether any host thread is still resumed.
+    pub fn stop(&mut self, report: &StopReport, expects_more: bool) -> Delivery {
+        self.direction = Direction::Forward;
+        let Mode::NonStop(state) = &mut self.mode else {
+            self.settle();
+            return Delivery::Reply;
+        };
+        state.owes_stop = expects_more || matches!(report, StopReport::ThreadExited { .. });
+        state.unacknowledged.push_back(report.clone());
+        if state.unacknowledged.len() == 1 { Delivery::Notification } else { Delivery::Queued }
+    }
+
+    /// Nothing runs any more.
+    pub fn settle(&mut self) {
+        match &mut self.mode {
+            Mode::AllStop(state @ AllStop::Running) => *state = AllStop::Stopped,
+            Mode::AllStop(_) => {}
+            Mode::NonStop(state) => state.is_running = false,
+        }
+    }
+
+    /// Every resumed thread has gone. Returns the stop to report, if any. A client that has no words for this, and
+    /// waits for a reply, is shown the `survivor`.
+    pub fn run_out(&mut self, has_words_for_it: bool, survivor: Option<ThreadId>) -> Option<StopReport> {
+        self.settle();
+        match &self.mode {
+            Mode::AllStop(_) => {
+                Some(survivor.filter(|_| !has_words_for_it).map_or(StopReport::NothingResumed, StopReport::paused))
+            }
+            Mode::NonStop(state) => (state.owes_stop && has_words_for_it).then_some(StopReport::NothingResumed),
+        }
+    }
+
+    pub fn last_stop(&self) -> Option<&StopReport> {
+        self.last_stop.as_ref()
+    }
+
+    pub fn set_last_stop(&mut self, report: StopReport) {
+        self.last_stop = Some(report);
+    }
+
+    /// Why a stopped thread is stopped.
+    pub fn stop_of(&self, thread: ThreadId) -> StopReport {
+        self.last_stop.clone().filter(|report| report.thread() == Some(thread)).unwrap_or(StopReport::paused(thread))
+    }
+
+    /// Starts the queue of stops again with one for each of these threads, and returns the first.
+    pub fn restate(&mut self, stopped: Vec<ThreadId>) -> Option<StopReport> {
+        let reports = stopped.into_iter().map(|thread| self.stop_of(thread)).collect();
+        let Mode::NonStop(state) = &mut self.mode else { return None };
+        state.unacknowledged = reports;
+        state.unacknowledged.front().cloned()
+    }
+
+    /// The client has taken the first stop in the queue. Returns the next.
+    pub fn acknowledge(&mut self) -> Option<StopReport> {
+        let Mode::NonStop(state) = &mut self.mode else { return None };
+        state.unacknowledged.pop_front();
+        state.unacknowledged.front().cloned()
     }
 
     /// Whether the thread has stopped, or has been forked, in a report that is still on its way.
-    pub(super) fn is_unheard_of(&self, thread: ThreadId) -> bool {
-        self.unacknowledged.iter().any(|report| match report {
-            Report::Thread { reason: Reason::Fork(child) | Reason::Vfork(child), .. } if *child == thread => true,
+    pub fn is_unacknowledged(&self, thread: ThreadId) -> bool {
+        let Mode::NonStop(state) = &self.mode else { return false };
+        state.unacknowledged.iter().any(|report| match report {
+            StopReport::Thread { reason: Reason::Fork(child) | Reason::Vfork(child), .. } if *child == thread => true,
             _ => report.thread() == Some(thread),
         })
     }
 
-    pub(super) fn is_resumed(&self, thread: ThreadId) -> bool {
-        match warp_of(thread.tid) {
-            Some(warp) => self.gpu_motions.get(&thread.pid).is_some_and(|motion| motion.is_resumed(warp)),
-            None => self.debugger.tracer.motion(thread.tid).is_some(),
+    pub fn forget_process(&mut self, pid: i32) {
+        self.last_stop.take_if(|report| report.is_in_process(pid));
+        if let Mode::NonStop(state) = &mut self.mode {
+            // The client has been sent the first stop, and will still acknowledge it.
+            let sent = state.unacknowledged.pop_front();
+            state.unacknowledged.retain(|report| !report.is_in_process(pid));
+            sent.into_iter().for_each(|report| state.unacknowledged.push_front(report));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: ThreadId = ThreadId { pid: 1, tid: 1 };
+    const SECOND: ThreadId = ThreadId { pid: 1, tid: 2 };
+    const OTHER: ThreadId = ThreadId { pid: 9, tid: 9 };
+
+    fn running(is_non_stop: bool) -> RunControl {
+        let mut run = RunControl::default();
+        run.set_non_stop(is_non_stop);
+        assert_eq!(run.resume(), Interrupt::NotNow);
+        run
+    }
+
+    #[test]
+    fn a_stop_ends_an_all_stop_resume_and_its_direction() {
+        let mut run = running(false);
+        run.reverse();
+        assert_eq!(run.stop(&StopReport::paused(FIRST), true), Delivery::Reply);
+        assert_eq!((run.is_running(), run.direction()), (false, Direction::Forward));
+    }
+
+    #[test]
+    fn an_interrupt_that_crosses_a_stop_acts_once_at_the_next_resume() {
+        let mut run = RunControl::default();
+        assert_eq!(run.interrupt(true), Interrupt::NotNow);
+        // A made-up stop in place of a resume does not use the interrupt up.
+        run.stop(&StopReport::paused(FIRST), false);
+        assert_eq!(run.resume(), Interrupt::Now);
+        run.stop(&StopReport::paused(FIRST), false);
+        assert_eq!(run.resume(), Interrupt::NotNow);
+        assert_eq!(run.interrupt(true), Interrupt::Now);
+    }
+
+    #[test]
+    fn an_idle_interrupt_is_dropped_in_non_stop_mode_and_for_other_clients() {
+        for (is_non_stop, may_cross_stop) in [(true, true), (false, false)] {
+            let mut run = RunControl::default();
+            run.set_non_stop(is_non_stop);
+            assert_eq!([run.interrupt(may_cross_stop), run.resume()], [Interrupt::NotNow; 2]);
         }
     }
 
-    fn resume_host_thread(&mut self, thread: ThreadId, action: &Action) {
-        let signal = action.signal.and_then(|number| self.host_signal(number));
-        self.debugger.tracer.set_motion(thread.tid, Some(action.motion), signal);
-        let Some((_, pc)) = self.at_anchor.take_if(|(shown, _)| *shown == thread) else { return };
-        // The step off the anchor is as unreal as the stop there.
-        if action.motion != Motion::Continue {
-            self.debugger.tracer.raise(thread, EventKind::Stepped);
-            // A client that moved the PC is stepping a copy of the instruction, and will move it back.
-            self.at_anchor = (pc != jit::ANCHOR).then_some((thread, pc + 1));
-        }
+    #[test]
+    fn non_stop_mode_announces_one_stop_and_queues_the_rest() {
+        let mut run = running(true);
+        let deliveries = [FIRST, SECOND].map(|thread| run.stop(&StopReport::paused(thread), true));
+        assert_eq!(deliveries, [Delivery::Notification, Delivery::Queued]);
+        assert_eq!(run.acknowledge(), Some(StopReport::paused(SECOND)));
+        assert_eq!([FIRST, SECOND].map(|thread| run.is_unacknowledged(thread)), [false, true]);
+        assert_eq!(run.acknowledge(), None);
+        assert_eq!(run.stop(&StopReport::paused(FIRST), true), Delivery::Notification);
     }
 
-    /// Reports what there is to report, and sets going whatever should run.
-    pub(super) fn advance(&mut self) {
-        // In non-stop mode the client hears at once of a stopped process that is killed.
-        self.is_running |= self.is_non_stop && self.debugger.tracer.has_news();
-        while self.is_running {
-            self.adjust_arming();
-            self.flush_console();
-            if let Some(report) = self.next_report() {
-                self.report(report);
-                continue;
-            }
-            self.debugger.tracer.proceed();
-            if self.debugger.tracer.has_news() {
-                self.debugger.follow_milestones();
-            } else if self.debugger.tracer.expects_events()
-                || self.gpu_motions.values().any(|motion| motion.is_active())
-            {
-                return;
-            } else {
-                return self.report_nothing_resumed();
-            }
-        }
+    #[test]
+    fn a_forked_child_is_unacknowledged_with_its_parent() {
+        let mut run = running(true);
+        run.stop(&StopReport::trap(FIRST, Reason::Fork(OTHER)), true);
+        assert_eq!([FIRST, SECOND, OTHER].map(|thread| run.is_unacknowledged(thread)), [true, false, true]);
     }
 
-    fn next_report(&mut self) -> Option<Report> {
-        // A warp that the client is stepping goes before any host event. Otherwise the GPU is not restarted in vain.
-        let is_stepping_warp = self.gpu_motions.values().any(|motion| motion.is_step());
-        let from_gpus = |session: &mut Self| {
-            session
-                .debugger
-                .sides
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .find_map(|pid| session.next_gpu_report(pid))
-        };
-        let from_host =
-            |session: &mut Self| session.debugger.tracer.next_event().map(|event| session.describe_event(event));
-        if is_stepping_warp {
-            from_gpus(self).or_else(|| from_host(self))
-        } else {
-            from_host(self).or_else(|| from_gpus(self))
+    #[test]
+    fn a_forgotten_process_keeps_only_the_stop_that_was_sent() {
+        let mut run = running(true);
+        for thread in [FIRST, SECOND, OTHER] {
+            run.stop(&StopReport::paused(thread), true);
         }
+        run.forget_process(FIRST.pid);
+        assert_eq!([run.acknowledge(), run.acknowledge()], [Some(StopReport::paused(OTHER)), None]);
     }
 
-    fn report_nothing_resumed(&mut self) {
-        self.is_running = false;
-        let first = self.debugger.threads().first().copied();
-        if !self.is_non_stop {
-            self.report(
-                first.filter(|_| !self.dialect.nothing_resumed_reply).map_or(Report::NothingResumed, Report::paused),
-            );
-        } else if self.owes_stop && self.dialect.nothing_resumed_reply {
-            self.report(Report::NothingResumed);
-        }
-    }
-
-    /// Ctrl-C. No signal is sent, so it works on a program that blocks SIGINT, and does nothing to one that handles it.
-    pub(super) fn interrupt(&mut self) {
-        // It can cross a stop that gdb resumes from by itself, as it does after each step of a software watchpoint.
-        self.owes_interrupt = !self.is_running && !self.dialect.lldb && !self.is_non_stop;
-        if !self.is_running || self.interrupt_gpus() {
-            return;
-        }
-        let resumed = |session: &Self| {
-            let mut threads = session.debugger.tracer.threads();
-            threads.retain(|&thread| session.is_resumed(thread));
-            threads
-        };
-        self.debugger.tracer.pause_threads(&resumed(self).iter().map(|thread| thread.tid).collect::<Vec<_>>());
-        // An event that is waiting may be one that the client resumes from by itself, so this one is always added.
-        let (threads, signal) = (resumed(self), if self.dialect.lldb { SIGSTOP } else { SIGINT });
-        if let Some(&thread) = threads
-            .iter()
-            .min_by_key(|thread| (Some(thread.pid) != self.newest_pid, self.debugger.tracer.has_event(thread.tid)))
-        {
-            self.debugger.tracer.raise_after_others(thread, EventKind::Signal(signal));
-        }
+    #[test]
+    fn running_out_of_threads_is_told_in_words_that_the_client_has() {
+        assert_eq!(running(false).run_out(true, Some(FIRST)), Some(StopReport::NothingResumed));
+        assert_eq!(running(false).run_out(false, Some(FIRST)), Some(StopReport::paused(FIRST)));
+        assert_eq!(running(true).run_out(true, None), Some(StopReport::NothingResumed));
+        assert_eq!(running(true).run_out(false, Some(FIRST)), None);
+        let mut accounted_for = running(true);
+        accounted_for.stop(&StopReport::paused(FIRST), false);
+        assert_eq!(accounted_for.run_out(true, None), None);
     }
 }

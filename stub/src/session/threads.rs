@@ -1,162 +1,159 @@
-//! Which threads there are, and what to call them.
+//! The threads as the client sees them: which it has selected, which it has heard of, and what they are called.
+
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use gpu_target::Viewpoint;
-use protocol_ext::reply::{self, xml_text};
 use protocol_ext::thread_id::{ThreadId, Threads};
 
-use super::{Reply, Session, ok, text};
-use crate::gpu::warp_of;
-use crate::host::{libraries, procfs};
+use crate::cuda::warp_of;
+use crate::host::libraries;
+use crate::os::procfs;
+use crate::target::Debugger;
 
 /// How many ids go in one reply.
 const PAGE: usize = 2048;
 
-impl Session<'_> {
+#[derive(Debug, Default)]
+pub(super) struct ThreadView {
+    selected: Option<ThreadId>,
+    selected_for_resume: Threads,
+    /// The process that was last started or attached to, which is where Ctrl-C stops.
+    newest_pid: Option<i32>,
+    /// What is left of a thread list that is being sent in parts.
+    unsent: Vec<ThreadId>,
+    /// For each process, the threads that the client has heard of, with the numbers that gdb gives them.
+    known: HashMap<i32, HashMap<i32, usize>>,
+}
+
+impl ThreadView {
+    pub fn selected(&self) -> Option<ThreadId> {
+        self.selected
+    }
+
+    pub fn set_selected(&mut self, thread: Option<ThreadId>) {
+        self.selected = thread;
+    }
+
+    pub fn select(&mut self, debugger: &mut Debugger, wanted: Threads) -> Result<()> {
+        // A process's first thread may have exited, but gdb still names the process by it.
+        let process = wanted.pid.filter(|pid| wanted.tid == Some(*pid) && debugger.pids().contains(pid));
+        let first_thread = process.map(|pid| ThreadId { pid, tid: pid });
+        self.selected = Some(self.find(debugger, wanted).or_else(|error| first_thread.ok_or(error))?);
+        Ok(())
+    }
+
+    pub fn selected_for_resume(&self) -> Threads {
+        self.selected_for_resume
+    }
+
+    pub fn select_for_resume(&mut self, threads: Threads) {
+        self.selected_for_resume = threads;
+    }
+
+    /// The process that a request is about when it names none.
+    pub fn pid(&self, debugger: &Debugger) -> Result<i32> {
+        let pids = debugger.pids();
+        let selected = self.selected.map(|thread| thread.pid).filter(|pid| pids.contains(pid));
+        selected.or(pids.first().copied()).context("no program is being debugged")
+    }
+
     /// The one thread that `wanted` names. An open set means the current thread if that is in it, or else the first.
-    pub(super) fn find_thread(&mut self, wanted: Threads) -> Result<ThreadId> {
-        let pid = wanted.pid.map_or_else(|| self.pid(), Ok)?;
+    pub fn find(&self, debugger: &mut Debugger, wanted: Threads) -> Result<ThreadId> {
+        let pid = wanted.pid.map_or_else(|| self.pid(debugger), Ok)?;
         let current = self.selected.filter(|thread| thread.pid == pid).map(|thread| thread.tid);
-        let exists = |tid: i32| match warp_of(tid) {
-            Some(warp) => self
-                .debugger
-                .sides
-                .get(&pid)?
-                .gpu
-                .last_listed()
-                .any(|listed| listed == warp)
-                .then_some(ThreadId { pid, tid }),
-            None => self.debugger.tracer.thread(tid).filter(|&thread| wanted.contains(thread)),
+        let existing = |tid: i32| match warp_of(tid) {
+            Some(warp) => {
+                debugger.cuda(pid)?.gpu().last_listed().any(|listed| listed == warp).then_some(ThreadId { pid, tid })
+            }
+            None => debugger.tracer().thread(tid).filter(|&thread| wanted.contains(thread)),
         };
-        let found = wanted.tid.or(current).and_then(exists);
-        let first = || self.debugger.threads().into_iter().find(|thread| thread.pid == pid);
+        let found = wanted.tid.or(current).and_then(existing);
+        let first = || debugger.threads().into_iter().find(|thread| thread.pid == pid);
         (if wanted.tid.is_some() { found } else { found.or_else(first) }).context("there is no such thread")
     }
 
-    pub(super) fn select(&mut self, wanted: Threads) -> Result<Reply> {
-        // Its first thread may have exited, but gdb still names a process by it.
-        let process = wanted.pid.filter(|pid| wanted.tid == Some(*pid) && self.debugger.pids().contains(pid));
-        self.selected =
-            Some(self.find_thread(wanted).or_else(|error| process.map(|pid| ThreadId { pid, tid: pid }).ok_or(error))?);
-        ok()
+    pub fn current(&self, debugger: &mut Debugger) -> Result<ThreadId> {
+        self.find(debugger, Threads::default())
     }
 
-    /// The lane in view, if the thread is a warp.
-    pub(super) fn viewpoint(&mut self, thread: ThreadId) -> Option<Viewpoint> {
-        self.debugger.sides.get_mut(&thread.pid)?.gpu.viewpoint(warp_of(thread.tid)?).ok()
+    pub fn is_newest(&self, pid: i32) -> bool {
+        self.newest_pid == Some(pid)
     }
 
-    pub(super) fn is_alive(&mut self, wanted: Threads) -> Result<Reply> {
-        let thread = self.find_thread(wanted)?;
-        anyhow::ensure!(
-            warp_of(thread.tid).is_none() || self.debugger.threads().contains(&thread),
-            "that warp has exited"
-        );
-        ok()
+    pub fn add_process(&mut self, pid: i32) {
+        self.forget_process(pid);
+        self.newest_pid = Some(pid);
     }
 
-    pub(super) fn current_thread(&mut self) -> Result<Reply> {
-        text(format!("QC{}", self.find_thread(Threads::default())?.encode(self.dialect.multiprocess)))
+    pub fn forget_process(&mut self, pid: i32) {
+        self.known.remove(&pid);
     }
 
-    pub(super) fn is_known(&self, thread: ThreadId) -> bool {
-        self.known_threads.get(&thread.pid).is_some_and(|known| known.contains_key(&thread.tid))
+    pub fn is_known(&self, thread: ThreadId) -> bool {
+        self.known.get(&thread.pid).is_some_and(|known| known.contains_key(&thread.tid))
     }
 
-    pub(super) fn note_known(&mut self, thread: ThreadId) {
-        let known = self.known_threads.entry(thread.pid).or_default();
+    pub fn note_known(&mut self, thread: ThreadId) {
+        let known = self.known.entry(thread.pid).or_default();
         let next = known.len() + 1;
         known.entry(thread.tid).or_insert(next);
     }
 
     /// The number that gdb has for the thread, or will give it at its next `info threads`.
-    pub(super) fn gdb_number(&mut self, thread: ThreadId) -> usize {
-        let known = self.known_threads.get(&thread.pid).cloned().unwrap_or_default();
-        let new = self
-            .debugger
-            .threads()
-            .into_iter()
-            .filter(|other| other.pid == thread.pid && !known.contains_key(&other.tid));
-        known
-            .get(&thread.tid)
-            .copied()
-            .unwrap_or_else(|| known.len() + 1 + new.take_while(|&other| other != thread).count())
+    pub fn gdb_number(&self, debugger: &mut Debugger, thread: ThreadId) -> usize {
+        let known = self.known.get(&thread.pid);
+        let new = debugger.threads().into_iter().filter(|&other| other.pid == thread.pid && !self.is_known(other));
+        let future_number = || known.map_or(0, HashMap::len) + 1 + new.take_while(|&other| other != thread).count();
+        known.and_then(|known| known.get(&thread.tid).copied()).unwrap_or_else(future_number)
     }
 
-    fn threads_for_client(&mut self) -> Vec<ThreadId> {
-        // gdb asks at the end of each command.
-        self.lane_warning.note_thread_listing();
-        self.watches.note_thread_listing();
-        self.attention.note_thread_listing();
-        self.debugger.sides.values_mut().for_each(|side| side.gpu.hint_passing(false));
-        let threads = self.debugger.threads();
-        for &thread in &threads {
-            if let Some(warp) = warp_of(thread.tid).filter(|_| self.is_non_stop && !self.is_known(thread)) {
-                self.gpu_motions.entry(thread.pid).or_default().presumed_running.insert(warp);
-            }
-            self.note_known(thread);
-        }
-        threads
+    pub fn start_list(&mut self, threads: Vec<ThreadId>) {
+        self.unsent = threads;
     }
 
-    pub(super) fn list_threads(&mut self, restart: bool) -> Result<Reply> {
-        if restart {
-            self.unlisted_threads = self.threads_for_client();
-        }
-        let page = self.unlisted_threads.drain(..self.unlisted_threads.len().min(PAGE));
-        let ids: Vec<String> = page.map(|thread| thread.encode(self.dialect.multiprocess)).collect();
-        text(if ids.is_empty() { "l".into() } else { format!("m{}", ids.join(",")) })
+    /// The reply with the next part of the list.
+    pub fn next_page(&mut self, is_multiprocess: bool) -> String {
+        let page = self.unsent.drain(..self.unsent.len().min(PAGE));
+        let ids: Vec<String> = page.map(|thread| thread.encode(is_multiprocess)).collect();
+        if ids.is_empty() { "l".into() } else { format!("m{}", ids.join(",")) }
     }
+}
 
-    pub(super) fn thread_name(&mut self, thread: ThreadId) -> Option<String> {
-        match warp_of(thread.tid) {
-            Some(warp) => self.debugger.sides.get_mut(&thread.pid)?.gpu.launch(warp).ok(),
-            None => procfs::thread_name(thread.tid),
-        }
-    }
+/// The lane in view, if the thread is a warp.
+pub(super) fn viewpoint(debugger: &mut Debugger, thread: ThreadId) -> Option<Viewpoint> {
+    debugger.gpu(thread.pid)?.viewpoint(warp_of(thread.tid)?).ok()
+}
 
-    /// A warp's coordinates, which `info threads` shows after its name.
-    fn thread_detail(&mut self, thread: ThreadId) -> Option<String> {
-        let view = self.viewpoint(thread)?;
-        let gpu = &mut self.debugger.sides.get_mut(&thread.pid)?.gpu;
-        let (at, fault) = (gpu.location(view).ok()?, gpu.fault_name(view.warp));
-        Some(format!(
-            "block {} thread {}{}",
-            at.block,
-            at.thread,
-            fault.map(|name| format!(", {name}")).unwrap_or_default()
-        ))
-    }
+pub(super) fn ensure_alive(debugger: &mut Debugger, thread: ThreadId) -> Result<()> {
+    anyhow::ensure!(warp_of(thread.tid).is_none() || debugger.threads().contains(&thread), "that warp has exited");
+    Ok(())
+}
 
-    pub(super) fn describe_thread(&mut self, wanted: Threads) -> Result<Reply> {
-        let thread = self.find_thread(wanted)?;
-        text(reply::hex(self.thread_detail(thread).unwrap_or_default()))
+pub(super) fn name(debugger: &mut Debugger, thread: ThreadId) -> Option<String> {
+    match warp_of(thread.tid) {
+        Some(warp) => debugger.gpu(thread.pid)?.launch(warp).ok(),
+        None => procfs::thread_name(thread.tid),
     }
+}
 
-    pub(super) fn threads_document(&mut self) -> String {
-        let mut xml = String::from("<threads>");
-        for thread in self.threads_for_client() {
-            xml += &format!("<thread id=\"{}\"", thread.encode(self.dialect.multiprocess));
-            xml.extend(self.thread_name(thread).map(|name| format!(" name=\"{}\"", xml_text(&name))));
-            xml.extend(procfs::stat(thread.tid, procfs::Stat::Processor).map(|core| format!(" core=\"{core}\"")));
-            let handle = self
-                .debugger
-                .tracer
-                .registers(thread.tid)
-                .ok()
-                .map(|registers| registers.thread_pointer())
-                .filter(|&pointer| pointer != 0);
-            xml.extend(handle.map(|pointer| format!(" handle=\"{}\"", const_hex::encode(pointer.to_ne_bytes()))));
-            xml += &format!(">{}</thread>", xml_text(&self.thread_detail(thread).unwrap_or_default()));
-        }
-        xml + "</threads>"
-    }
+/// A warp's coordinates, which `info threads` shows after its name.
+pub(super) fn detail(debugger: &mut Debugger, thread: ThreadId) -> Option<String> {
+    let view = viewpoint(debugger, thread)?;
+    let gpu = debugger.gpu(thread.pid)?;
+    let (at, fault) = (gpu.location(view).ok()?, gpu.fault_name(view.warp));
+    Some(format!(
+        "block {} thread {}{}",
+        at.block,
+        at.thread,
+        fault.map(|name| format!(", {name}")).unwrap_or_default()
+    ))
+}
 
-    pub(super) fn thread_local_address(&mut self, wanted: Threads, offset: u64, link_map: u64) -> Result<Reply> {
-        let (thread, tracer) = (self.find_thread(wanted)?, &mut self.debugger.tracer);
-        let pointer = tracer.registers(thread.tid)?.thread_pointer();
-        anyhow::ensure!(pointer != 0, "the thread has no storage yet");
-        let block = libraries::thread_local_block(thread.tid, &tracer.process(thread.pid)?.memory, pointer, link_map)?;
-        text(format!("{:x}", block.wrapping_add(offset)))
-    }
+/// The start of a library's thread-local block in a host thread.
+pub(super) fn thread_local_block(debugger: &mut Debugger, thread: ThreadId, link_map: u64) -> Result<u64> {
+    let tracer = debugger.tracer_mut();
+    let pointer = tracer.registers(thread.tid)?.thread_pointer();
+    anyhow::ensure!(pointer != 0, "the thread has no storage yet");
+    Ok(libraries::thread_local_block(thread.tid, tracer.memory(thread.pid)?, pointer, link_map)?)
 }

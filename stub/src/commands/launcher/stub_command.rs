@@ -1,0 +1,34 @@
+//! The command that starts the stub behind a client.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::commands::cli::Client;
+use crate::os::quoting::quote;
+
+/// How long a client waits for a stub behind ssh, which may ask for a password.
+pub(super) const LOGIN_SECONDS: u32 = 120;
+
+/// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
+pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
+    let choices =
+        [("gpu", options.device.gpu.to_possible_value()), ("faults", options.device.faults.to_possible_value())];
+    let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
+    let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
+    let target = match (&options.core, &options.replay, options.pid) {
+        (Some(path), ..) => vec!["--core".into(), path.into(), endpoint],
+        (_, Some(path), _) => vec!["--replay".into(), path.into(), endpoint],
+        (.., Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],
+        _ if runs_program => [&[endpoint], options.split_words().0].concat(),
+        _ => vec!["--multi".into(), endpoint],
+    };
+    common.chain(target).collect()
+}
+
+/// The command that runs a stub on another machine, on ssh's own streams. No port is opened there.
+pub(super) fn over_ssh(host: &str, options: &Client, runs_program: bool) -> Result<[String; 5]> {
+    let remote = quote(&[vec!["warpstub".into()], stub_arguments(options, "-".into(), runs_program)].concat())?;
+    Ok(["ssh".into(), "-T".into(), "--".into(), host.into(), remote])
+}

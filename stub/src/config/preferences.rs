@@ -1,0 +1,54 @@
+//! What the user has chosen, on the command line and by `monitor` commands. It holds for every process.
+
+use gpu_target::Settings;
+use protocol_ext::monitor::{ApiFailures, DumpKind};
+
+/// What decides whether the driver is armed, apart from breakpoints.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Arming {
+    /// The user gave `--gpu=eager`.
+    pub is_eager: bool,
+    /// The user did not give `--faults=off`.
+    pub catches_faults: bool,
+    /// The user typed `cuda arm` or `cuda disarm`.
+    pub by_user: Option<bool>,
+    /// Whether the client may have a breakpoint in code that the stub has not published. A bare gdb never says.
+    pub by_client: Option<bool>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Preferences {
+    pub gpu: Settings,
+    pub arming: Arming,
+    pub api_failures: ApiFailures,
+    pub coalesces: bool,
+    pub dump_file: String,
+    pub dump_on_fault: Option<DumpKind>,
+    pub autosteps_made: u32,
+}
+
+impl Default for Preferences {
+    fn default() -> Self {
+        Self::new(Arming::default())
+    }
+}
+
+impl Preferences {
+    /// The preferences that a new client starts with. Of `arming`, only the command line's part is kept.
+    pub fn new(arming: Arming) -> Self {
+        Self {
+            gpu: Settings::default(),
+            arming: Arming { by_user: None, by_client: None, ..arming },
+            api_failures: ApiFailures::Hide,
+            coalesces: true,
+            dump_file: "core.%e.%p.%t.nvcudmp".into(),
+            dump_on_fault: None,
+            autosteps_made: 0,
+        }
+    }
+
+    /// Whether any preference works only with the driver armed.
+    pub fn need_driver(&self) -> bool {
+        self.gpu.plants_breakpoints() || self.api_failures != ApiFailures::Hide
+    }
+}

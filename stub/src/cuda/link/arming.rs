@@ -1,0 +1,38 @@
+//! Whether the driver should be armed. An armed driver slows every launch, so it is armed only while it is needed.
+
+use std::time::{Duration, Instant};
+
+use gpu_target::Gpu;
+
+use super::{DriverLink, Phase};
+use crate::host::Tracer;
+
+impl DriverLink {
+    /// `has_breakpoints` says whether the client has any that are meant for the GPU.
+    pub fn is_needed(&self, gpu: &Gpu, has_breakpoints: bool) -> bool {
+        let arming = self.preferences.arming;
+        // A program that was attached to has a driver that does not wait at a fault.
+        let would_miss_faults = arming.catches_faults && self.phase == Phase::Started && !self.holds_faults;
+        let as_a_precaution = arming.is_eager || arming.by_client == Some(true) || would_miss_faults;
+        let must_stop_warps = has_breakpoints || gpu.is_watching() || self.preferences.need_driver();
+        must_stop_warps || self.has_fault_waiting() || arming.by_user.unwrap_or(as_a_precaution)
+    }
+
+    /// Whether going dormant would interrupt nothing.
+    pub fn may_go_dormant(&self, gpu: &Gpu) -> bool {
+        self.phase == Phase::Started && !gpu.is_following() && gpu.fatal_fault().is_none()
+    }
+
+    /// The driver can fail to announce a stop while several debugged processes share the GPU. So while one `may_come`,
+    /// the devices are halted now and then, for a twentieth of the time at most.
+    pub fn look_for_lost_stop(&mut self, may_come: bool, gpu: &mut Gpu, tracer: &mut Tracer) {
+        const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+        let start = Instant::now();
+        if self.next_look.take_if(|due| *due <= start).is_some() && may_come && gpu.is_waiting_for_hit() {
+            let halted = gpu.halt().map_err(Into::into);
+            self.give_up_on_error(halted, gpu, tracer);
+        }
+        let next = || Instant::now() + SHORTEST_INTERVAL.max(20 * start.elapsed());
+        self.next_look = (may_come && self.driver().is_some()).then(|| self.next_look.unwrap_or_else(next));
+    }
+}

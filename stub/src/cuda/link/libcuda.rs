@@ -1,0 +1,98 @@
+//! The driver's library inside a debugged process: its variables, and calls to its functions.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+
+use crate::cuda::threads::is_driver_thread;
+use crate::host::{RunnableThreads, Tracer, libraries};
+use crate::os::procfs::Mapping;
+
+pub(super) const INIT: &str = "cuInit";
+pub(super) const ATTACH: &str = "cudbgApiAttach";
+pub(super) const DETACH: &str = "cudbgApiDetach";
+pub(super) const API_FAILURE: &str = "cudbgReportDriverApiError";
+/// While this variable is 1, the driver reports to a debugger.
+pub(super) const REPORTING: &str = "cudbgIpcFlag";
+pub(super) const WANTED_CAPABILITIES: &str = "cudbgDebuggerCapabilities";
+pub(super) const ENGINE_STARTED: &str = "cudbgDebuggerInitialized";
+pub(super) const CAN_ATTACH: &str = "cudbgAttachHandlerAvailable";
+pub(super) const MUST_RUN: &str = "cudbgResumeForAttachDetach";
+pub(super) const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
+
+#[derive(Debug, Clone)]
+pub(super) struct Libcuda {
+    mapping: Mapping,
+    symbols: HashMap<String, u64>,
+}
+
+impl Libcuda {
+    pub fn at(tid: i32, mapping: Mapping) -> Self {
+        let symbols = libraries::exports(tid, &mapping, |name| name == INIT || name.starts_with("cudbg"));
+        Self { mapping, symbols }
+    }
+
+    /// The library's first mapping.
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
+    pub fn address(&self, name: &str) -> Result<u64> {
+        let missing = || format!("{} has no {name}; is it a stub library?", self.mapping.name);
+        self.symbols.get(name).copied().with_context(missing)
+    }
+}
+
+/// One process's copy of the driver.
+pub(super) struct Program<'a> {
+    tracer: &'a mut Tracer,
+    pid: i32,
+    libcuda: Libcuda,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(tracer: &'a mut Tracer, pid: i32, libcuda: Libcuda) -> Self {
+        Self { tracer, pid, libcuda }
+    }
+
+    pub fn tracer(&mut self) -> &mut Tracer {
+        self.tracer
+    }
+
+    pub fn live_tid(&self) -> i32 {
+        self.tracer.live_tid(self.pid)
+    }
+
+    pub fn library_path(&self) -> &str {
+        &self.libcuda.mapping.name
+    }
+
+    pub fn get(&mut self, name: &str) -> Result<u32> {
+        Ok(self.tracer.memory(self.pid)?.read_u32(self.libcuda.address(name)?)?)
+    }
+
+    pub fn set(&mut self, name: &str, value: u32) -> Result<()> {
+        Ok(self.tracer.memory_mut(self.pid)?.write(self.libcuda.address(name)?, &value.to_ne_bytes())?)
+    }
+
+    /// The string whose address is in this variable.
+    pub fn text(&mut self, name: &str) -> Result<String> {
+        let memory = self.tracer.memory(self.pid)?;
+        Ok(memory.read_text(memory.read_u64(self.libcuda.address(name)?)?)?)
+    }
+
+    pub fn set_hook(&mut self, name: &str, is_set: bool) -> Result<()> {
+        Ok(self.tracer.set_hook(self.pid, self.libcuda.address(name)?, is_set)?)
+    }
+
+    pub fn call(&mut self, name: &str, run: &RunnableThreads, meanwhile: impl FnMut() -> Result<()>) -> Result<()> {
+        // The driver's own threads have work to do during the call. One that is waiting in a system call is the
+        // least likely to hold a lock that the call needs.
+        let threads = self.tracer.threads_of(self.pid).into_iter();
+        let thread = threads.min_by_key(|&thread| {
+            let is_waiting = self.tracer.registers(thread.tid).is_ok_and(|registers| registers.is_waiting());
+            (is_driver_thread(thread), self.tracer.has_event(thread.tid), !is_waiting)
+        });
+        self.tracer.call(thread.context("the process has ended")?, self.libcuda.address(name)?, run, meanwhile)
+    }
+}

@@ -1,0 +1,154 @@
+//! The link to the NVIDIA driver inside one process: how far CUDA has started, and whether the driver is armed.
+
+mod api_failures;
+mod arming;
+mod handshake;
+mod hooks;
+mod libcuda;
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use gpu_target::device::live::LiveDriver;
+use libcuda::{Libcuda, Program};
+
+use crate::config::preferences::Preferences;
+use crate::host::Tracer;
+use crate::os::runtime::Watched;
+
+/// How far CUDA has come in a process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// `cuInit` has not been called.
+    Waiting,
+    /// `cuInit` has been called, and has not returned.
+    Starting,
+    Started,
+    /// The driver has failed, or was started before a fork.
+    OutOfReach,
+    /// There is no process, because the GPU's state comes from a file.
+    File,
+}
+
+#[derive(Debug)]
+enum Connection {
+    None,
+    /// The dormant driver has met a fault, and waits for a debugger.
+    Awaited,
+    Armed {
+        driver: LiveDriver,
+        events: Rc<Watched>,
+    },
+}
+
+/// The addresses of the stub's own breakpoints, while they are set.
+#[derive(Debug, Default, Clone)]
+struct Hooks {
+    /// Where `cuInit` returns to.
+    after_init: Option<u64>,
+    getenv: Option<u64>,
+    gethostname: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct DriverLink {
+    pid: i32,
+    phase: Phase,
+    connection: Connection,
+    libcuda: Option<Libcuda>,
+    hooks: Hooks,
+    /// The driver will wait at a fault while it is dormant, and the stub will hear of it.
+    holds_faults: bool,
+    next_look: Option<Instant>,
+    preferences: Rc<Preferences>,
+    messages: String,
+}
+
+impl DriverLink {
+    pub fn new(pid: i32) -> Self {
+        Self {
+            pid,
+            phase: Phase::Waiting,
+            connection: Connection::None,
+            libcuda: None,
+            hooks: Hooks::default(),
+            holds_faults: false,
+            next_look: None,
+            preferences: Rc::default(),
+            messages: String::new(),
+        }
+    }
+
+    pub fn for_file(pid: i32) -> Self {
+        Self { phase: Phase::File, ..Self::new(pid) }
+    }
+
+    /// CUDA cannot be used in a child that was forked after it had started.
+    pub fn for_child(&self, pid: i32) -> Self {
+        Self {
+            phase: if self.waits_for_cuda() { Phase::Waiting } else { Phase::OutOfReach },
+            libcuda: self.libcuda.clone(),
+            hooks: self.hooks.clone(),
+            preferences: self.preferences.clone(),
+            ..Self::new(pid)
+        }
+    }
+
+    pub fn is_for_file(&self) -> bool {
+        self.phase == Phase::File
+    }
+
+    pub fn waits_for_cuda(&self) -> bool {
+        self.phase == Phase::Waiting
+    }
+
+    pub fn driver(&self) -> Option<&LiveDriver> {
+        if let Connection::Armed { driver, .. } = &self.connection { Some(driver) } else { None }
+    }
+
+    /// CUDA is at work with no debugger, and one could attach.
+    pub fn is_dormant(&self) -> bool {
+        self.phase == Phase::Started && self.driver().is_none()
+    }
+
+    pub fn has_fault_waiting(&self) -> bool {
+        matches!(self.connection, Connection::Awaited)
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.phase {
+            _ if self.driver().is_some() => "armed",
+            Phase::Waiting | Phase::Starting => "CUDA has not started",
+            Phase::Started => "dormant",
+            Phase::OutOfReach => "out of reach",
+            Phase::File => "a file",
+        }
+    }
+
+    pub fn poll_events(&self, context: &mut Context) -> Poll<()> {
+        if let Connection::Armed { events, .. } = &self.connection {
+            events.poll_arrival(context)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.next_look
+    }
+
+    /// Queues a line for the user.
+    pub fn say(&mut self, message: impl std::fmt::Display) {
+        self.messages += &format!("warpstub: {message:#}\n");
+    }
+
+    pub fn take_messages(&mut self) -> String {
+        std::mem::take(&mut self.messages)
+    }
+
+    /// The driver's library in the process, once that has loaded it.
+    fn program<'a>(&self, tracer: &'a mut Tracer) -> Option<Program<'a>> {
+        Some(Program::new(tracer, self.pid, self.libcuda.clone()?))
+    }
+}

@@ -1,0 +1,15 @@
+//! What joins a host process to its GPU: the link to the driver, and the way in which shadows reach the client.
+
+mod breakpoints;
+pub mod driver;
+pub mod embedded;
+mod launch_stubs;
+mod link;
+mod process;
+pub mod publisher;
+pub mod registers;
+mod threads;
+
+pub use breakpoints::ClientBreakpoints;
+pub use process::CudaProcess;
+pub use threads::{is_driver_thread, warp_of, warp_thread};

@@ -1,0 +1,303 @@
+//! The CUDA side of one process, or of a dump or a recording.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use gpu_target::device::dump::Dump;
+use gpu_target::device::live::LiveDriver;
+use gpu_target::recording::Replay;
+use gpu_target::recording::format::is_recording;
+use gpu_target::{Gpu, Stop};
+use nix::libc::AT_BASE;
+use protocol_ext::request::Point;
+use protocol_ext::thread_id::ThreadId;
+
+use super::breakpoints::ClientBreakpoints;
+use super::embedded;
+use super::launch_stubs::{LaunchStub, LaunchStubs};
+use super::link::DriverLink;
+use super::publisher::Publisher;
+use crate::config::preferences::Preferences;
+use crate::host::{Tracer, libraries};
+use crate::os::procfs;
+
+pub struct CudaProcess {
+    pid: i32,
+    gpu: Gpu,
+    link: DriverLink,
+    publisher: Publisher,
+    breakpoints: ClientBreakpoints,
+    launch_stubs: LaunchStubs,
+    /// Where the dynamic linker announces that it has loaded a library.
+    loader_hook: Option<u64>,
+    /// What the GPU was doing at an attach, or is doing in a file.
+    first_stop: Option<Stop>,
+}
+
+fn find_loader_hook(pid: i32) -> Option<u64> {
+    let base = procfs::auxiliary_value(pid, AT_BASE)?;
+    let loader = procfs::mappings(pid).ok()?.into_iter().find(|mapping| mapping.range.start == base)?;
+    libraries::symbols(pid, &loader, ["_dl_debug_state"])[0]
+}
+
+impl CudaProcess {
+    fn new(pid: i32, link: DriverLink, publisher: Publisher) -> Self {
+        let (gpu, breakpoints, launch_stubs) = Default::default();
+        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, loader_hook: None, first_stop: None }
+    }
+
+    /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
+    pub fn for_process(tracer: &mut Tracer, pid: i32, preferences: Rc<Preferences>) -> Self {
+        let mut cuda = Self::new(pid, DriverLink::new(pid), Publisher::for_process(tracer, pid));
+        cuda.prefer(preferences, tracer);
+        // With the program's own debug cubins known from the start, a line in a kernel is never taken for the
+        // nearest line of host code.
+        for error in embedded::expect_modules(&mut cuda.gpu, format!("/proc/{pid}/exe").as_ref()) {
+            cuda.link.say(format_args!("a cubin in the program cannot be read, so its lines are unknown: {error}"));
+        }
+        cuda.loader_hook = find_loader_hook(pid);
+        cuda.first_stop = cuda.link.join(&mut cuda.gpu, tracer);
+        cuda.update_loader_hook(tracer);
+        cuda.publisher.publish_all(&cuda.gpu);
+        cuda
+    }
+
+    /// For a core dump or a recording. A client needs some process id, so the file goes by the stub's own.
+    pub fn for_file(path: &Path) -> Result<Self> {
+        let pid = std::process::id() as i32;
+        let mut cuda = Self::new(pid, DriverLink::for_file(pid), Publisher::for_file()?);
+        if is_recording(path) {
+            cuda.gpu.connect(Replay::open(path)?)
+        } else {
+            cuda.gpu.connect(Dump::open(path)?)
+        }
+        cuda.gpu.take_events()?;
+        Ok(cuda)
+    }
+
+    /// As [`CudaProcess::for_file`], with a warp in focus and everything published, as a client needs it.
+    pub fn for_client_of_file(path: &Path) -> Result<Self> {
+        let mut cuda = Self::for_file(path)?;
+        cuda.first_stop = cuda.gpu.interrupt()?.filter(|stop| stop.warp().is_some());
+        if cuda.first_stop.is_none() {
+            let fault = cuda.gpu.explain_fault().and_then(|text| Some(format!(" ({})", text.lines().next()?)));
+            bail!(
+                "{}: no warp was running when the dump was taken, so there is nothing to show{}",
+                path.display(),
+                fault.unwrap_or_default()
+            );
+        }
+        cuda.publisher.publish_all(&cuda.gpu);
+        Ok(cuda)
+    }
+
+    /// A forked child has its parent's code and breakpoints, and none of its GPU state.
+    pub fn for_child(&self, pid: i32) -> Self {
+        Self {
+            gpu: self.gpu.disconnected(),
+            breakpoints: self.breakpoints.clone(),
+            loader_hook: self.loader_hook,
+            ..Self::new(pid, self.link.for_child(pid), self.publisher.clone())
+        }
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.pid
+    }
+
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    pub fn gpu_mut(&mut self) -> &mut Gpu {
+        &mut self.gpu
+    }
+
+    pub fn publisher(&self) -> &Publisher {
+        &self.publisher
+    }
+
+    pub fn publisher_mut(&mut self) -> &mut Publisher {
+        &mut self.publisher
+    }
+
+    pub fn breakpoints_mut(&mut self) -> &mut ClientBreakpoints {
+        &mut self.breakpoints
+    }
+
+    /// The GPU, with the breakpoints whose conditions it has to ask about while it runs.
+    pub fn gpu_and_breakpoints(&mut self) -> (&mut Gpu, &ClientBreakpoints) {
+        (&mut self.gpu, &self.breakpoints)
+    }
+
+    /// A file shows the same stop to every client. A process shows it to the first only.
+    pub fn take_first_stop(&mut self) -> Option<Stop> {
+        if self.link.is_for_file() { self.first_stop.clone() } else { self.first_stop.take() }
+    }
+
+    pub fn insert_breakpoint(&mut self, point: Point) {
+        self.gpu.insert_breakpoint(point.address, !point.conditions.is_empty());
+        self.breakpoints.insert(point);
+    }
+
+    /// Returns whether the breakpoint was one of those in GPU code, or an ignored one.
+    pub fn remove_breakpoint(&mut self, address: u64) -> bool {
+        if self.breakpoints.remove(address) {
+            self.gpu.remove_breakpoint(address);
+            return true;
+        }
+        self.breakpoints.stop_ignoring(address)
+    }
+
+    /// The launch stub at a host address. Its kernel gets a shadow, since a breakpoint there is meant for the kernel.
+    pub fn launch_stub_at(&mut self, tracer: &Tracer, address: u64) -> Option<LaunchStub> {
+        let stub = self.launch_stubs.find(tracer.live_tid(self.pid), address)?;
+        self.gpu.expect_kernel(&stub.kernel);
+        Some(stub)
+    }
+
+    /// Whether the client would take in a new shadow if a thread stopped at the anchor.
+    pub fn has_unpublished(&self) -> bool {
+        self.publisher.has_unpublished(&self.gpu)
+    }
+
+    /// Passes the program's own just-in-time code on to the client from now on.
+    pub fn relay_own_jits(&mut self, tracer: &mut Tracer) {
+        self.publisher.relay_own_jits(tracer, self.pid);
+        self.update_loader_hook(tracer);
+    }
+
+    fn update_loader_hook(&mut self, tracer: &mut Tracer) {
+        let is_needed = self.link.waits_for_cuda() || self.publisher.relays_own_jits();
+        if let Some(address) = self.loader_hook
+            && let Err(error) = tracer.set_hook(self.pid, address, is_needed)
+        {
+            self.loader_hook = None;
+            self.link.say(format_args!("the dynamic linker cannot be watched, so CUDA may go unnoticed: {error}"));
+        }
+    }
+
+    /// A thread has stopped at one of the stub's own breakpoints.
+    pub fn on_hook(&mut self, tracer: &mut Tracer, thread: ThreadId, address: u64) {
+        if Some(address) == self.loader_hook {
+            self.publisher.on_library_load(tracer, self.pid);
+            return self.link.on_library_load(tracer);
+        }
+        self.publisher.on_hook(tracer, self.pid, address);
+        let was_waiting = self.link.waits_for_cuda();
+        self.link.on_hook(&mut self.gpu, tracer, thread, address, !self.breakpoints.is_empty());
+        if was_waiting != self.link.waits_for_cuda() {
+            self.update_loader_hook(tracer);
+        }
+    }
+
+    pub fn prefer(&mut self, preferences: Rc<Preferences>, tracer: &mut Tracer) {
+        self.gpu.configure(preferences.gpu.clone());
+        self.link.prefer(preferences, tracer);
+    }
+
+    /// Lines for the user, to be sent when the protocol next allows it.
+    pub fn take_messages(&mut self) -> String {
+        self.gpu.take_complaints().into_iter().for_each(|complaint| self.link.say(complaint));
+        self.link.take_messages()
+    }
+
+    /// Drops all that a client asked for or was told, so that the next one starts afresh.
+    pub fn forget_client(&mut self) {
+        self.gpu.clear_watchpoints();
+        self.breakpoints.clear().for_each(|address| self.gpu.remove_breakpoint(address));
+        self.publisher.forget_client(&self.gpu);
+    }
+
+    /// The connection to the driver, while it is armed.
+    pub fn driver(&self) -> Option<&LiveDriver> {
+        self.link.driver()
+    }
+
+    pub fn is_armed(&self) -> bool {
+        self.driver().is_some()
+    }
+
+    pub fn is_dormant(&self) -> bool {
+        self.link.is_dormant()
+    }
+
+    pub fn has_fault_waiting(&self) -> bool {
+        self.link.has_fault_waiting()
+    }
+
+    /// The driver's state, in words for the user.
+    pub fn state(&self) -> &'static str {
+        self.link.state()
+    }
+
+    /// Is ready when the driver has events for [`CudaProcess::take_events`].
+    pub fn poll_events(&self, context: &mut Context) -> Poll<()> {
+        self.link.poll_events(context)
+    }
+
+    pub fn take_events(&mut self, tracer: &mut Tracer) {
+        let taken = self.gpu.take_events().map_err(Into::into);
+        self.give_up_on_error(taken, tracer);
+    }
+
+    /// Arms a dormant driver, and leaves the GPU halted. Threads that the client has stopped do not move.
+    pub fn wake(&mut self, tracer: &mut Tracer) -> Result<()> {
+        self.link.wake(&mut self.gpu, tracer)
+    }
+
+    /// Arms the driver if anything needs it.
+    pub fn wake_if_needed(&mut self, tracer: &mut Tracer) {
+        if self.needs_driver() {
+            // The only failure is a busy driver, and the next call tries again after the threads have run on.
+            let _ = self.wake(tracer);
+        }
+    }
+
+    fn needs_driver(&self) -> bool {
+        self.link.is_needed(&self.gpu, !self.breakpoints.is_empty())
+    }
+
+    /// Whether the driver is armed though nothing needs it, and could go dormant without interrupting anything.
+    pub fn is_armed_in_vain(&self) -> bool {
+        self.is_armed() && !self.needs_driver() && self.link.may_go_dormant(&self.gpu)
+    }
+
+    /// Lets the driver go dormant while the whole process runs, unless that would hide a fault.
+    pub fn go_dormant(&mut self, tracer: &mut Tracer) {
+        self.link.go_dormant(&mut self.gpu, tracer);
+    }
+
+    /// Lets the whole process and its GPU run for a while, and halts them again.
+    pub fn run_for(&mut self, time: Duration, tracer: &mut Tracer) -> Result<()> {
+        self.link.run_for(time, &mut self.gpu, tracer)
+    }
+
+    /// Leaves the program's GPU work running, with no breakpoint in it.
+    pub fn detach(&mut self, tracer: &mut Tracer) -> Result<()> {
+        self.link.detach(&mut self.gpu, tracer)
+    }
+
+    /// Lets go of the driver of a process that has ended, or has executed another program.
+    pub fn disconnect(&mut self) {
+        self.link.disconnect(&mut self.gpu);
+    }
+
+    /// Halts the GPU now and then while a stop `may_come`, since the driver can fail to announce one.
+    pub fn look_for_lost_stop(&mut self, may_come: bool, tracer: &mut Tracer) {
+        self.link.look_for_lost_stop(may_come, &mut self.gpu, tracer);
+    }
+
+    /// When [`CudaProcess::look_for_lost_stop`] is next due.
+    pub fn next_look(&self) -> Option<Instant> {
+        self.link.next_look()
+    }
+
+    /// An error ends GPU debugging for the process, with a message. Host debugging goes on.
+    pub fn give_up_on_error<T>(&mut self, result: Result<T>, tracer: &mut Tracer) -> Option<T> {
+        self.link.give_up_on_error(result, &mut self.gpu, tracer)
+    }
+}

@@ -1,0 +1,153 @@
+//! A stopped thread's registers.
+
+use std::io;
+
+use framehop::x86_64::UnwindRegsX86_64;
+use nix::libc;
+use object::elf::{NT_PRFPREG, NT_PRSTATUS, NT_X86_XSTATE};
+
+use crate::host::arch::stack::Stack;
+use crate::os::ptrace;
+
+/// The general registers, in the order of `user_regs_struct`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct General([u64; 27]);
+
+impl General {
+    pub fn read(tid: i32) -> io::Result<Self> {
+        let mut words = [[0; 8]; 27];
+        // The set of a 32-bit program is shorter.
+        if ptrace::read_register_set(tid, NT_PRSTATUS, words.as_flattened_mut())? != size_of::<Self>() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        Ok(Self(words.map(u64::from_ne_bytes)))
+    }
+
+    pub fn write(&self, tid: i32) -> io::Result<()> {
+        ptrace::write_register_set(tid, NT_PRSTATUS, self.0.map(u64::to_ne_bytes).as_flattened())
+    }
+
+    pub(super) fn get(&self, index: i32) -> u64 {
+        self.0[index as usize]
+    }
+
+    pub(super) fn set(&mut self, index: i32, value: u64) {
+        self.0[index as usize] = value;
+    }
+
+    pub fn pc(&self) -> u64 {
+        self.get(libc::RIP)
+    }
+
+    pub fn set_pc(&mut self, pc: u64) {
+        self.0[libc::RIP as usize] = pc;
+    }
+
+    pub fn stack_pointer(&self) -> u64 {
+        self.get(libc::RSP)
+    }
+
+    pub fn frame_pointer(&self) -> u64 {
+        self.get(libc::RBP)
+    }
+
+    /// With glibc the thread pointer is also the `pthread_t`.
+    pub fn thread_pointer(&self) -> u64 {
+        self.get(libc::FS_BASE)
+    }
+
+    /// The number of the system call that the thread is in. Outside one, it is all ones.
+    pub fn syscall(&self) -> u64 {
+        self.get(libc::ORIG_RAX)
+    }
+
+    /// Whether the thread was asleep in a system call when it was stopped.
+    pub fn is_waiting(&self) -> bool {
+        const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
+        self.syscall() != u64::MAX && RESTART_CODES.contains(&self.result())
+    }
+
+    pub fn result(&self) -> i64 {
+        self.get(libc::RAX) as i64
+    }
+
+    /// The thread must be at a function's first instruction.
+    pub fn first_argument(&self) -> u64 {
+        self.get(libc::RDI)
+    }
+
+    /// The thread must be at a function's first instruction.
+    pub fn return_address(&self, stack: &impl Stack) -> io::Result<u64> {
+        stack.read_word(self.stack_pointer())
+    }
+
+    /// Where the current function may return to, whether or not it has set up its frame yet.
+    pub fn possible_return_addresses(&self, stack: &impl Stack) -> impl Iterator<Item = u64> {
+        [self.stack_pointer(), self.frame_pointer().wrapping_add(8)].into_iter().flat_map(|at| stack.read_word(at))
+    }
+
+    pub fn for_unwinding(&self) -> UnwindRegsX86_64 {
+        UnwindRegsX86_64::new(self.pc(), self.stack_pointer(), self.frame_pointer())
+    }
+
+    /// The registers after a function that is at its first instruction has returned `result`.
+    pub fn return_with(mut self, result: u64, stack: &impl Stack) -> io::Result<Self> {
+        self.set_pc(self.return_address(stack)?);
+        self.0[libc::RSP as usize] += 8;
+        self.0[libc::RAX as usize] = result;
+        Ok(self)
+    }
+
+    /// The registers that call `function` from here, and return to `return_address`.
+    pub fn prepare_call(mut self, function: u64, return_address: u64, stack: &mut impl Stack) -> io::Result<Self> {
+        const RED_ZONE: u64 = 128;
+        const DIRECTION_FLAG: u64 = 1 << 10;
+        let top = (self.stack_pointer().wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        stack.write_word(top, return_address)?;
+        self.set_pc(function);
+        self.0[libc::RSP as usize] = top;
+        self.0[libc::EFLAGS as usize] &= !DIRECTION_FLAG;
+        // Otherwise the kernel would restart an interrupted system call, two bytes before the function.
+        self.0[libc::ORIG_RAX as usize] = u64::MAX;
+        Ok(self)
+    }
+}
+
+/// The floating-point and vector registers, as XSAVE lays them out.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Extended(Vec<u8>);
+
+impl Extended {
+    /// What is left of the layout on a processor without XSAVE.
+    const LEGACY_SIZE: usize = 512;
+
+    pub fn read(tid: i32) -> io::Result<Self> {
+        let mut area = vec![0; 16 * 1024];
+        let size = ptrace::read_register_set(tid, NT_X86_XSTATE, &mut area)
+            .or_else(|_| ptrace::read_register_set(tid, NT_PRFPREG, &mut area))?;
+        area.truncate(size);
+        Ok(Self(area))
+    }
+
+    pub fn write(&self, tid: i32) -> io::Result<()> {
+        ptrace::write_register_set(
+            tid,
+            if self.0.len() > Self::LEGACY_SIZE { NT_X86_XSTATE } else { NT_PRFPREG },
+            &self.0,
+        )
+    }
+
+    pub(super) fn area(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Changes bytes that belong to one component of the area.
+    pub(super) fn set(&mut self, component: u32, bytes: std::ops::Range<usize>, value: &[u8]) {
+        let Some(target) = self.0.get_mut(bytes).filter(|target| **target != value[..target.len()]) else { return };
+        target.copy_from_slice(&value[..target.len()]);
+        // The kernel ignores a component unless the header says that it is in use.
+        if let Some(flags) = self.0.get_mut(Self::LEGACY_SIZE + component as usize / 8) {
+            *flags |= 1 << (component % 8);
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What happens in host processes.
+
+use protocol_ext::request::PointKind;
+use protocol_ext::thread_id::ThreadId;
+
+/// Something that the client should hear of.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum EventKind {
+    Signal(i32),
+    Stepped,
+    Breakpoint(u64),
+    HardwareBreakpoint(u64),
+    Watchpoint(PointKind, u64),
+    Fork(i32),
+    Vfork(i32),
+    VforkDone,
+    Exec,
+    SyscallEntry(u64),
+    SyscallReturn(u64),
+    Created,
+    ThreadExited(u8),
+    Exited(u8),
+    Killed(i32),
+}
+
+impl EventKind {
+    /// If this is the end of a process, its status as a shell would give it.
+    pub fn exit_status(&self) -> Option<u8> {
+        match *self {
+            Self::Exited(status) => Some(status),
+            Self::Killed(signal) => Some(128 + signal as u8),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Event {
+    pub thread: ThreadId,
+    pub kind: EventKind,
+}
+
+/// Something that the stub itself acts on, whether or not the client hears of it. The thread is still stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InternalEvent {
+    Hook { thread: ThreadId, address: u64 },
+    Forked { parent: i32, child: i32 },
+    Executed(i32),
+    Ended(i32),
+}

@@ -1,0 +1,180 @@
+//! What `/proc` says of processes.
+
+use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+pub use procfs::process::MMPermissions as Permissions;
+use procfs::process::{MMapPath, MemoryMaps, Process, Stat, Status};
+use procfs::{FromBufRead, FromRead};
+
+#[derive(Debug, Clone)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub permissions: Permissions,
+    pub offset: u64,
+    /// A file's path, a name such as `[heap]`, or nothing.
+    pub name: String,
+}
+
+/// Names in `/proc` may hold any bytes, and one odd name must not hide the rest of a file.
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn parse<T: FromBufRead>(path: String) -> io::Result<T> {
+    T::from_buf_read(read_text(path)?.as_bytes()).map_err(io::Error::other)
+}
+
+fn process(pid: i32) -> io::Result<Process> {
+    Process::new(pid).map_err(io::Error::other)
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
+    let found = parse::<MemoryMaps>(format!("/proc/{pid}/maps"))?.into_iter().map(|map| Mapping {
+        range: map.address.0..map.address.1,
+        permissions: map.perms,
+        offset: map.offset,
+        name: match map.pathname {
+            MMapPath::Path(path) => path.display().to_string(),
+            MMapPath::Anonymous | MMapPath::Rollup => String::new(),
+            MMapPath::Heap => "[heap]".into(),
+            MMapPath::Stack | MMapPath::TStack(_) => "[stack]".into(),
+            MMapPath::Vdso => "[vdso]".into(),
+            MMapPath::Vvar => "[vvar]".into(),
+            MMapPath::Vsyscall => "[vsyscall]".into(),
+            MMapPath::Vsys(key) => format!("/SYSV{key:08x} (deleted)"),
+            MMapPath::Other(name) => format!("[{name}]"),
+        },
+    });
+    Ok(found.collect())
+}
+
+/// The entries in their order, which a client needs and the library's map loses.
+pub fn auxiliary_vector(pid: i32) -> io::Result<Vec<(u64, u64)>> {
+    use bytes::Buf;
+    let contents = fs::read(format!("/proc/{pid}/auxv"))?;
+    let mut rest = contents.as_slice();
+    Ok(std::iter::from_fn(|| rest.try_get_u64_ne().ok().zip(rest.try_get_u64_ne().ok())).collect())
+}
+
+pub fn auxiliary_value(pid: i32, key: u64) -> Option<u64> {
+    auxiliary_vector(pid).ok()?.into_iter().find(|entry| entry.0 == key).map(|entry| entry.1)
+}
+
+/// The environment that the process started with.
+pub fn environment(pid: i32) -> io::Result<std::collections::HashMap<OsString, OsString>> {
+    process(pid)?.environ().map_err(io::Error::other)
+}
+
+/// Splits `NAME=VALUE`.
+pub fn split_assignment(text: &[u8]) -> Option<(OsString, OsString)> {
+    let equals = text.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+    Some((OsStr::from_bytes(&text[..equals]).into(), OsStr::from_bytes(&text[equals + 1..]).into()))
+}
+
+/// Every process, in order.
+pub fn pids() -> io::Result<Vec<i32>> {
+    let processes = procfs::process::all_processes().map_err(io::Error::other)?;
+    Ok(processes.flatten().map(|process| process.pid()).collect())
+}
+
+/// A process's threads, in order. One that has ended has none.
+pub fn tids(pid: i32) -> Vec<i32> {
+    let tasks = Process::new(pid).and_then(|process| process.tasks());
+    let mut tids: Vec<i32> = tasks.into_iter().flatten().flatten().map(|task| task.tid).collect();
+    tids.sort_unstable();
+    tids
+}
+
+/// A process's descriptors, each with the name of what it leads to.
+pub fn descriptors(pid: i32) -> Vec<(i32, PathBuf)> {
+    let entries = Process::new(pid).and_then(|process| process.fd()).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.fd, fs::read_link(format!("/proc/{pid}/fd/{}", entry.fd)).ok()?))).collect()
+}
+
+/// The user whose process this is.
+pub fn owner(pid: i32) -> Option<u32> {
+    process(pid).ok()?.uid().ok()
+}
+
+/// The words of a process's command line.
+pub fn arguments(pid: i32) -> Vec<String> {
+    let text = read_text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    text.trim_end_matches('\0').split_terminator('\0').map(String::from).collect()
+}
+
+pub fn command_line(pid: i32) -> String {
+    arguments(pid).join(" ")
+}
+
+pub fn executable(pid: i32) -> io::Result<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe"))
+}
+
+/// A path by which the stub reaches the file that the process calls `path`, also when it is in a container.
+pub fn path_in(pid: i32, path: &str) -> PathBuf {
+    format!("/proc/{pid}/root{path}").into()
+}
+
+pub fn thread_name(tid: i32) -> Option<String> {
+    stat(tid).map(|stat| stat.comm)
+}
+
+/// Returns `None` once the thread has ended.
+pub fn status(tid: i32) -> Option<Status> {
+    parse(format!("/proc/{tid}/status")).ok()
+}
+
+/// Returns `None` once the thread has ended. The process's own `stat` would add up all its threads, which is slow.
+pub fn stat(tid: i32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{tid}/task/{tid}/stat")).ok()
+}
+
+pub fn start_time(pid: i32) -> Option<u64> {
+    stat(pid).map(|stat| stat.starttime)
+}
+
+/// One row of the kernel's tables of sockets.
+#[derive(Debug)]
+pub struct Socket {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// Linux's number for the TCP state.
+    pub state: u8,
+    pub uid: u32,
+    /// A closed socket has 0 here, and is listed as root's.
+    pub inode: u64,
+}
+
+/// The TCP sockets of both families. A machine may lack either.
+pub fn tcp_sockets() -> Vec<Socket> {
+    let entries = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    let socket = |entry: procfs::net::TcpNetEntry| Socket {
+        local: entry.local_address,
+        remote: entry.remote_address,
+        state: entry.state.to_u8(),
+        uid: entry.uid,
+        inode: entry.inode,
+    };
+    entries.map(socket).collect()
+}
+
+pub fn udp_sockets() -> Vec<Socket> {
+    let entries = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
+    let socket = |entry: procfs::net::UdpNetEntry| Socket {
+        local: entry.local_address,
+        remote: entry.remote_address,
+        state: entry.state.to_u8(),
+        uid: entry.uid,
+        inode: entry.inode,
+    };
+    entries.map(socket).collect()
+}

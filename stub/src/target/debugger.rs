@@ -1,0 +1,358 @@
+//! The debugged processes, each with its CUDA side. They outlive any one client.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use gpu_target::Gpu;
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::unistd::Pid;
+use protocol_ext::thread_id::ThreadId;
+
+use crate::config::options::{GpuMode, GpuOptions, Switch};
+use crate::config::preferences::{Arming, Preferences};
+use crate::cuda::{CudaProcess, driver, embedded, warp_thread};
+use crate::host::{InternalEvent, Launch, Tracer};
+use crate::log;
+use crate::os::procfs;
+use crate::os::runtime::Runtime;
+use crate::os::signals::Signals;
+use crate::os::terminal::Terminal;
+
+/// What kind of thing is being debugged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Live,
+    Dump,
+    Replay,
+}
+
+impl Target {
+    pub fn is_file(self) -> bool {
+        self != Self::Live
+    }
+}
+
+pub struct Debugger {
+    target: Target,
+    tracer: Tracer,
+    cuda: BTreeMap<i32, CudaProcess>,
+    launch: Launch,
+    preferences: Rc<Preferences>,
+    gpu_mode: GpuMode,
+    /// Whether processes get a CUDA side. Without one they look exactly as gdbserver shows them.
+    has_gpu: bool,
+    relays_jits: bool,
+    /// Processes that were detached when a client left, with their start times. The next client gets them again.
+    left_running: Vec<(i32, u64)>,
+    terminal: Terminal,
+    stop_signals: Signals,
+    runtime: Runtime,
+}
+
+/// Refuses a CUDA program whose kernels could not be debugged. `program` is its file, if it is known yet.
+pub fn check_driver(mode: GpuMode, program: Option<&Path>) -> Result<()> {
+    if mode == GpuMode::Eager || (mode == GpuMode::Auto && program.is_some_and(embedded::has_gpu_code)) {
+        driver::probe().map_err(|error| anyhow!("{error}. With --gpu=off only host code is debugged"))?;
+    }
+    Ok(())
+}
+
+impl Debugger {
+    pub fn new(launch: Launch, GpuOptions { gpu: gpu_mode, faults }: GpuOptions) -> Result<Self> {
+        let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
+        // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
+        SigSet::from(Signal::SIGTTOU).thread_block()?;
+        Ok(Self {
+            target: Target::Live,
+            tracer: Tracer::new()?,
+            cuda: BTreeMap::new(),
+            launch,
+            preferences: Preferences::new(Arming { is_eager, catches_faults, ..Arming::default() }).into(),
+            gpu_mode,
+            has_gpu: is_eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
+            relays_jits: false,
+            left_running: Vec::new(),
+            terminal: Terminal::default(),
+            stop_signals: Signals::catch(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT])?,
+            runtime: Runtime::get()?,
+        })
+    }
+
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    pub fn has_gpu(&self) -> bool {
+        self.has_gpu
+    }
+
+    pub fn tracer(&self) -> &Tracer {
+        &self.tracer
+    }
+
+    pub fn tracer_mut(&mut self) -> &mut Tracer {
+        &mut self.tracer
+    }
+
+    pub fn cuda(&self, pid: i32) -> Option<&CudaProcess> {
+        self.cuda.get(&pid)
+    }
+
+    pub fn cuda_mut(&mut self, pid: i32) -> Option<&mut CudaProcess> {
+        self.cuda.get_mut(&pid)
+    }
+
+    pub fn cuda_and_tracer(&mut self, pid: i32) -> Option<(&mut CudaProcess, &mut Tracer)> {
+        Some((self.cuda.get_mut(&pid)?, &mut self.tracer))
+    }
+
+    pub fn cuda_processes(&self) -> impl Iterator<Item = &CudaProcess> {
+        self.cuda.values()
+    }
+
+    pub fn for_each_cuda(&mut self, mut act: impl FnMut(&mut CudaProcess, &mut Tracer)) {
+        self.cuda.values_mut().for_each(|cuda| act(cuda, &mut self.tracer));
+    }
+
+    /// A process's GPU as it is. A dormant one shows nothing until [`Debugger::wake`].
+    pub fn gpu(&mut self, pid: i32) -> Option<&mut Gpu> {
+        self.cuda_mut(pid).map(CudaProcess::gpu_mut)
+    }
+
+    /// How the next program is started.
+    pub fn launch_mut(&mut self) -> &mut Launch {
+        &mut self.launch
+    }
+
+    pub fn preferences(&self) -> &Preferences {
+        &self.preferences
+    }
+
+    pub fn terminal(&self) -> &Terminal {
+        &self.terminal
+    }
+
+    /// The signals that ask the stub to end.
+    pub fn stop_signals(&self) -> &Signals {
+        &self.stop_signals
+    }
+
+    pub(super) fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    pub fn pids(&self) -> Vec<i32> {
+        if self.target.is_file() { self.cuda.keys().copied().collect() } else { self.tracer.pids() }
+    }
+
+    /// Passes on to a program's group the signals that would have ended the stub.
+    pub fn forward_signals(&self, pid: i32) {
+        for signal in self.stop_signals.take() {
+            // This fails only if the group has ended.
+            let _ = killpg(Pid::from_raw(pid), signal);
+        }
+    }
+
+    /// Whether a client that connected now would find anything to debug.
+    pub fn has_target(&self) -> bool {
+        !self.pids().is_empty() || !self.left_running.is_empty()
+    }
+
+    /// The host threads, and then the listed warps.
+    pub fn threads(&mut self) -> Vec<ThreadId> {
+        let mut threads = self.tracer.threads();
+        for (&pid, cuda) in &mut self.cuda {
+            threads.extend(cuda.gpu_mut().listed().into_iter().map(|warp| warp_thread(pid, warp)));
+        }
+        threads
+    }
+
+    /// Makes a dump or a recording the target.
+    pub fn open_file(&mut self, mut cuda: CudaProcess) {
+        if let Some(text) = cuda.gpu_mut().explain_fault() {
+            log::status(text.trim_end());
+        }
+        self.target = if cuda.gpu_mut().is_replaying() { Target::Replay } else { Target::Dump };
+        self.cuda.insert(cuda.pid(), cuda);
+        self.has_gpu = true;
+    }
+
+    /// Returns the process's id, and a warning for the user if its kernels will be out of reach.
+    pub fn start_program(&mut self) -> Result<(i32, Option<String>)> {
+        self.ensure_live()?;
+        let pid = self.tracer.launch(&self.launch)?;
+        log::status(format_args!("Process {} created; pid = {pid}", self.launch.command[0].display()));
+        if !self.launch.avoids_stdio {
+            self.terminal.give_to(pid);
+        }
+        self.add_cuda(pid);
+        let program = procfs::executable(pid).ok().filter(|_| !self.has_gpu);
+        Ok((pid, check_driver(self.gpu_mode, program.as_deref()).err().map(|error| format!("warpstub: {error}\n"))))
+    }
+
+    pub fn attach(&mut self, pid: i32) -> Result<()> {
+        self.ensure_live()?;
+        self.tracer.attach(pid)?;
+        log::status(format_args!("Attached; pid = {pid}"));
+        self.add_cuda(pid);
+        Ok(())
+    }
+
+    fn ensure_live(&self) -> Result<()> {
+        ensure!(
+            !self.target.is_file(),
+            "this warpstub serves a core dump or a recording; start another to run a program"
+        );
+        Ok(())
+    }
+
+    fn add_cuda(&mut self, pid: i32) {
+        if self.has_gpu {
+            self.cuda.insert(pid, CudaProcess::for_process(&mut self.tracer, pid, self.preferences.clone()));
+            self.relay_jits(self.relays_jits);
+        }
+    }
+
+    /// Says whether the client needs the programs' own just-in-time code passed on to it.
+    pub fn relay_jits(&mut self, is_needed: bool) {
+        self.relays_jits = is_needed;
+        if is_needed {
+            self.for_each_cuda(CudaProcess::relay_own_jits);
+        }
+    }
+
+    /// Changes the preferences of every process.
+    pub fn prefer(&mut self, change: impl FnOnce(&mut Preferences)) {
+        change(Rc::make_mut(&mut self.preferences));
+        let preferences = self.preferences.clone();
+        self.for_each_cuda(|cuda, tracer| cuda.prefer(preferences.clone(), tracer));
+    }
+
+    /// Arms the process's driver, if that is dormant.
+    pub fn wake(&mut self, pid: i32) -> Result<()> {
+        self.cuda_and_tracer(pid).map_or(Ok(()), |(cuda, tracer)| cuda.wake(tracer))
+    }
+
+    /// The lines that the CUDA sides have for the user.
+    pub fn take_messages(&mut self) -> String {
+        self.cuda.values_mut().map(CudaProcess::take_messages).collect()
+    }
+
+    fn remove_cuda(&mut self, pid: i32) {
+        if let Some(mut cuda) = self.cuda.remove(&pid) {
+            cuda.disconnect();
+        }
+    }
+
+    fn forget_process(&mut self, pid: i32) {
+        self.remove_cuda(pid);
+        self.terminal.take_from(pid);
+    }
+
+    /// Acts on what the tracer has found. Until then the tracer keeps the threads concerned stopped.
+    pub fn handle_internal_events(&mut self) {
+        for event in self.tracer.take_internal_events() {
+            match event {
+                InternalEvent::Hook { thread, address } => {
+                    if let Some((cuda, tracer)) = self.cuda_and_tracer(thread.pid) {
+                        cuda.on_hook(tracer, thread, address);
+                    }
+                }
+                InternalEvent::Forked { parent, child } => {
+                    self.cuda.extend(self.cuda(parent).map(|cuda| (child, cuda.for_child(child))));
+                }
+                InternalEvent::Executed(pid) => {
+                    self.remove_cuda(pid);
+                    self.add_cuda(pid);
+                }
+                InternalEvent::Ended(pid) => self.forget_process(pid),
+            }
+        }
+    }
+
+    pub fn detach(&mut self, pid: i32) -> Result<()> {
+        if self.target.is_file() {
+            return Ok(());
+        }
+        if self.cuda(pid).is_some_and(CudaProcess::has_fault_waiting) {
+            self.wake(pid).unwrap_or_else(log::problem);
+        }
+        if let Some((cuda, tracer)) = self.cuda_and_tracer(pid).filter(|(cuda, _)| cuda.is_armed()) {
+            tracer.pause(Some(pid));
+            tracer.remove_client_points(pid);
+            // A driver that cannot halt cannot detach either, which is reported below.
+            if cuda.gpu_mut().halt().is_ok() && cuda.gpu().fatal_fault().is_some() {
+                log::problem(format_args!(
+                    "killing process {pid}: its kernel has faulted, and a detach would hide that from it"
+                ));
+                return self.kill(pid);
+            }
+            if let Err(error) = cuda.detach(tracer) {
+                log::problem(error.context(format!("the GPU of process {pid} may not have been released")));
+            }
+        }
+        log::status(format_args!("Detaching from process {pid}"));
+        self.tracer.detach(pid).with_context(|| format!("cannot detach from process {pid}"))?;
+        self.forget_process(pid);
+        Ok(())
+    }
+
+    pub fn kill(&mut self, pid: i32) -> Result<()> {
+        if !self.target.is_file() {
+            self.tracer.kill(pid).with_context(|| format!("cannot kill process {pid}"))?;
+            self.handle_internal_events();
+        }
+        Ok(())
+    }
+
+    /// Does something to each process that is still there when its turn comes, and reports the failures.
+    pub fn for_each_process(&mut self, act: impl Fn(&mut Self, i32) -> Result<()>) {
+        for pid in self.tracer.pids() {
+            if self.tracer.is_tracing(pid) {
+                act(self, pid).unwrap_or_else(log::problem);
+            }
+        }
+    }
+
+    pub fn attached_pids(&self) -> Vec<i32> {
+        self.tracer.pids().into_iter().filter(|&pid| self.tracer.was_attached(pid).unwrap_or(false)).collect()
+    }
+
+    /// When a client leaves, programs that the stub started wait for the next one. The others run on.
+    pub fn forget_client(&mut self) {
+        self.tracer.stop_all();
+        self.handle_internal_events();
+        self.tracer.interests().forget_client();
+        self.tracer.pids().into_iter().for_each(|pid| self.tracer.remove_client_points(pid));
+        self.cuda.values_mut().for_each(CudaProcess::forget_client);
+        self.prefer(|preferences| *preferences = Preferences::new(preferences.arming));
+        for pid in self.attached_pids() {
+            self.left_running.extend(procfs::start_time(pid).map(|started| (pid, started)));
+            self.detach(pid).unwrap_or_else(log::problem);
+        }
+    }
+
+    /// Attaches again, for a new client, to the processes that ran on when the last one left.
+    pub fn reattach(&mut self) {
+        for (pid, started) in std::mem::take(&mut self.left_running) {
+            // The id may belong to another process by now.
+            if procfs::start_time(pid) == Some(started) {
+                self.attach(pid).unwrap_or_else(log::problem);
+            }
+        }
+    }
+}
+
+/// However the stub ends, even by a panic, attached programs run on and the others end with it.
+impl Drop for Debugger {
+    fn drop(&mut self) {
+        self.forget_client();
+        let pids: Vec<String> = self.tracer.pids().iter().map(i32::to_string).collect();
+        if !pids.is_empty() {
+            log::status(format_args!("Killing process(es): {}", pids.join(" ")));
+        }
+        self.for_each_process(Self::kill);
+    }
+}

@@ -1,0 +1,10 @@
+//! Everything that is being debugged, and the event loop that waits for it. None of it depends on a client.
+
+mod debugger;
+pub mod dumps;
+mod event_loop;
+pub mod recording;
+pub mod supervisor;
+
+pub use debugger::{Debugger, Target, check_driver};
+pub use event_loop::{Wakeup, wait};
