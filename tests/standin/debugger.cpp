@@ -113,6 +113,7 @@ void run_freely() {
 
 void relocate() {
   relocated = image;
+  functions.clear();
   auto *header = (Elf64_Ehdr *)relocated.data();
   auto *sections = (Elf64_Shdr *)(relocated.data() + header->e_shoff);
   for (auto *table = sections; table < sections + header->e_shnum; table++) {
@@ -145,10 +146,11 @@ void serve_program(int listener) {
     }
     for (u32 device = 0; device < device_count(); device++) {
       if (message == LOAD_MODULE) announce(pack(u32(1), device, u64(1), MODULE, u64(image.size()), MODULE));
+      if (message == UNLOAD_MODULE) announce(pack(u32(0xc), device, u64(1), MODULE, u64(image.size()), MODULE));
       if (message == LOAD_FUNCTIONS) announce(pack(u32(0xd), device, u32(functions.size()), u64(1), MODULE));
     }
     if (message == ATTACHED) announce(pack(u32(0xa)));
-    program_waits = message == LOAD_MODULE || message == LOAD_FUNCTIONS;
+    program_waits = message == LOAD_MODULE || message == LOAD_FUNCTIONS || message == UNLOAD_MODULE;
     is_launched |= message == LAUNCH;
     if (message == LAUNCH && !is_suspended) run_freely();
   }

@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 // The first two are answered with one byte when acknowledged, and the third when the kernel has finished.
-enum Message : char { LOAD_MODULE = 'm', LOAD_FUNCTIONS = 'f', LAUNCH = 'l', ATTACHED = 'a' };
+enum Message : char { LOAD_MODULE = 'm', LOAD_FUNCTIONS = 'f', UNLOAD_MODULE = 'u', LAUNCH = 'l', ATTACHED = 'a' };
 
 // With `hang` or `fault`, warp 5 never comes to the first barrier.
 inline const char *fate() { return getenv("CUDA_STANDIN_FATE") ?: ""; }

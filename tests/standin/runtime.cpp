@@ -101,7 +101,17 @@ int cudaMalloc(void **pointer, size_t size) {
   return 0;
 }
 
+// Like an autotuner, this loads and unloads modules that all differ.
+static void try_variants(int count) {
+  for (int variant = 0; variant < count; variant++) {
+    uint64_t size = cubin_size + sizeof variant;
+    tell(LOAD_MODULE), tell(&size, sizeof size), tell(cubin, cubin_size), tell(&variant, sizeof variant), await_answer();
+    tell(UNLOAD_MODULE), await_answer();
+  }
+}
+
 int __cudaLaunchKernel() {
+  if (const char *count = getenv("CUDA_STANDIN_VARIANTS")) try_variants(atoi(count));
   tell_of_module();
   is_loaded = true;
   return 0;

@@ -11,6 +11,7 @@ use crate::cubin::Cubin;
 use crate::error::{Error, Result};
 use crate::nvdisasm;
 use crate::view::shadow::translation::Shadow;
+use crate::waiting::run_beside;
 
 #[derive(Debug)]
 pub(crate) struct Image {
@@ -31,8 +32,9 @@ pub(crate) type Listing = Rc<BTreeMap<u64, String>>;
 
 impl Image {
     pub fn new(cubin: Cubin, number: usize) -> Result<Self> {
-        let (shadow, (barriers, listings, names)) = (Shadow::translate(&cubin, number)?, Default::default());
-        Ok(Self { cubin, shadow, barriers, listings, names })
+        let (shadow, cubin) = run_beside(move || (Shadow::translate(&cubin, number), cubin));
+        let (barriers, listings, names) = Default::default();
+        Ok(Self { cubin, shadow: shadow?, barriers, listings, names })
     }
 
     pub fn local(&self, name: &str, offset: u64) -> Option<usize> {

@@ -15,6 +15,7 @@ use super::image::Image;
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
 use crate::view::window::MAX_IMAGES;
+use crate::waiting::run_beside;
 
 /// How many images are kept although no loaded module uses them.
 const MOST_UNUSED: usize = 64;
@@ -47,7 +48,7 @@ impl Images {
             self.unused.retain(|&number| number != known);
             return Ok(Some(known));
         }
-        let (mut cubin, number) = (cuda_code::cubin::Cubin::parse(bytes)?, self.count);
+        let (mut cubin, number) = (run_beside(|| cuda_code::cubin::Cubin::parse(bytes))?, self.count);
         cubin.move_sources(source_copy);
         if cubin.sections.is_empty() {
             return Ok(None);

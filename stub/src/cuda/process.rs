@@ -164,6 +164,11 @@ impl CudaProcess {
         self.publisher.has_unpublished(&self.gpu)
     }
 
+    /// Makes one change to the list of shadows, which the client reads at its next stop at the anchor.
+    pub fn publish_next(&mut self) {
+        self.publisher.publish_next(&mut self.gpu);
+    }
+
     /// Passes the program's own just-in-time code on to the client from now on.
     pub fn relay_own_jits(&mut self, tracer: &mut Tracer) {
         self.publisher.relay_own_jits(tracer, self.pid);
@@ -242,6 +247,7 @@ impl CudaProcess {
     pub fn take_events(&mut self, tracer: &mut Tracer) {
         let taken = self.gpu.take_events().map_err(Into::into);
         self.give_up_on_error(taken, tracer);
+        self.publisher.release_retired(&mut self.gpu);
     }
 
     /// Arms a dormant driver, and leaves the GPU halted. Threads that the client has stopped do not move.

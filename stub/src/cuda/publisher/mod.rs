@@ -70,9 +70,13 @@ impl Publisher {
         self.list.has_unpublished(gpu)
     }
 
-    /// Makes one change to the list, which the client reads at its next stop at the anchor.
-    pub fn publish_next(&mut self) {
-        self.list.publish_next();
+    pub(super) fn publish_next(&mut self, gpu: &mut Gpu) {
+        self.list.publish_next(gpu);
+        self.release_retired(gpu);
+    }
+
+    pub(super) fn release_retired(&self, gpu: &mut Gpu) {
+        self.list.release_retired(gpu);
     }
 
     /// Reads up to `length` bytes at a [published](addresses::is_published) address.

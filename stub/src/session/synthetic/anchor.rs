@@ -29,7 +29,7 @@ impl Anchor {
             return None;
         }
         tracer.set_motion(thread.tid, None, None);
-        cuda.publisher_mut().publish_next();
+        cuda.publish_next();
         self.shown = Some((thread, ANCHOR));
         Some(thread)
     }
