@@ -1,6 +1,9 @@
 //! Agent expressions: the bytecode in which gdb hands over breakpoint conditions and `dprintf` commands.
 
+mod machine;
 mod printf;
+
+pub use machine::Machine;
 
 use crate::Malformed;
 
@@ -10,16 +13,6 @@ pub const MAX_LENGTH: usize = 16 * 1024;
 pub const MAX_STACK: usize = 256;
 /// The most operations in one evaluation. Jumps can go backwards, so length alone bounds nothing.
 pub const MAX_STEPS: usize = 64 * 1024;
-
-/// The thread that an expression looks at.
-pub trait Machine {
-    /// A register, by its number in the target description.
-    fn register(&mut self, number: usize) -> Option<Vec<u8>>;
-    /// Up to `length` bytes of memory.
-    fn read(&mut self, address: u64, length: usize) -> Option<Vec<u8>>;
-    /// Takes the output of `printf`.
-    fn print(&mut self, text: &[u8]);
-}
 
 /// Why an expression has no value.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 
-use super::Machine;
+use super::machine::Machine;
 
 /// The widest field and the longest string.
 const MAX_FIELD: usize = 4096;

@@ -1,6 +1,6 @@
 //! Where a GPU thread is, as `block (1,0,0) thread 170` says it.
 
-use super::{Error, choose};
+use super::words::{Error, choose};
 
 /// A way to say where a GPU thread is: in its launch, or in the hardware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,12 @@
 
 mod coordinates;
 mod settings;
+mod words;
 
 pub use coordinates::{AXES, Axis, Coordinate, Position, coordinates};
 pub use settings::{ApiFailures, DumpKind, Launches, Setting, StoreWatching};
+pub use words::Error;
+use words::{choose, number, switch};
 
 /// The tables of `info cuda`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -121,24 +124,6 @@ pub enum Command {
     News,
 }
 
-/// What is wrong with a command, and how to put it right.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum Error {
-    #[error("Unknown monitor command. `monitor help` lists them; `{0}` is not among them")]
-    UnknownCommand(String),
-    #[error("`{found}` is not one of: {expected}")]
-    UnknownWord { found: String, expected: String },
-    #[error("`{0}` needs a number")]
-    NeedsNumber(String),
-    #[error("`{0}` needs a number, or up to three in parentheses such as (1,2,0)")]
-    NeedsTriple(String),
-    #[error("`{0}` is given twice")]
-    Repeated(String),
-    #[error("the form is: {0}")]
-    Usage(&'static str),
-}
-
 impl Command {
     /// Parses the text after `monitor`.
     pub fn parse(line: &str) -> Result<Self, Error> {
@@ -234,23 +219,6 @@ fn address(words: &[&str]) -> Result<Command, Error> {
         }
         _ => Err(Error::Usage("cuda address SPACE ADDRESS, or cuda address constant BANK OFFSET")),
     }
-}
-
-fn choose<T: Copy>(choices: &[(&str, T)], word: &str) -> Result<T, Error> {
-    choices.iter().find(|(name, _)| *name == word).map(|&(_, choice)| choice).ok_or_else(|| Error::UnknownWord {
-        found: word.into(),
-        expected: choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "),
-    })
-}
-
-fn switch(word: &str) -> Result<bool, Error> {
-    choose(&[("on", true), ("off", false), ("1", true), ("0", false)], word)
-}
-
-/// Decimal, or hexadecimal after `0x`.
-fn number<T: TryFrom<u64>>(purpose: &str, word: &str) -> Result<T, Error> {
-    let parsed = word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16));
-    parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| Error::NeedsNumber(purpose.into()))
 }
 
 #[cfg(test)]

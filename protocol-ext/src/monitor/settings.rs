@@ -1,6 +1,6 @@
 //! `set cuda NAME VALUE`.
 
-use super::{Error, choose, number, switch};
+use super::words::{Error, choose, number, switch};
 
 /// Which launches stop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
