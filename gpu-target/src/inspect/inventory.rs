@@ -7,9 +7,9 @@ use cuda_code::names;
 use super::barriers::barrier_of;
 use super::coordinates::{Location, Selection, threads};
 use super::rows::{Cell, Rows, ranges};
-use crate::cells;
 use crate::device::types::Space;
 use crate::error::Result;
+use crate::inspect::rows::cells;
 use crate::state::machine::{Machine, Resident};
 
 fn shows_device(machine: &Machine, device: u32, filter: Selection) -> bool {

@@ -61,6 +61,7 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
 macro_rules! cells {
     ($($cell:expr),* $(,)?) => { vec![$($crate::Cell::from($cell)),*] };
 }
+pub(crate) use cells;
 
 impl fmt::Display for Cell {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

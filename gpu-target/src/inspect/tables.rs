@@ -6,8 +6,8 @@ use super::coordinates::{Location, Selection, Thread, invocation, threads};
 use super::focus::focus_location;
 use super::inventory::{barrier_table, code_cells, context_table, device_table, managed_table};
 use super::rows::{Cell, Rows};
-use crate::cells;
 use crate::error::Result;
+use crate::inspect::rows::cells;
 use crate::state::machine::{Machine, Resident};
 use crate::state::warp_list::WarpList;
 

@@ -8,7 +8,7 @@ use cuda_code::ids::{Bank, DeviceAddress};
 use cuda_code::sass::{Flow, INSTRUCTION_SIZE};
 
 use super::faults::{Fault, Faults};
-use super::launches::SeenLaunches;
+use super::launch_numbers::SeenLaunches;
 use super::planted::{Hit, Planted};
 use super::snapshot::{Snapshot, Stack};
 use super::source::Source;

@@ -2,7 +2,7 @@
 
 pub(crate) mod faults;
 pub(crate) mod lane;
-pub(crate) mod launches;
+pub(crate) mod launch_numbers;
 pub(crate) mod machine;
 pub(crate) mod planted;
 pub(crate) mod snapshot;
