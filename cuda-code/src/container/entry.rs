@@ -12,14 +12,18 @@ pub(super) const VERSION: Range<usize> = 2..4;
 pub(super) const HEADER_SIZE: Range<usize> = 4..8;
 pub(super) const STORED_SIZE: Range<usize> = 8..16;
 pub(super) const COMPRESSED_SIZE: Range<usize> = 16..20;
+const OPTIONS_OFFSET: Range<usize> = 20..24;
 pub(super) const CODE_VERSION: Range<usize> = 24..28;
 pub(super) const ARCHITECTURE: Range<usize> = 28..32;
+const NAME_OFFSET: Range<usize> = 32..36;
+const NAME_SIZE: Range<usize> = 36..40;
 pub(super) const FLAGS: Range<usize> = 40..48;
 const OBFUSCATION_KEY: Range<usize> = 48..56;
 pub(super) const UNPACKED_SIZE: Range<usize> = 56..64;
 pub(super) const FIXED_SIZE: u64 = 64;
 
 pub(super) const KIND_CUBIN: u64 = 2;
+const KIND_GROUP: u16 = 0x100;
 const DEBUG: u64 = 0x2;
 const OTHER_COMPRESSION: u64 = 0x1000 | 0x4000;
 const LZ4: u64 = 0x2000;
@@ -76,11 +80,13 @@ pub struct Entry {
     pub compression: Compression,
     /// Whether it was built with `-G`.
     pub is_debug: bool,
-    /// Where its stored bytes lie in the source.
+    /// Where its stored bytes lie in the source. Entries that were compressed together share them.
     pub stored: Range<u64>,
     /// Its size once unpacked.
     pub size: u64,
     pub(super) header: Vec<u8>,
+    /// For one of several entries that were compressed together: its start in the unpacked group, and the group's size.
+    group: Option<(u64, u64)>,
 }
 
 impl Entry {
@@ -96,6 +102,11 @@ impl Entry {
         if header_size > FIXED_SIZE {
             header = read(source, address, header_size)?;
         }
+        Ok((Self::new(header, start), next))
+    }
+
+    fn new(header: Vec<u8>, start: u64) -> Self {
+        let padded_size = field(&header, STORED_SIZE);
         let flags = field(&header, FLAGS);
         let compression = match flags & ANY_COMPRESSION {
             _ if field(&header, OBFUSCATION_KEY) != 0 => Compression::Opaque,
@@ -119,8 +130,32 @@ impl Entry {
             _ => Suffix::Architecture,
         };
         let (architecture, is_debug) = (field(&header, ARCHITECTURE) as u32, flags & DEBUG != 0);
-        let stored = start..start + stored_size;
-        Ok((Self { kind, architecture, suffix, compression, is_debug, stored, size, header }, next))
+        let stored = start..start.saturating_add(stored_size);
+        Self { kind, architecture, suffix, compression, is_debug, stored, size, header, group: None }
+    }
+
+    /// The entries that this one holds if `nvcc --concat` made it, and otherwise itself.
+    ///
+    /// The header of a group ends in those of its members. Each has its offset in the group in place of its own size.
+    pub(super) fn into_members(self) -> Result<Vec<Self>> {
+        if self.kind != Kind::Other(KIND_GROUP) {
+            return Ok(vec![self]);
+        }
+        let malformed = || Error::Malformed("a group of entries is cut short");
+        let mut rest = self.header.get(field(&self.header, OPTIONS_OFFSET) as usize..).ok_or_else(malformed)?;
+        let count = field(rest.split_off(..8).ok_or_else(malformed)?, 0..4);
+        let member = |_| {
+            let mut header =
+                member_header_size(rest).and_then(|size| rest.split_off(..size)).ok_or_else(malformed)?.to_vec();
+            let (start, size) = (field(&header, HEADER_SIZE), header.len() as u32);
+            header[HEADER_SIZE].copy_from_slice(&size.to_le_bytes());
+            let (member, group) = (Self::new(header, 0), Some((start, self.size)));
+            if start.saturating_add(member.size) > self.size || member.compression != Compression::None {
+                return Err(Error::Malformed("an entry does not fit its group"));
+            }
+            Ok(Self { compression: self.compression, stored: self.stored.clone(), group, ..member })
+        };
+        (0..count).map(member).collect()
     }
 
     /// The architecture as nvcc spells it, such as `sm_90a`.
@@ -135,24 +170,40 @@ impl Entry {
 
     /// Reads the entry's contents, and decompresses them.
     pub fn unpack(&self, source: &mut impl Source) -> Result<Vec<u8>> {
-        if self.size > MAX_SIZE {
-            return Err(Error::TooLarge(self.size));
+        let (start, size) = self.group.unwrap_or((0, self.size));
+        if size > MAX_SIZE {
+            return Err(Error::TooLarge(size));
         }
         let mut stored = || read(source, self.stored.start, self.stored.end.saturating_sub(self.stored.start));
-        let contents = match self.compression {
+        let mut contents = match self.compression {
             Compression::None => stored()?,
-            Compression::Lz4 => unpack_lz4(&stored()?, self.size as usize)?,
-            Compression::Zstd => unpack_zstd(&stored()?, self.size as usize).map_err(damaged)?,
+            Compression::Lz4 => unpack_lz4(&stored()?, size as usize)?,
+            Compression::Zstd => unpack_zstd(&stored()?, size as usize).map_err(damaged)?,
             Compression::Opaque => return Err(Error::Opaque),
         };
-        if contents.len() as u64 != self.size {
+        if contents.len() as u64 != size {
             return Err(damaged("its size is not the one that its header gives"));
         }
+        contents.drain(..start as usize);
+        contents.truncate(self.size as usize);
         if self.kind == Kind::Cubin && !contents.starts_with(&object::elf::ELFMAG) {
             return Err(Error::Opaque);
         }
         Ok(contents)
     }
+}
+
+/// The size of the header that starts `bytes`, worked out from where its name and its options end.
+fn member_header_size(bytes: &[u8]) -> Option<usize> {
+    let fixed = bytes.get(..FIXED_SIZE as usize)?;
+    // Each is followed by a zero byte.
+    let end = |offset: u64, size: u64| if offset == 0 { FIXED_SIZE } else { (offset + size + 1).next_multiple_of(8) };
+    let options_end = match field(fixed, OPTIONS_OFFSET) as usize {
+        0 => FIXED_SIZE,
+        offset => bytes.get(offset..offset + 8).map(|place| end(field(place, 0..4), field(place, 4..8)))?,
+    };
+    let name_end = end(field(fixed, NAME_OFFSET), field(fixed, NAME_SIZE));
+    Some(options_end.max(name_end).max(FIXED_SIZE) as usize)
 }
 
 fn damaged(reason: impl ToString) -> Error {

@@ -23,7 +23,7 @@ pub fn entries(source: &mut impl Source, address: u64) -> Result<Vec<Entry>> {
     let (mut rest, mut entries) = (contents(source, address)?, Vec::new());
     while !rest.is_empty() {
         let (entry, next) = Entry::read(source, rest.start, rest.end)?;
-        entries.push(entry);
+        entries.extend(entry.into_members()?);
         rest.start = next;
     }
     Ok(entries)
