@@ -88,6 +88,11 @@ impl Bank {
         [255, 7, 63, 7][self as usize]
     }
 
+    /// Does as [`Self::size`] does for one architecture, such as 90. From sm_100 there are more uniform registers.
+    pub fn size_on(self, architecture: u32) -> u32 {
+        if self == Self::Uniform && architecture >= 100 { 80 } else { self.size() }
+    }
+
     /// A register's name, such as `UR4`.
     pub fn name_of(self, index: u32) -> String {
         format!("{}{index}", ["R", "P", "UR", "UP"][self as usize])

@@ -1,9 +1,7 @@
-//! The memory operands of loads, stores and atomics. Bulk copies, textures and surfaces are not decoded.
+//! The memory operands of loads, stores and atomics. Textures and surfaces are not decoded.
 
 use super::instruction::Instruction;
 use super::opcode::Opcode;
-
-const ZERO_REGISTER: u64 = 255;
 
 /// The address space that an instruction names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,62 +46,129 @@ pub struct Access {
 
 impl Instruction {
     /// Returns `None` if the instruction uses no memory, or does so in a way that is not decoded.
+    ///
+    /// For a lane's copy to shared memory this is the source. A whole warp's copy is in [`Self::bulk_copy`].
     pub fn access(self) -> Option<Access> {
         use {Effect::*, Region::*};
-        let opcode = self.opcode();
-        let (region, effect) = match opcode {
+        let (region, effect) = match self.opcode() {
             Opcode::LD => (Generic, Load),
-            Opcode::LDG => (Global, Load),
+            Opcode::LDG | Opcode::LDG_256 | Opcode::LDGSTS => (Global, Load),
             Opcode::LDL => (Local, Load),
-            Opcode::LDS => (Shared, Load),
+            Opcode::LDS | Opcode::LDSM => (Shared, Load),
             Opcode::ST => (Generic, Store),
-            Opcode::STG => (Global, Store),
+            Opcode::STG | Opcode::STG_256 => (Global, Store),
             Opcode::STL => (Local, Store),
-            Opcode::STS => (Shared, Store),
+            Opcode::STS | Opcode::STSM => (Shared, Store),
             Opcode::ATOMS | Opcode::ATOMS_CAS => (Shared, Atomic),
+            Opcode::ATOM | Opcode::ATOM_CAS | Opcode::ATOM_FLOAT => (Generic, Atomic),
+            Opcode::ATOMG | Opcode::ATOMG_CAS | Opcode::ATOMG_FLOAT => (Global, Atomic),
             Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT => (Global, Atomic),
-            // These moved their fields in sm_100.
-            Opcode::ATOM | Opcode::ATOM_CAS | Opcode::ATOM_FLOAT if self.architecture < 100 => (Generic, Atomic),
-            Opcode::ATOMG | Opcode::ATOMG_CAS | Opcode::ATOMG_FLOAT if self.architecture < 100 => (Global, Atomic),
-            Opcode::LDGSTS => (Global, Load),
             _ => return None,
         };
-        let is_float = matches!(opcode, Opcode::ATOM_FLOAT | Opcode::ATOMG_FLOAT | Opcode::REDG_FLOAT);
-        let size = match (effect, self.field(73, 3)) {
-            (Atomic, 7) if is_float => 8,
-            (Atomic, 2 | 5 | 6) if !is_float => 8,
-            (Atomic, _) => 4,
-            (_, code) if opcode == Opcode::LDGSTS && self.architecture >= 100 => 4 << (code / 2),
-            (_, code) => [1, 1, 2, 2, 4, 8, 16, 16][code as usize],
-        };
-        let signed = |first, count| (self.field(first, count) as i64) << (64 - count) >> (64 - count);
-        let register = |is_wide| {
-            (self.field(24, 8) != ZERO_REGISTER).then(|| Operand { index: self.field(24, 8) as u32, is_wide })
-        };
-        if opcode == Opcode::LDGSTS {
-            let offset = signed(32, 12);
-            return Some(Access { region, effect, size, register: register(true), scale: 1, uniform: None, offset });
-        }
-
-        let (is_far, has_uniform) =
-            (matches!(region, Generic | Global) && self.field(72, 1) == 1, self.field(91, 1) == 1);
-        let returns_old_value = effect == Atomic && !matches!(opcode, Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT);
-        let is_wide = is_far && (!has_uniform || self.field(if returns_old_value { 70 } else { 90 }, 1) == 1);
+        let fields = self.address_fields(region, effect);
+        let is_far = matches!(region, Generic | Global) && fields.far.is_none_or(|bit| self.flag(bit));
         // From sm_80 the uniform register mostly holds a descriptor, which is no part of the address.
-        let descriptor_bit = match effect {
-            Atomic if self.architecture >= 100 => 81,
-            Atomic => 71,
-            Load | Store => 76,
-        };
-        let is_descriptor = is_far && self.architecture >= 80 && self.field(descriptor_bit, 1) == 1;
-        let width = if self.architecture >= 100 { 8 } else { 6 };
-        let index = self.field(if effect == Load { 32 } else { 64 }, width);
-        let uniform = (has_uniform && !is_descriptor && index != (1 << width) - 1)
-            .then_some(Operand { index: index as u32, is_wide: is_far });
-        let scale =
-            if region == Shared && self.architecture < 90 { [1, 4, 8, 16][self.field(78, 2) as usize] } else { 1 };
-        let has_long_offset = region == Generic && effect != Atomic && !has_uniform;
-        let offset = if has_long_offset { signed(32, 32) } else { signed(40, 24) };
-        Some(Access { region, effect, size, register: register(is_wide), scale, uniform, offset })
+        let is_descriptor = is_far && self.architecture >= 80 && self.flag(fields.descriptor);
+        let is_wide = is_far && (fields.uniform.is_none() || self.flag(fields.wide));
+        let uniform = fields.uniform.filter(|_| !is_descriptor).and_then(|first| self.uniform_at(first));
+        let is_scaled = region == Shared && self.architecture < 90 && self.opcode() != Opcode::LDSM;
+        Some(Access {
+            region,
+            effect,
+            size: self.access_size(region, effect),
+            register: self.register_at(24).map(|index| Operand { index, is_wide }),
+            scale: if is_scaled { [1, 4, 8, 16][self.field(78, 2) as usize] } else { 1 },
+            uniform: uniform.map(|index| Operand { index, is_wide: is_far }),
+            offset: fields.offset,
+        })
     }
+
+    /// The lanes whose addresses [`Self::access`] uses. A load or store of matrices takes a row from each of only some.
+    pub fn addressing_lanes(self) -> u32 {
+        match (self.opcode(), self.field(72, 2)) {
+            (Opcode::LDSM | Opcode::STSM, 0) => 0xff,
+            (Opcode::LDSM | Opcode::STSM, 1) => 0xffff,
+            _ => u32::MAX,
+        }
+    }
+
+    /// Where a lane's copy from global memory puts its bytes.
+    pub fn copy_destination(self) -> Option<Access> {
+        let source = self.access().filter(|_| self.opcode() == Opcode::LDGSTS)?;
+        let narrow = |index| Operand { index, is_wide: false };
+        Some(Access {
+            region: Region::Shared,
+            effect: Effect::Store,
+            register: self.register_at(16).map(narrow),
+            uniform: self.uniform_at(64).filter(|_| self.form() == UNIFORM_DESTINATION).map(narrow),
+            offset: self.signed_field(44, 20),
+            ..source
+        })
+    }
+
+    /// The predicate, and its value, without which a lane's copy stores zeros and leaves its source unread.
+    pub fn copy_condition(self) -> Option<(u32, bool)> {
+        self.predicate_at(87).filter(|_| self.opcode() == Opcode::LDGSTS)
+    }
+
+    fn access_size(self, region: Region, effect: Effect) -> u32 {
+        let code = self.field(73, 3) as usize;
+        match self.opcode() {
+            Opcode::LDSM | Opcode::STSM => 16,
+            Opcode::LDG_256 | Opcode::STG_256 => 32,
+            Opcode::LDGSTS if self.architecture >= 100 => 4 << (code / 2),
+            // Each type of float comes in three widths, and a double is last.
+            Opcode::ATOM_FLOAT | Opcode::ATOMG_FLOAT | Opcode::REDG_FLOAT => match self.field(73, 4) {
+                15 => 8,
+                code => 4 << (code % 3),
+            },
+            _ if effect != Effect::Atomic => [1, 1, 2, 2, 4, 8, 16, 16][code],
+            // Before sm_90 the floats of global memory are among the integers.
+            _ if self.architecture < 90 && region != Region::Shared => [4, 4, 8, 4, 4, 8, 8, 4][code],
+            _ => [4, 4, 8, 8, 16, 16, 16, 16][code],
+        }
+    }
+
+    fn address_fields(self, region: Region, effect: Effect) -> AddressFields {
+        let (has_uniform, is_new) = (self.flag(91), self.architecture >= 100);
+        let uniform = has_uniform.then_some(if effect == Effect::Load { 32 } else { 64 });
+        let usual =
+            AddressFields { offset: self.signed_field(40, 24), uniform, far: Some(72), wide: 90, descriptor: 76 };
+        match self.opcode() {
+            Opcode::LD | Opcode::ST if !has_uniform => AddressFields { offset: self.signed_field(32, 32), ..usual },
+            Opcode::LDG_256 => AddressFields { offset: self.signed_field(40, 17) * 32, far: None, wide: 75, ..usual },
+            Opcode::STG_256 => AddressFields { offset: self.signed_field(40, 19) * 32, far: None, wide: 75, ..usual },
+            Opcode::LDGSTS => AddressFields {
+                offset: self.signed_field(32, 12),
+                uniform: (has_uniform && self.form() != UNIFORM_DESTINATION).then_some(64),
+                far: None,
+                wide: if is_new { 83 } else { 70 },
+                ..usual
+            },
+            Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT => {
+                AddressFields { descriptor: if is_new { 81 } else { 71 }, ..usual }
+            }
+            _ if effect != Effect::Atomic || region == Region::Shared || !has_uniform => usual,
+            _ if !is_new => AddressFields { wide: 70, descriptor: 71, ..usual },
+            // The longer index of the uniform register took the place of two flags.
+            Opcode::ATOM_FLOAT | Opcode::ATOMG_FLOAT => {
+                AddressFields { offset: self.signed_field(40, 23), wide: 63, descriptor: 90, ..usual }
+            }
+            _ => AddressFields { offset: self.signed_field(40, 23), wide: 63, ..usual },
+        }
+    }
+}
+
+/// The form of `LDGSTS` whose uniform register is added to the destination.
+const UNIFORM_DESTINATION: u8 = 6;
+
+/// An address's offset, and the bits at which an instruction keeps its other parts.
+struct AddressFields {
+    offset: i64,
+    uniform: Option<u32>,
+    /// Set if the address has 64 bits. Some instructions have no other kind.
+    far: Option<u32>,
+    /// Set if the lane's register is a pair, where there is a uniform register too.
+    wide: u32,
+    descriptor: u32,
 }

@@ -1,8 +1,11 @@
-//! The results of the integer instructions that addresses are made with, for sm_70 to sm_90.
+//! The results of the integer instructions that addresses are made with.
 
 use super::instruction::Instruction;
 use super::opcode::Opcode;
 use crate::ids::Bank;
+
+/// The special register that is always zero.
+const ZERO_SPECIAL: u64 = 255;
 
 /// Something that an instruction reads.
 #[derive(Debug, Clone, Copy)]
@@ -22,14 +25,17 @@ struct Operands<'a> {
 
 impl Operands<'_> {
     fn flag(&self, bit: u32) -> bool {
-        self.instruction.field(bit, 1) == 1
+        self.instruction.flag(bit)
     }
 
     /// Reads the register whose index starts at bit `first`. `word` picks a half of a pair.
     fn register(&mut self, first: u32, is_uniform: bool, word: u32) -> Option<u32> {
-        let (bank, width) = if is_uniform { (Bank::Uniform, 6) } else { (Bank::General, 8) };
-        let index = self.instruction.field(first, width) as u32;
-        if index == bank.size() { Some(0) } else { (self.read)(Input::Register(bank, index + word)) }
+        let (bank, index) = if is_uniform {
+            (Bank::Uniform, self.instruction.uniform_at(first))
+        } else {
+            (Bank::General, self.instruction.register_at(first))
+        };
+        index.map_or(Some(0), |index| (self.read)(Input::Register(bank, index + word)))
     }
 
     fn own_register(&mut self, first: u32, word: u32) -> Option<u32> {
@@ -43,7 +49,8 @@ impl Operands<'_> {
     }
 
     fn constant(&mut self, skipped: u32, size: u32) -> Option<u32> {
-        let (bank, offset) = (self.instruction.field(54, 5), self.instruction.field(38, 16));
+        let (bank, is_ldcu) = (self.instruction.field(54, 5), self.instruction.opcode() == Opcode::LDCU);
+        let offset = if is_ldcu { self.instruction.field(37, 17) } else { self.instruction.field(38, 16) };
         (self.read)(Input::Constant(bank as u32, offset + u64::from(skipped), size))
     }
 
@@ -91,8 +98,11 @@ impl Operands<'_> {
             Opcode::MOV => self.second()?.into(),
             Opcode::SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
             Opcode::S2R | Opcode::S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
-            Opcode::LDC | Opcode::ULDC => {
-                let index = if opcode == Opcode::LDC { self.first()? } else { 0 };
+            Opcode::CS2R if self.instruction.field(72, 8) == ZERO_SPECIAL => 0,
+            // Its other forms name the bank by a register, or read global memory.
+            Opcode::LDCU if self.instruction.form() != 3 => return None,
+            Opcode::LDC | Opcode::ULDC | Opcode::LDCU => {
+                let index = if opcode == Opcode::ULDC { 0 } else { self.first()? };
                 let size = 1 << (self.instruction.field(73, 3) / 2).min(2);
                 let (value, unused) = (self.constant(index.checked_add(4 * word)?, size)?, 32 - 8 * size);
                 if is_signed { ((value << unused) as i32 >> unused) as u32 } else { value }.into()
@@ -119,6 +129,10 @@ impl Operands<'_> {
             Opcode::IADD3 => {
                 let terms = [(self.first()?, self.flag(72)), self.later(false, 0)?, self.later(true, 0)?];
                 terms.map(|term| self.term(term)).iter().sum::<u64>() + self.carry(87)? + self.carry(77)?
+            }
+            Opcode::IADD => {
+                let terms = [(self.first()?, self.flag(72)), self.later(false, 0)?];
+                terms.map(|term| self.term(term)).iter().sum::<u64>() + self.carry(87)?
             }
             Opcode::LEA if !self.flag(72) => {
                 let (low, is_high, addend) = (self.first()?, self.flag(80), self.later(false, 0)?);
@@ -149,14 +163,66 @@ impl Operands<'_> {
                 } else {
                     self.flag((77 + order as i32) as u32)
                 };
-                let other = self.predicate(87)?;
-                u64::from(
-                    *[holds && other, holds || other, holds != other].get(self.instruction.field(74, 2) as usize)?,
-                ) << 32
+                u64::from(self.combine(holds)?) << 32
             }
             _ => return None,
         };
         Some(value.into())
+    }
+
+    /// Joins the outcome of a comparison with the instruction's other predicate.
+    fn combine(&mut self, holds: bool) -> Option<bool> {
+        let other = self.predicate(87)?;
+        [holds && other, holds || other, holds != other].get(self.instruction.field(74, 2) as usize).copied()
+    }
+
+    fn pair(&mut self, first: u32, is_uniform: bool) -> Option<u64> {
+        Some(u64::from(self.register(first, is_uniform, 1)?) << 32 | u64::from(self.register(first, is_uniform, 0)?))
+    }
+
+    /// The second operand of an instruction that works on pairs, and whether it is negated.
+    fn second_pair(&mut self) -> Option<(u64, bool)> {
+        let (is_select, is_uniform) = (self.instruction.opcode() == Opcode::SEL, self.instruction.is_uniform());
+        let value = match self.instruction.form() {
+            1 => self.pair(32, is_uniform)?,
+            3 if is_select => self.pair(32, false)?,
+            6 => self.pair(32, true)?,
+            // Only a sum is known to extend its immediate by the sign.
+            4 if matches!(self.instruction.opcode(), Opcode::IADD | Opcode::UIADD3_64) || !self.flag(63) => {
+                return Some((self.instruction.signed_field(32, 32) as u64, false));
+            }
+            _ => return None,
+        };
+        Some((value, self.flag(63)))
+    }
+
+    /// Does as [`Self::compute`] does for an instruction that works on pairs of registers.
+    fn compute_pair(&mut self, opcode: Opcode) -> Option<u128> {
+        let (is_uniform, is_signed) = (self.instruction.is_uniform(), self.flag(73));
+        let term = |(value, is_negated): (u64, bool)| if is_negated { u128::from(!value) + 1 } else { value.into() };
+        let extend = |value: u64| if is_signed { i128::from(value as i64) } else { value.into() };
+        if opcode == Opcode::MOV {
+            let is_immediate = self.instruction.form() == 2;
+            return Some(
+                if is_immediate { (self.instruction.bits >> 24) as u64 } else { self.second_pair()?.0 }.into(),
+            );
+        }
+        let (first, second) = (self.pair(24, is_uniform)?, self.second_pair()?);
+        Some(match opcode {
+            Opcode::IADD if !self.flag(74) => term((first, self.flag(72))) + term(second),
+            Opcode::UIADD3_64 if !self.flag(74) => {
+                term((first, self.flag(72))) + term(second) + term((self.pair(64, true)?, self.flag(75)))
+            }
+            Opcode::SEL => if self.predicate(87)? { first } else { second.0 }.into(),
+            Opcode::IMNMX if !self.flag(72) => {
+                if (extend(first) < extend(second.0)) == self.predicate(87)? { first } else { second.0 }.into()
+            }
+            Opcode::ISETP if !self.flag(72) => {
+                let order = extend(first).cmp(&extend(second.0));
+                u128::from(self.combine(self.flag((77 + order as i32) as u32))?) << 64
+            }
+            _ => return None,
+        })
     }
 
     /// The least or the greatest, as the instruction's predicate chooses.
@@ -189,10 +255,20 @@ impl Instruction {
     /// What it leaves in a register that it [may write](Self::may_write), if that can be worked out.
     pub fn result(self, bank: Bank, index: u32, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
         let opcode =
-            Some(self.opcode().ordinary(self.architecture)).filter(|_| (70..100).contains(&self.architecture))?;
+            Some(self.opcode().ordinary(self.architecture)).filter(|_| (70..=121).contains(&self.architecture))?;
         let mut operands = Operands { instruction: self, read };
+        if self.works_on_pairs() {
+            let value = operands.compute_pair(opcode)?;
+            return if bank.is_predicate() {
+                let has_carry = matches!(opcode, Opcode::IADD | Opcode::ISETP) && self.field(81, 3) == index.into();
+                has_carry.then_some((value >> 64 > 0).into())
+            } else {
+                let word = index.checked_sub(self.field(16, 8) as u32).filter(|&word| word < 2)?;
+                Some((value >> (32 * word)) as u32)
+            };
+        }
         if matches!(bank, Bank::General | Bank::Uniform) {
-            let word = index.checked_sub(self.field(16, 8) as u32)?;
+            let word = index.checked_sub(self.field(16, 8) as u32).filter(|&word| word < 4)?;
             let shift = match opcode {
                 Opcode::IMAD_WIDE => 32 * word,
                 Opcode::IMAD_HI => 32,
@@ -203,7 +279,7 @@ impl Instruction {
         let is_first = self.field(81, 3) == index.into();
         let carry = match opcode {
             Opcode::IADD3 => operands.compute(opcode, 0)? >> 32 > u128::from(!is_first),
-            Opcode::LEA | Opcode::ISETP if is_first => operands.compute(opcode, 0)? >> 32 > 0,
+            Opcode::LEA | Opcode::ISETP | Opcode::IADD if is_first => operands.compute(opcode, 0)? >> 32 > 0,
             Opcode::IMAD_WIDE if is_first => operands.compute(opcode, 0)? >> 64 > 0,
             _ => return None,
         };

@@ -40,6 +40,32 @@ impl Instruction {
         (self.bits >> first) as u64 & ((1 << count) - 1)
     }
 
+    /// The same bits as a signed number.
+    pub(crate) fn signed_field(self, first: u32, count: u32) -> i64 {
+        (self.field(first, count) as i64) << (64 - count) >> (64 - count)
+    }
+
+    /// Whether one bit is set.
+    pub(crate) fn flag(self, bit: u32) -> bool {
+        self.field(bit, 1) == 1
+    }
+
+    /// The register whose index starts at bit `first`, or `None` for the one that is always zero.
+    pub(crate) fn register_at(self, first: u32) -> Option<u32> {
+        Some(self.field(first, 8) as u32).filter(|&index| index != 255)
+    }
+
+    /// The same for a uniform register, whose index grew by two bits in sm_100.
+    pub(crate) fn uniform_at(self, first: u32) -> Option<u32> {
+        let width = if self.architecture >= 100 { 8 } else { 6 };
+        Some(self.field(first, width) as u32).filter(|&index| index != (1 << width) - 1)
+    }
+
+    /// The predicate at bit `first`, and the value that it must have. `None` stands for one that always holds.
+    pub(crate) fn predicate_at(self, first: u32) -> Option<(u32, bool)> {
+        (self.field(first, 4) != ALWAYS).then(|| (self.field(first, 3) as u32, !self.flag(first + 3)))
+    }
+
     /// What it does, whatever its operands are.
     pub fn opcode(self) -> Opcode {
         Opcode::decode(self.field(0, 9) as u16, self.form(), self.architecture)
@@ -52,7 +78,7 @@ impl Instruction {
 
     /// The predicate that a lane must have, and with which value, to execute it. `None` if every lane does.
     pub fn guard(self) -> Option<(u32, bool)> {
-        (self.field(12, 4) != ALWAYS).then(|| (self.field(12, 3) as u32, self.field(15, 1) == 0))
+        self.predicate_at(12)
     }
 
     /// Its effect on control.
@@ -74,7 +100,7 @@ impl Instruction {
         if self.opcode() == Opcode::BSSY {
             return i64::from(self.field(32, 32) as i32 & !3);
         }
-        let high = (self.field(34, 48) as i64) << 16 >> 16;
+        let high = self.signed_field(34, 48);
         4 * if self.architecture >= 90 { high << 8 | self.field(16, 8) as i64 } else { high }
     }
 
@@ -101,9 +127,25 @@ impl Instruction {
             // The other form tests a uniform register or predicate.
             Opcode::BRA => self.has_one_condition() && self.field(91, 1) == 0,
             Opcode::RET | Opcode::BRX => self.field(87, 4) == ALWAYS,
+            Opcode::BRXU => self.has_one_condition(),
             _ => false,
         };
         !is_final || self.guard().is_some()
+    }
+
+    /// Whether it is the 64-bit form of an integer instruction, such as `IADD.64`. Most of these came with sm_120.
+    pub(crate) fn works_on_pairs(self) -> bool {
+        match self.opcode().ordinary(self.architecture) {
+            Opcode::UIADD3_64 => true,
+            _ if self.architecture < 100 => false,
+            Opcode::IADD => self.flag(73),
+            Opcode::MOV => self.flag(80) || self.form() == 2,
+            Opcode::SEL if self.is_uniform() => matches!(self.form(), 2 | 6),
+            Opcode::SEL => matches!(self.form(), 2 | 3 | 7),
+            Opcode::ISETP => self.flag(80),
+            Opcode::IMNMX => self.flag(74),
+            _ => false,
+        }
     }
 
     /// Whether it is a `WARPSYNC.COLLECTIVE`, whose lanes run together up to the next `ENDCOLLECTIVE`.

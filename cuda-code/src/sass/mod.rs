@@ -2,15 +2,23 @@
 
 mod access;
 mod arithmetic;
+mod bulk;
 mod encode;
 mod instruction;
 mod opcode;
+mod registers;
 mod schedule;
+mod usage;
+mod wait;
 mod writes;
 
 pub use access::{Access, Effect, Operand, Region};
 pub use arithmetic::Input;
+pub use bulk::{BulkCopy, BulkPlace};
 pub use encode::Encoder;
 pub use instruction::{Flow, INSTRUCTION_SIZE, Instruction};
 pub use opcode::Opcode;
+pub use registers::Registers;
 pub use schedule::{Schedule, Scoreboard, Scoreboards};
+pub use usage::Usage;
+pub use wait::{Quantity, Wait};

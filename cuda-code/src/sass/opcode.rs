@@ -51,6 +51,7 @@ opcodes! {
     // Moves, and integer and floating-point arithmetic.
     MOV: 0x002, 70.., "MOV";
     R2P: 0x004, 70.., "R2P";
+    CS2R: 0x005, 70.., "CS2R";
     VOTE: 0x006, 70.., "VOTE";
     SEL: 0x007, 70.., "SEL";
     FSEL: 0x008, 70.., "FSEL";
@@ -71,11 +72,21 @@ opcodes! {
     IMAD: 0x024, 70.., "IMAD";
     IMAD_WIDE: 0x025, 70.., "IMAD";
     IMAD_HI: 0x027, 70.., "IMAD";
+    DMUL: 0x028, 70.., "DMUL";
     DADD: 0x029, 70.., "DADD";
+    DSETP: 0x02a, 70.., "DSETP";
+    DFMA: 0x02b, 70.., "DFMA";
+    ELECT: 0x02f, 90.., "ELECT";
+    HADD2: 0x030, 70.., "HADD2";
     HFMA2: 0x031, 70.., "HFMA2";
+    HMUL2: 0x032, 70.., "HMUL2";
     HFMA2_MMA: 0x035, 80..100, "HFMA2";
     IADD: 0x035, 120.., "IADD";
     VIADD: 0x036, 90.., "VIADD";
+    LDSM: 0x03b, 75.., "LDSM";
+    HMMA: 0x03c, 70.., "HMMA";
+    F2FP: 0x03e, 75.., "F2FP";
+    STSM: 0x044, 90.., "STSM";
     I2FP: 0x045, 80.., "I2FP";
     VIADDMNMX: 0x046, 90.., "VIADDMNMX";
     VIMNMX: 0x048, 90.., "VIMNMX";
@@ -87,11 +98,18 @@ opcodes! {
     UISETP: 0x08c, 75.., "UISETP";
     UIADD3: 0x090, 75.., "UIADD3";
     ULEA: 0x091, 75.., "ULEA";
+    ULOP3: 0x092, 75.., "ULOP3";
+    UPRMT: 0x096, 75.., "UPRMT";
+    UIADD3_64: 0x097, 90.., "UIADD3";
     USHF: 0x099, 75.., "USHF";
+    UPLOP3: 0x09c, 75.., "UPLOP3";
+    UIMAD: 0x0a4, 75.., "UIMAD";
     UIMAD_WIDE: 0x0a5, 75.., "UIMAD";
     ULDC: 0x0b9, 75.., "ULDC";
     UFLO: 0x0bd, 75.., "UFLO";
+    UPOPC: 0x0bf, 75.., "UPOPC";
     R2UR: 0x0ca, 90.., "R2UR";
+    CREDUX: 0x0cc, 100.., "CREDUX";
 
     // Conversions, special registers and barriers.
     FLO: 0x100, 70.., "FLO";
@@ -123,10 +141,13 @@ opcodes! {
     BMOV_READ: 0x155, 70.., "BMOV";
     BMOV_WRITE: 0x156, 70.., "BMOV";
     BMOV_WRITE_64: 0x157, 70.., "BMOV";
+    BRXU: 0x158, 75.., "BRXU";
     BPT: 0x15c, 70.., "BPT";
     NANOSLEEP: 0x15d, 70.., "NANOSLEEP";
 
     // Memory.
+    LDG_256: 0x17e, 100.., "LDG";
+    STG_256: 0x17f, 100.., "STG";
     LD: 0x180, 70.., "LD";
     LDG: 0x181, 70.., "LDG";
     LDC: 0x182, 70.., "LDC";
@@ -145,9 +166,12 @@ opcodes! {
     REDG: 0x18e, 90.., "REDG";
     CCTL: 0x18f, 70.., "CCTL";
     MEMBAR: 0x192, 70.., "MEMBAR";
+    MATCH: 0x1a1, 70.., "MATCH";
     ATOM_FLOAT: 0x1a2, 90.., "ATOM";
     ATOMG_FLOAT: 0x1a3, 90.., "ATOMG";
     REDG_FLOAT: 0x1a6, 90.., "REDG";
+    SYNCS_TEST: 0x1a7 form 2, 90.., "SYNCS";
+    SYNCS: 0x1a7, 90.., "SYNCS";
     ATOMG: 0x1a8, 70.., "ATOMG";
     ATOMG_CAS: 0x1a9, 70.., "ATOMG";
     QSPC: 0x1aa, 70.., "QSPC";
@@ -156,11 +180,20 @@ opcodes! {
     LDCU: 0x1ac, 100.., "LDCU";
     LDGSTS: 0x1ae, 80.., "LDGSTS";
     LDGDEPBAR: 0x1af, 80.., "LDGDEPBAR";
+    SYNCS_UNIFORM: 0x1b2, 90.., "SYNCS";
+    UTMALDG: 0x1b4, 90.., "UTMALDG";
+    UTMASTG: 0x1b5, 90.., "UTMASTG";
+    UTMAREDG: 0x1b6, 90.., "UTMAREDG";
+    UTMACMDFLUSH: 0x1b7, 90.., "UTMACMDFLUSH";
+    UBLKCP: 0x1ba, 90.., "UBLKCP";
+    UBLKRED: 0x1bb, 90.., "UBLKRED";
     R2UR_EARLY: 0x1c2, 75.., "R2UR";
     S2UR: 0x1c3, 75.., "S2UR";
+    REDUX: 0x1c4, 80.., "REDUX";
     WARPGROUP: 0x1c5, 90..100, "WARPGROUP";
     UCGABAR_WAIT: 0x1c7 form 6, 90.., "UCGABAR_WAIT";
     UCGABAR_ARV: 0x1c7, 90.., "UCGABAR_ARV";
+    USETMAXREG: 0x1c8, 90.., "USETMAXREG";
     HGMMA: 0x1f0, 90..100, "HGMMA";
     IGMMA: 0x1f1, 90..100, "IGMMA";
     BGMMA: 0x1f2, 90..100, "BGMMA";
@@ -176,7 +209,7 @@ impl Opcode {
 
     /// Whether it is in the group of each lane's own arithmetic, which includes the warp's matrix products.
     pub fn is_arithmetic(self) -> bool {
-        self.number < 0x080
+        self.number < 0x080 && !self.is_memory()
     }
 
     /// Whether it belongs to a matrix product of a group of four warps, which runs on after it has issued.
@@ -191,17 +224,20 @@ impl Opcode {
 
     /// Whether it is in the group of loads, stores, copies and fences.
     pub fn is_memory(self) -> bool {
-        self.number >= 0x180
+        self.number >= 0x180 || matches!(self, Self::LDSM | Self::STSM | Self::LDG_256 | Self::STG_256)
     }
 
     /// Whether its results go to uniform registers.
     pub fn is_uniform(self) -> bool {
-        matches!(self.number, 0x080..=0x0cf) || matches!(self, Self::R2UR_EARLY | Self::S2UR | Self::LDCU)
+        matches!(self.number, 0x080..=0x0cf)
+            || matches!(self, Self::R2UR_EARLY | Self::S2UR | Self::LDCU | Self::REDUX | Self::SYNCS_UNIFORM)
     }
 
     /// Returns the ordinary opcode that the uniform unit's arithmetic mirrors. Any other opcode is returned unchanged.
     pub(super) fn ordinary(self, architecture: u32) -> Self {
         match self.number {
+            // These two numbers mirror nothing.
+            0x085 | 0x097 => self,
             0x080..=0x0a5 => Self::decode(self.number - 0x080, 0, architecture),
             _ => self,
         }

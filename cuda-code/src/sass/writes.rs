@@ -19,15 +19,16 @@ impl Instruction {
         if bank.is_predicate() {
             return self.may_write_predicate(index);
         }
-        let destination = self.field(16, 8);
-        (destination..destination + self.result_width()).contains(&index.into())
+        let holds = |first| (self.field(first, 8)..self.field(first, 8) + self.result_width()).contains(&index.into());
+        // A load of 256 bits names the registers of each half.
+        holds(16) || self.opcode() == Opcode::LDG_256 && holds(64)
     }
 
     /// Whether it may change memory in a way that [`Self::access`] does not describe, or let such a change complete.
     pub fn may_write_unseen(self) -> bool {
         match self.opcode() {
             Opcode::LDC => false,
-            Opcode::LDGSTS | Opcode::DEPBAR => true,
+            Opcode::LDGSTS | Opcode::DEPBAR | Opcode::SYNCS_UNIFORM => true,
             other => other.is_memory() && !other.is_uniform() && self.access().is_none(),
         }
     }
@@ -39,8 +40,8 @@ impl Instruction {
             Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::VIADD | Opcode::I2FP => 0,
             Opcode::FMUL | Opcode::FADD | Opcode::FFMA => 0,
             Opcode::NOP | Opcode::S2R | Opcode::S2UR | Opcode::BSSY => 0,
-            Opcode::ULDC | Opcode::LDC | Opcode::LDL | Opcode::LDS => 0,
-            Opcode::ST | Opcode::STG | Opcode::STL | Opcode::STS => 0,
+            Opcode::ULDC | Opcode::LDC | Opcode::LDCU | Opcode::LDL | Opcode::LDS | Opcode::LDSM | Opcode::CS2R => 0,
+            Opcode::ST | Opcode::STG | Opcode::STL | Opcode::STS | Opcode::STSM | Opcode::STG_256 => 0,
             Opcode::IABS | Opcode::IMNMX | Opcode::VIADDMNMX if self.architecture < 100 => 0,
             Opcode::LEA | Opcode::LOP3 | Opcode::IMAD | Opcode::IMAD_WIDE | Opcode::IMAD_HI => 1,
             Opcode::LD | Opcode::LDG => 1,
@@ -53,23 +54,27 @@ impl Instruction {
     fn result_width(self) -> u64 {
         let moves_to_itself =
             self.opcode() == Opcode::MOV && self.form() == ALL_REGISTERS && self.field(16, 8) == self.field(32, 8);
-        let (before_sm_100, before_sm_120) = (self.architecture < 100, self.architecture < 120);
         match (self.opcode().ordinary(self.architecture), self.access()) {
             _ if moves_to_itself => 0,
-            (_, Some(Access { effect: Effect::Store, .. })) => 0,
-            (Opcode::FSETP | Opcode::ISETP | Opcode::PLOP3, _) => 0,
+            (_, Some(Access { effect: Effect::Store, .. })) | (Opcode::LDGSTS, _) => 0,
+            _ if self.bulk_copy().is_some() => 0,
+            (Opcode::FSETP | Opcode::ISETP | Opcode::PLOP3 | Opcode::SYNCS_TEST, _) => 0,
             (Opcode::NOP | Opcode::BAR | Opcode::BSSY | Opcode::YIELD | Opcode::NANOSLEEP, _) => 0,
             (Opcode::RED | Opcode::REDG | Opcode::REDG_FLOAT, _) => 0,
             (Opcode::MEMBAR | Opcode::ERRBAR | Opcode::CGAERRBAR, _) => 0,
-            (_, Some(access)) => access.size.div_ceil(4).into(),
-            (Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::S2R, _) if before_sm_120 => 1,
-            (Opcode::IADD3 | Opcode::LEA | Opcode::LOP3 | Opcode::IMAD, _) if before_sm_120 => 1,
-            (Opcode::FSEL | Opcode::FMNMX | Opcode::FMUL | Opcode::FADD | Opcode::FFMA, _) if before_sm_120 => 1,
-            (Opcode::IABS | Opcode::IMNMX | Opcode::IMAD_HI | Opcode::HFMA2_MMA, _) if before_sm_100 => 1,
-            (Opcode::VIADD | Opcode::I2FP | Opcode::VIADDMNMX | Opcode::VIMNMX, _) if before_sm_100 => 1,
-            (Opcode::R2UR | Opcode::R2UR_EARLY | Opcode::S2UR, _) if before_sm_100 => 1,
-            (Opcode::ULDC | Opcode::LDC, _) if self.field(73, 3) <= 4 => 1,
-            (Opcode::ULDC | Opcode::LDC | Opcode::IMAD_WIDE | Opcode::LEPC, _) => 2,
+            (Opcode::LDSM, _) => 1 << self.field(72, 2),
+            (_, Some(access)) => access.size.div_ceil(4).min(4).into(),
+            _ if self.works_on_pairs() => 2,
+            (Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::S2R, _) => 1,
+            (Opcode::IADD | Opcode::IADD3 | Opcode::LEA | Opcode::LOP3 | Opcode::IMAD, _) => 1,
+            (Opcode::FSEL | Opcode::FMNMX | Opcode::FMUL | Opcode::FADD | Opcode::FFMA, _) => 1,
+            (Opcode::IABS | Opcode::IMNMX | Opcode::IMAD_HI | Opcode::HFMA2_MMA, _) => 1,
+            (Opcode::VIADD | Opcode::I2FP | Opcode::VIADDMNMX | Opcode::VIMNMX, _) => 1,
+            (Opcode::R2UR | Opcode::R2UR_EARLY | Opcode::S2UR, _) => 1,
+            (Opcode::LDCU, _) if self.form() != 3 => WIDEST_RESULT,
+            (Opcode::ULDC | Opcode::LDC | Opcode::LDCU, _) => 1 << self.field(73, 3).saturating_sub(4),
+            (Opcode::IMAD_WIDE | Opcode::LEPC, _) => 2,
+            (Opcode::CS2R, _) => 1 + self.field(80, 1),
             _ => WIDEST_RESULT,
         }
     }
