@@ -10,6 +10,7 @@ use super::code::Code;
 use super::code_map::{CodeMap, SectionMap};
 use super::error::{Error, Refusal, Result};
 use super::image::{Function, Image, Section};
+use super::movable::Movable;
 use super::splice::{Splice, Spliced};
 use super::trampoline::{self, Patch};
 use super::{record, references};
@@ -40,6 +41,7 @@ pub struct Rewriter<'a> {
     functions: Vec<Function<'a>>,
     /// Why nothing in this cubin can be changed.
     refusal: Option<Refusal>,
+    movable: HashMap<SectionIndex, Movable<'a>>,
     patches: BTreeMap<SectionIndex, BTreeMap<u64, Patch>>,
 }
 
@@ -59,7 +61,14 @@ impl<'a> Rewriter<'a> {
             (has_second_form && second_form == SecondForm::Refuse).then_some(Refusal::SecondForm)
         };
         let code = if is_known { Code::all(&image)? } else { Vec::new() };
-        Ok(Self { code, functions: image.functions()?, image, refusal, patches: BTreeMap::new() })
+        Ok(Self {
+            code,
+            functions: image.functions()?,
+            image,
+            refusal,
+            movable: HashMap::new(),
+            patches: BTreeMap::new(),
+        })
     }
 
     /// The architecture that the cubin is for, such as 90.
@@ -91,7 +100,8 @@ impl<'a> Rewriter<'a> {
     /// Adds a patch. Those for one instruction run in the order in which they were added.
     pub fn add(&mut self, section: SectionIndex, patch: Patch) -> Result<(), Refusal> {
         self.refusal.map_or(Ok(()), Err)?;
-        trampoline::check_movable(self.find(section).ok_or(Refusal::NoInstruction(patch.offset))?, patch.offset)?;
+        let code = self.find(section).ok_or(Refusal::NoInstruction(patch.offset))?;
+        self.movable.entry(section).or_insert_with(|| Movable::new(code)).check(patch.offset)?;
         let patches = self.patches.entry(section).or_default();
         if let Some(earlier) = patches.get_mut(&patch.offset) {
             earlier.before.extend(patch.before);

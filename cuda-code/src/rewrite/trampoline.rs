@@ -1,10 +1,9 @@
-//! Decides whether an instruction can move, and lays out the trampolines of a section.
+//! Lays out the trampolines of a section.
 
 use std::collections::BTreeMap;
 
 use super::code::Code;
 use super::code_map::Trampoline;
-use super::error::Refusal;
 use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction, Opcode, Schedule};
 
 /// nvcc ends a section with at least this many bytes of `NOP`, since instructions are fetched ahead.
@@ -32,37 +31,6 @@ pub(super) struct Changes {
     /// The new instructions at offsets of the original code.
     pub replaced: Vec<(u64, Instruction)>,
     pub appended: Vec<u8>,
-}
-
-/// Checks that the instruction at `offset` does the same at another address.
-pub(super) fn check_movable(code: Code, offset: u64) -> Result<(), Refusal> {
-    let instruction = code.instruction(offset).ok_or(Refusal::NoInstruction(offset))?;
-    match instruction.opcode() {
-        // No sequence goes on in the lanes that exit, and nvcc adds its own barriers to every `EXIT`.
-        Opcode::EXIT => return Ok(()),
-        Opcode::BRA | Opcode::BSSY | Opcode::BSYNC | Opcode::BREAK | Opcode::YIELD | Opcode::NANOSLEEP => {}
-        Opcode::BMOV_READ | Opcode::BMOV_WRITE | Opcode::BMOV_WRITE_64 | Opcode::BPT => {}
-        Opcode::WARPSYNC if !instruction.starts_collective() => {}
-        Opcode::WARPSYNC => return Err(Refusal::InSequence(offset)),
-        other if other.is_control() => return Err(Refusal::FixedAddress(offset)),
-        other if other.is_warpgroup() => return Err(Refusal::InSequence(offset)),
-        _ => {}
-    }
-    if is_in_sequence(code, offset) { Err(Refusal::InSequence(offset)) } else { Ok(()) }
-}
-
-/// Whether the straight code before `offset` has started a collective or a run of `wgmma`, and not ended it.
-fn is_in_sequence(code: Code, offset: u64) -> bool {
-    let earlier = (0..offset / INSTRUCTION_SIZE).rev().filter_map(|index| code.instruction(index * INSTRUCTION_SIZE));
-    let mut bounds = earlier.filter(|instruction| {
-        let opcode = instruction.opcode();
-        opcode.is_warpgroup()
-            || opcode == Opcode::ENDCOLLECTIVE
-            || instruction.starts_collective()
-            || !instruction.may_fall_through()
-    });
-    code.architecture >= 90
-        && bounds.next().is_some_and(|bound| bound.starts_collective() || bound.continues_warpgroup())
 }
 
 /// Lays out a trampoline for each patch. The appended code has a multiple of `granule` bytes.
