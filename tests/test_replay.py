@@ -143,5 +143,5 @@ class BadFiles(Case):
         ]:
             path.write_bytes(contents)
             self.assertRefuses(["--replay", path, ":0"], cause)
-        self.assertRefuses(["--replay", path.with_name("missing"), ":0"], "cannot read the recording")
+        self.assertRefuses(["--replay", path.with_name("missing"), ":0"], "cannot read", "No such file")
         self.assertRefuses(["record", "--kernel", "any", "-o", "/no/such/folder/file", "true"], "cannot write")

@@ -61,3 +61,12 @@ pub fn problem(line: impl std::fmt::Display) {
 pub fn program_output(text: &[u8]) {
     let _ = std::io::stderr().write_all(text);
 }
+
+/// As [`problem`], for one that many requests in a row run into.
+pub fn problem_once(text: impl std::fmt::Display) {
+    thread_local!(static LAST: std::cell::Cell<String> = Default::default());
+    let text = format!("{text:#}");
+    if LAST.replace(text.clone()) != text {
+        problem(text);
+    }
+}

@@ -7,6 +7,7 @@ mod rank;
 mod record;
 mod relay;
 mod report;
+mod report_files;
 mod serve;
 
 use std::io::Write;

@@ -1,7 +1,6 @@
 //! `warpstub report`: what went wrong, with no client.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -9,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use gpu_target::Gpu;
 
-use super::cli;
+use super::{cli, report_files};
 use crate::config::options::{GpuMode, GpuOptions, Switch};
 use crate::host::Launch;
 use crate::job::ranks::{Filter, local_ranks};
@@ -25,23 +24,11 @@ const GPU_OPTIONS: GpuOptions = GpuOptions { gpu: GpuMode::Auto, faults: Switch:
 const CLEAN_RUN: &str = "warpstub: no GPU fault was seen. While faults are being caught, the driver can lose a bad store just before a kernel ends; `warpstub report --check-stores` catches that too, slowly.";
 
 pub fn run(options: &cli::Report) -> Result<ExitCode> {
-    // A bad path is better found before a long run.
-    let file = options.output.as_ref().map(|path| {
-        let folder = std::path::absolute(path).map(|path| path.with_file_name(""));
-        folder
-            .and_then(|folder| {
-                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
-            })
-            .map_err(|error| anyhow::anyhow!("cannot write {}: {}", path.display(), error.kind()))
-    });
-    let file = file.transpose()?;
+    report_files::check(options)?;
     let (report, status) = if options.command.is_empty() { (look(options)?, 0) } else { supervise(options)? };
     let output = render(&report, format_of(options))?;
-    match file.zip(options.output.as_ref()) {
-        Some((mut file, path)) => {
-            file.write_all(anstream::adapter::strip_str(&output).to_string().as_bytes())?;
-            file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
-        }
+    match &options.output {
+        Some(path) => report_files::write(path, &output)?,
         // A clean run's note is no part of the command's output.
         None if format_of(options) == Format::Text && !options.command.is_empty() => {
             anstream::stderr().write_all(output.as_bytes())?

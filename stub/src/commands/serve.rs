@@ -1,8 +1,9 @@
 //! The stub itself: it sets up what is debugged, and then serves one client after another.
 
 use anyhow::{Context, Result};
+use gpu_target::input_file::InputFile;
 use gpu_target::recording::Replay;
-use gpu_target::recording::format::is_recording;
+use gpu_target::recording::format::holds_recording;
 
 use super::cli::Serve;
 use crate::config::endpoint::Endpoint;
@@ -25,12 +26,12 @@ pub fn run(options: Serve) -> Result<()> {
     // A port in use is refused before any program is touched. A socket file appears only once the program is there.
     let bind = || Listener::bind(endpoint, &options.allow);
     let listener = (!matches!(endpoint, Endpoint::Unix(_))).then(bind).transpose()?;
-    if let Some(path) = options.replay.as_deref().filter(|path| !is_recording(path)) {
-        Replay::open(path)?;
-    }
     // Until the debugger is made, Ctrl-C ends a long wait for a large file.
-    let file =
-        options.core.as_deref().or(options.replay.as_deref()).map(CudaProcess::for_client_of_file).transpose()?;
+    let input = options.core.as_deref().or(options.replay.as_deref()).map(InputFile::open).transpose()?;
+    if let Some(input) = input.as_ref().filter(|input| options.replay.is_some() && !holds_recording(input)) {
+        Replay::of_file(input)?;
+    }
+    let file = input.as_ref().map(CudaProcess::for_client_of_file).transpose()?.zip(input);
     if file.is_none() {
         check_driver(options.device.gpu, program.as_deref())?;
     }
@@ -45,7 +46,7 @@ pub fn run(options: Serve) -> Result<()> {
     };
     let mut debugger = Debugger::new(launch, options.device)?;
     match (file, pid, program) {
-        (Some(file), ..) => debugger.open_file(file),
+        (Some((cuda, input)), ..) => debugger.open_file(cuda, input),
         (_, Some(pid), _) => debugger.attach(pid)?,
         (.., Some(_)) => drop(debugger.start_program()?),
         _ => anyhow::ensure!(options.multi, "name a program to run, or use --multi, --attach, --core or --replay"),

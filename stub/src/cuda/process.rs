@@ -1,6 +1,5 @@
 //! The CUDA side of one process, or of a dump or a recording.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -8,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use gpu_target::device::dump::Dump;
 use gpu_target::device::live::LiveDriver;
+use gpu_target::input_file::InputFile;
 use gpu_target::recording::Replay;
-use gpu_target::recording::format::is_recording;
+use gpu_target::recording::format::holds_recording;
 use gpu_target::{Gpu, Stop};
 use nix::libc::AT_BASE;
 use protocol_ext::request::Point;
@@ -66,27 +66,27 @@ impl CudaProcess {
     }
 
     /// For a core dump or a recording. A client needs some process id, so the file goes by the stub's own.
-    pub fn for_file(path: &Path) -> Result<Self> {
+    pub fn for_file(file: &InputFile) -> Result<Self> {
         let pid = std::process::id() as i32;
         let mut cuda = Self::new(pid, DriverLink::for_file(pid), Publisher::for_file()?);
-        if is_recording(path) {
-            cuda.gpu.connect(Replay::open(path)?)
+        if holds_recording(file) {
+            cuda.gpu.connect(Replay::of_file(file)?)
         } else {
-            cuda.gpu.connect(Dump::open(path)?)
+            cuda.gpu.connect(Dump::of_file(file)?)
         }
         cuda.gpu.take_events()?;
         Ok(cuda)
     }
 
     /// As [`CudaProcess::for_file`], with a warp in focus and everything published, as a client needs it.
-    pub fn for_client_of_file(path: &Path) -> Result<Self> {
-        let mut cuda = Self::for_file(path)?;
+    pub fn for_client_of_file(file: &InputFile) -> Result<Self> {
+        let mut cuda = Self::for_file(file)?;
         cuda.first_stop = cuda.gpu.interrupt()?.filter(|stop| stop.warp().is_some());
         if cuda.first_stop.is_none() {
             let fault = cuda.gpu.explain_fault().and_then(|text| Some(format!(" ({})", text.lines().next()?)));
             bail!(
                 "{}: no warp was running when the dump was taken, so there is nothing to show{}",
-                path.display(),
+                file.path().display(),
                 fault.unwrap_or_default()
             );
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpu_target::findings::Frame;
+use gpu_target::input_file::InputFile;
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
@@ -29,7 +30,7 @@ pub enum Samples {
 }
 
 pub fn dump(path: &Path) -> Result<(Process, CudaProcess)> {
-    let mut cuda = CudaProcess::for_file(path)?;
+    let mut cuda = CudaProcess::for_file(&InputFile::open(path)?)?;
     let gpu = Some(cuda.gpu_mut().findings(None)?);
     Ok((Process { command: path.display().to_string(), gpu, ..Process::default() }, cuda))
 }

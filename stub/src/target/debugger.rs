@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gpu_target::Gpu;
+use gpu_target::input_file::InputFile;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 use protocol_ext::thread_id::ThreadId;
@@ -36,6 +37,8 @@ impl Target {
 
 pub struct Debugger {
     target: Target,
+    /// The file of a core dump, which is read as it is needed.
+    dump: Option<InputFile>,
     tracer: Tracer,
     cuda: BTreeMap<i32, CudaProcess>,
     launch: Launch,
@@ -66,6 +69,7 @@ impl Debugger {
         SigSet::from(Signal::SIGTTOU).thread_block()?;
         Ok(Self {
             target: Target::Live,
+            dump: None,
             tracer: Tracer::new()?,
             cuda: BTreeMap::new(),
             launch,
@@ -170,13 +174,19 @@ impl Debugger {
     }
 
     /// Makes a dump or a recording the target.
-    pub fn open_file(&mut self, mut cuda: CudaProcess) {
+    pub fn open_file(&mut self, mut cuda: CudaProcess, file: InputFile) {
         if let Some(text) = cuda.gpu_mut().explain_fault() {
             log::status(text.trim_end());
         }
         self.target = if cuda.gpu_mut().is_replaying() { Target::Replay } else { Target::Dump };
+        self.dump = (self.target == Target::Dump).then_some(file);
         self.cuda.insert(cuda.pid(), cuda);
         self.has_gpu = true;
+    }
+
+    /// Fails once the core dump can no longer be read safely.
+    pub fn ensure_dump_is_unchanged(&self) -> Result<()> {
+        Ok(self.dump.as_ref().map_or(Ok(()), InputFile::ensure_unchanged)?)
     }
 
     /// Returns the process's id, and a warning for the user if its kernels will be out of reach.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use gpu_target::output_file::{OutputFile, Readers};
 use protocol_ext::monitor::DumpKind;
 
 use super::debugger::Debugger;
@@ -70,9 +71,10 @@ pub fn write(
     cuda.gpu_mut().halt()?;
     let write = || {
         // A dump that fails must not cost the user an earlier one of that name.
-        let partial = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        let writing = Writing { partial: partial.path(), answer: Watched::copy_of(driver.answer_fd())?, debugger };
-        let dump = driver.start_dump(partial.path(), kind == DumpKind::Light)?;
+        let partial = OutputFile::create(&path, Readers::Owner)?;
+        let writing =
+            Writing { partial: partial.draft_path(), answer: Watched::copy_of(driver.answer_fd())?, debugger };
+        let dump = driver.start_dump(partial.draft_path(), kind == DumpKind::Light)?;
         watch(&writing);
         // The driver has no call to cancel a dump, but it gives up when it cannot write.
         let is_cancelled = !is_readable(writing.answer.source().as_fd());
@@ -82,7 +84,7 @@ pub fn write(
             return Ok("Cancelled");
         }
         written?;
-        partial.persist(&path)?;
+        partial.finish()?;
         anyhow::Ok("Wrote")
     };
     let outcome = write().with_context(|| format!("cannot write {}", path.display()))?;

@@ -16,6 +16,7 @@ use crate::device::types::{
     Apertures, Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
 use crate::error::{Error, Result};
+use crate::input_file::InputFile;
 
 #[derive(Debug, Clone, Copy)]
 struct WarpRows {
@@ -47,10 +48,15 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// Maps the file. One compressed with gzip is first unpacked into a temporary file.
+    /// Maps the file, after unpacking it if need be.
     pub fn open(path: &Path) -> Result<Self> {
-        let named = |cause: String| Error::Dump(format!("{}: {cause}", path.display()));
-        let file = Contents::open(path).map_err(|error| named(format!("cannot read the core dump: {error}")))?;
+        Self::of_file(&InputFile::open(path)?)
+    }
+
+    /// As [`Dump::open`], for a file that is open already.
+    pub fn of_file(file: &InputFile) -> Result<Self> {
+        let named = |cause: String| Error::Dump(format!("{}: {cause}", file.path().display()));
+        let file = Contents::open(file.file()).map_err(|error| named(format!("cannot read the core dump: {error}")))?;
         Self::read_tables(file).map_err(|error| named(error.to_string()))
     }
 

@@ -71,7 +71,7 @@ impl Tree {
         else {
             let remedy = match header {
                 Some(header) if header.e_type(LE) == ET_CORE => "this is a host core file, which gdb opens by itself",
-                _ if data.starts_with(b"\xfd7zXZ") => "unpack it with `xz -d` first",
+                _ if data.is_empty() => "it is empty, so check what was to write it",
                 _ => "run the program with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 to get one",
             };
             return Err(Error::Dump(format!("not an NVIDIA GPU core dump; {remedy}")));

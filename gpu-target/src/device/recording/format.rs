@@ -3,7 +3,6 @@
 //! Released files must open for ever. So nothing here uses a type from elsewhere, and a change to an entry, or to their
 //! order, needs a new version.
 
-use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,9 +11,10 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
+use crate::input_file::InputFile;
+use crate::output_file::{OutputFile, Readers};
 
 const SIGNATURE: &[u8; 12] = b"warpstub-rec";
 const VERSION: u32 = 1;
@@ -122,7 +122,7 @@ fn longest_entry(start: &[u8]) -> u64 {
 
 /// Makes a file, which gets its name only when it is whole.
 pub struct Writer {
-    stream: BufWriter<GzEncoder<NamedTempFile>>,
+    stream: BufWriter<GzEncoder<OutputFile>>,
     path: PathBuf,
 }
 
@@ -131,16 +131,15 @@ fn write_failure(path: &Path, error: impl std::fmt::Display) -> Error {
 }
 
 impl Writer {
-    /// Fails at once if the folder cannot be written.
+    /// Fails at once if the file cannot be written.
     pub fn create(path: &Path) -> Result<Self> {
         let create = || {
             let path = std::path::absolute(path)?;
-            let mut file =
-                NamedTempFile::new_in(path.parent().filter(|_| !path.is_dir()).ok_or(io::ErrorKind::IsADirectory)?)?;
+            let mut file = OutputFile::create(&path, Readers::Owner)?;
             file.write_all(&[SIGNATURE.as_slice(), &VERSION.to_le_bytes()].concat())?;
             io::Result::Ok(Self { stream: BufWriter::new(GzEncoder::new(file, Compression::new(3))), path })
         };
-        create().map_err(|error| write_failure(path, error.kind()))
+        create().map_err(|error| write_failure(path, error))
     }
 
     /// Appends an entry.
@@ -157,15 +156,19 @@ impl Writer {
     /// Ends the file and gives it its name. Returns its size.
     pub fn finish(mut self) -> Result<u64> {
         self.add(&Entry::End)?;
-        let finish = || io::Result::Ok(self.stream.into_inner()?.finish()?.persist(&self.path)?.metadata()?.len());
+        let finish = || self.stream.into_inner()?.finish()?.finish();
         finish().map_err(|error| write_failure(&self.path, error))
     }
 }
 
 /// Whether the file starts as a recording does.
 pub fn is_recording(path: &Path) -> bool {
-    let mut start = [0; SIGNATURE.len()];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *SIGNATURE
+    InputFile::open(path).is_ok_and(|file| holds_recording(&file))
+}
+
+/// As [`is_recording`], for a file that is open already. A pipe can be opened only once.
+pub fn holds_recording(file: &InputFile) -> bool {
+    file.starts_with(SIGNATURE)
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {

@@ -1,9 +1,10 @@
 //! A recording in memory, which can answer for any of its rounds.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::fs::Permissions;
 use std::io::{BufReader, Read};
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -19,6 +20,7 @@ use crate::device::types::{
     Apertures, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId,
 };
 use crate::error::{Error, Result};
+use crate::input_file::InputFile;
 
 /// The states that one warp has had.
 struct Track {
@@ -63,9 +65,13 @@ fn nearest(rounds: impl Iterator<Item = u32>, is_backward: bool) -> Option<u32> 
 impl Replay {
     /// Reads the whole file, and stands at its start.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| Error::Dump(format!("cannot read the recording: {error}")));
-        file.and_then(|file| Self::parse(BufReader::new(file)))
-            .map_err(|error| Error::Dump(format!("{}: {error}", path.display())))
+        Self::of_file(&InputFile::open(path)?)
+    }
+
+    /// As [`Replay::open`], for a file that is open already.
+    pub fn of_file(file: &InputFile) -> Result<Self> {
+        Self::parse(BufReader::new(file.file()))
+            .map_err(|error| Error::Dump(format!("{}: {error}", file.path().display())))
     }
 
     /// Reads a whole recording from any bytes, and stands at its start.
@@ -160,7 +166,9 @@ impl Replay {
     }
 
     fn copy_source(&mut self, path: String, text: &str) -> Option<()> {
-        self.folder = self.folder.take().or_else(|| tempfile::Builder::new().prefix("warpstub-").tempdir().ok());
+        let private =
+            || tempfile::Builder::new().prefix("warpstub-").permissions(Permissions::from_mode(0o700)).tempdir();
+        self.folder = self.folder.take().or_else(|| private().ok());
         // Only the last part of the recorded path is used, so nothing is written outside the folder.
         let (folder, name) = (self.folder.as_ref()?.path(), Path::new(&path).file_name()?);
         let folder =

@@ -59,6 +59,10 @@ impl Session<'_> {
 
     fn dispatch(&mut self, request: Request) -> Result<Reply> {
         let is_multiprocess = self.profile.dialect().multiprocess;
+        if !matches!(request, Request::Detach(_) | Request::KillProcess(_) | Request::KillAll) {
+            // Clients hide the text of most errors.
+            self.debugger.ensure_dump_is_unchanged().inspect_err(|error| crate::log::problem_once(error))?;
+        }
         match request {
             Request::SupportedMotions | Request::Resume(_) if self.profile.is_disabled(Packet::Resume) => {
                 return unsupported();
