@@ -145,11 +145,12 @@ class _Runs:
 
     def load_preview(self) -> None:
         inferior = gdb.selected_inferior()
-        program = gdb.parameter("remote exec-file") or inferior.progspace.filename
         if self.count or inferior.pid or not isinstance(inferior.connection, gdb.RemoteTargetConnection):
             return
-        with contextlib.suppress(gdb.error):
-            while True:
+        with contextlib.suppress(gdb.error, UnicodeError):
+            program = gdb.parameter("remote exec-file") or inferior.progspace.filename
+            # gdb would run each line of a name as a command.
+            while "\n" not in str(program):
                 path = f"target:/warpstub/preview/{self.count}/{program}"
                 gdb.execute(f"add-symbol-file {shlex.quote(path)}", to_string=True)
                 self.count += 1

@@ -10,6 +10,7 @@ use crate::host::Launch;
 use crate::job::rank_file::{RankFile, file_of};
 use crate::job::ranks::rank_of;
 use crate::log;
+use crate::os::private_folder;
 use crate::session::Session;
 use crate::target::{self, Debugger};
 use crate::transport::Listener;
@@ -18,10 +19,7 @@ pub fn run(options: &cli::Rank) -> Result<ExitCode> {
     let rank = rank_of(std::process::id() as i32)
         .context("this is no rank of a job; start it under mpirun, srun or torchrun")?
         .number;
-    let private = tempfile::Builder::new()
-        .prefix("warpstub-")
-        .tempdir()
-        .context("cannot make a temporary folder; check TMPDIR")?;
+    let private = private_folder::create()?;
     let socket = private.path().join("socket");
     let listener = Listener::bind(&Endpoint::Unix(socket.clone()), &[])?;
     let mut debugger = Debugger::new(Launch::plain(&options.command), options.device)?;

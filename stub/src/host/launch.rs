@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use protocol_ext::request::LaunchSetting;
 
 use crate::os::procfs;
-use crate::os::programs::find_program;
+use crate::os::programs::{Lookup, look_up};
 use crate::os::spawn::{Child, Program};
 
 /// How programs are started.
@@ -17,6 +17,7 @@ use crate::os::spawn::{Child, Program};
 pub struct Launch {
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    pub lookup: Lookup,
     /// A command that ends by executing its remaining arguments.
     pub wrapper: Vec<OsString>,
     /// Changes to the stub's own environment. `None` removes a variable.
@@ -31,7 +32,7 @@ pub struct Launch {
 impl Launch {
     /// A command that is to run as it would with no debugger.
     pub fn plain(command: &[OsString]) -> Self {
-        Self { command: command.into(), randomizes_addresses: true, ..Self::default() }
+        Self { command: command.into(), lookup: Lookup::AsShell, randomizes_addresses: true, ..Self::default() }
     }
 
     pub fn apply(&mut self, setting: LaunchSetting) {
@@ -66,7 +67,7 @@ impl Launch {
     pub(super) fn start(&self) -> Result<Child> {
         let (name, arguments) =
             self.command.split_first().context("no program is named; use `set remote exec-file PROGRAM`")?;
-        let mut words = [self.wrapper.as_slice(), &[find_program(name)?.into()], arguments].concat();
+        let mut words = [self.wrapper.as_slice(), &[look_up(name, self.lookup)?.into()], arguments].concat();
         if self.uses_shell {
             // The words are the shell's own arguments, so they reach the program as they are.
             let is_posix =

@@ -40,9 +40,10 @@ impl RankFile {
         let found: Self = serde_json::from_slice(&std::fs::read(&path).ok().with_context(advice)?)
             .with_context(|| format!("{} is damaged", path.display()))?;
         ensure!(found.version == VERSION, "{} is from another version of warpstub; use that one", path.display());
-        // These go into a script for gdb.
-        let is_plain = |text: &str| !text.contains(char::is_control);
-        ensure!(is_plain(&found.host) && found.socket.to_str().is_some_and(is_plain), "{} is damaged", path.display());
+        // The path goes into a script for gdb, which takes one that starts with `|` for a command.
+        let is_one_line = |text: &str| !text.contains(char::is_control);
+        let is_path = found.socket.is_absolute() && found.socket.to_str().is_some_and(is_one_line);
+        ensure!(is_one_line(&found.host) && is_path, "{} is damaged", path.display());
         Ok(found)
     }
 }

@@ -3,6 +3,7 @@
 pub mod elf;
 pub mod limits;
 pub mod namespace;
+pub mod private_folder;
 pub mod procfs;
 pub mod programs;
 pub mod ptrace;

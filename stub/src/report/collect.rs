@@ -122,10 +122,10 @@ fn node_arguments(limit: Duration, filter: &Filter) -> Vec<String> {
 }
 
 pub fn hosts(hosts: &[String], limit: Duration, filter: &Filter) -> Result<Report> {
-    let remote = format!("warpstub {}", quote(&node_arguments(limit, filter))?);
+    let remote = quote(&[vec!["warpstub".into()], node_arguments(limit, filter)].concat())?;
     let request = |host: &String| {
         let mut command = Command::new("ssh");
-        command.args(["-T", "-oBatchMode=yes", "--", host, &remote]);
+        command.args(["-T", "-oBatchMode=yes", "--", host]).arg(&remote);
         Request::of_node(host, command)
     };
     run(hosts.iter().map(request), limit + NODE_ALLOWANCE)

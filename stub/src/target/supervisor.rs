@@ -14,7 +14,7 @@ use crate::config::preferences::Preferences;
 use crate::cuda::CudaProcess;
 use crate::host::{Event, EventKind, Launch};
 use crate::log;
-use crate::os::programs::find_program;
+use crate::os::programs::look_up;
 
 pub enum Outcome {
     /// The command has ended with this status, as a shell would give it.
@@ -46,7 +46,7 @@ impl Client for NoClient {
 
 impl Supervisor {
     pub fn start(launch: Launch, options: GpuOptions, prefer: impl FnOnce(&mut Preferences)) -> Result<Self> {
-        check_driver(options.gpu, Some(&find_program(&launch.command[0])?))?;
+        check_driver(options.gpu, Some(&look_up(&launch.command[0], launch.lookup)?))?;
         let mut debugger = Debugger::new(launch, options)?;
         debugger.prefer(|preferences| {
             preferences.arming.by_user = Some(false);

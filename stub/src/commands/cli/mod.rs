@@ -2,10 +2,10 @@
 
 mod tools;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Parser, Subcommand};
 use ipnet::IpNet;
 pub use tools::{Rank, Ranks, Record, Report};
@@ -124,8 +124,8 @@ pub struct Serve {
 
 #[derive(Debug, Args)]
 pub struct Client {
-    /// The program and its arguments; after --, arguments for the client
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present_any = ["pid", "core", "replay", "job"])]
+    /// The program and its arguments; after --, arguments for the client. gdb's form, CLIENT_ARGS... --args PROGRAM ARGS..., works too
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, allow_hyphen_values = true, required_unless_present_any = ["pid", "core", "replay", "job"])]
     pub words: Vec<OsString>,
     /// Attach to a running process
     #[arg(long, conflicts_with = "core")]
@@ -175,13 +175,42 @@ impl Client {
         self.core.is_some() || self.replay.is_some()
     }
 
+    fn runs_program(&self) -> bool {
+        self.pid.is_none() && self.job.is_none() && !self.is_for_file()
+    }
+
     /// The program with its arguments, and the client's arguments.
     pub fn split_words(&self) -> (&[OsString], &[OsString]) {
-        match self.words.iter().position(|word| word == "--") {
-            // clap has taken the separator, since nothing was before it.
-            _ if self.pid.is_some() || self.job.is_some() || self.is_for_file() => (&[], &self.words),
-            Some(separator) => (&self.words[..separator], &self.words[separator + 1..]),
-            None => (&self.words, &[]),
+        if !self.runs_program() {
+            return (&[], &self.words);
+        }
+        let starts_with_option = self.words.first().is_some_and(|word| is_option(word));
+        let marker = self.words.iter().position(|word| starts_with_option && (word == "--args" || word == "-args"));
+        let words = match marker {
+            None => &self.words[..],
+            Some(0) => &self.words[1..],
+            // The client's arguments came first, so a later `--` is the program's.
+            Some(marker) => return (&self.words[marker + 1..], &self.words[..marker]),
+        };
+        match words.iter().position(|word| word == "--") {
+            Some(separator) => (&words[..separator], &words[separator + 1..]),
+            None => (words, &[]),
         }
     }
+
+    /// The client's options may come before `--args`, so clap lets any through.
+    pub fn check_words(&self) -> Result<()> {
+        match self.split_words().0.first() {
+            Some(word) if is_option(word) => bail!(
+                "{} is no option of warpstub; see --help, and put the client's options after `--` or before `--args`",
+                word.display()
+            ),
+            None if self.runs_program() => bail!("name a program after --args"),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_option(word: &OsStr) -> bool {
+    word.as_encoded_bytes().starts_with(b"-")
 }

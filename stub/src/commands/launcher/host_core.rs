@@ -1,5 +1,7 @@
 //! The host's core file that goes with a GPU core dump. The client reads it by itself, once it has the program.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +19,7 @@ pub fn program_of(core: &Path) -> Result<PathBuf> {
         // A count and a page size, three words for each mapping, and then their names.
         let count = usize::from_ne_bytes(*files.first_chunk()?);
         let name = files.get(count.checked_mul(24)?.checked_add(16)?..)?.split(|&byte| byte == 0).next()?;
-        (elf.elf_header().e_type(endian) == ET_CORE).then(|| PathBuf::from(&*String::from_utf8_lossy(name)))
+        (elf.elf_header().e_type(endian) == ET_CORE).then(|| PathBuf::from(OsStr::from_bytes(name)))
     });
     let program =
         found.with_context(|| format!("{} is not a host core file; gdb's `gcore` writes one", core.display()))?;

@@ -1,6 +1,6 @@
 //! The command that starts the stub behind a client.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -11,6 +11,10 @@ use crate::os::quoting::quote;
 /// How long a client waits for a stub behind ssh, which may ask for a password.
 pub(super) const LOGIN_SECONDS: u32 = 120;
 
+pub(super) fn joined(start: &str, rest: impl AsRef<OsStr>) -> OsString {
+    [start.as_ref(), rest.as_ref()].into_iter().collect()
+}
+
 /// The stub's arguments, for an endpoint. With `runs_program` the program is started at once.
 pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program: bool) -> Vec<OsString> {
     let choices =
@@ -18,17 +22,17 @@ pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program:
     let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
     let target = match (&options.core, &options.replay, options.pid) {
-        (Some(path), ..) => vec!["--core".into(), path.into(), endpoint],
-        (_, Some(path), _) => vec!["--replay".into(), path.into(), endpoint],
+        (Some(path), ..) => vec![joined("--core=", path), endpoint],
+        (_, Some(path), _) => vec![joined("--replay=", path), endpoint],
         (.., Some(pid)) => vec!["--attach".into(), endpoint, pid.to_string().into()],
-        _ if runs_program => [&[endpoint], options.split_words().0].concat(),
+        _ if runs_program => [&["--".into(), endpoint], options.split_words().0].concat(),
         _ => vec!["--multi".into(), endpoint],
     };
     common.chain(target).collect()
 }
 
 /// The command that runs a stub on another machine, on ssh's own streams. No port is opened there.
-pub(super) fn over_ssh(host: &str, options: &Client, runs_program: bool) -> Result<[String; 5]> {
+pub(super) fn over_ssh(host: &str, options: &Client, runs_program: bool) -> Result<[OsString; 5]> {
     let remote = quote(&[vec!["warpstub".into()], stub_arguments(options, "-".into(), runs_program)].concat())?;
     Ok(["ssh".into(), "-T".into(), "--".into(), host.into(), remote])
 }

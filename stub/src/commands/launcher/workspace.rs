@@ -16,10 +16,13 @@ use tokio::process::{Child, Command};
 
 use super::stub_command::stub_arguments;
 use crate::commands::cli::Client;
+use crate::os::private_folder;
 use crate::os::runtime::Runtime;
 use crate::os::signals::Signals;
 
 /// A private folder for the socket and the helper, and the stub if it runs here. Both go when the client ends.
+///
+/// The paths in it need no quoting, so they are the only ones that go into a client's scripts.
 pub(super) struct Workspace {
     folder: tempfile::TempDir,
     stub: Option<Child>,
@@ -28,11 +31,7 @@ pub(super) struct Workspace {
 
 impl Workspace {
     pub fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("warpstub-")
-            .tempdir()
-            .context("cannot make a temporary folder; check TMPDIR")?;
-        Ok(Self { folder, stub: None, runtime: Runtime::get()? })
+        Ok(Self { folder: private_folder::create()?, stub: None, runtime: Runtime::get()? })
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
