@@ -186,3 +186,10 @@ fn waits_agree_with_nvdisasm() {
         assert_eq!(found, operands, "{name} on sm_{}", instruction.architecture);
     }
 }
+
+#[test]
+fn a_constant_that_is_loaded_as_two_halves_is_known() {
+    // nvdisasm prints `HFMA2.MMA R8, -RZ, RZ, 0, 3.5762786865234375e-07`. It passes line 6 to a failed assertion.
+    let instruction = Instruction { bits: 0x000fe200000001ff_00000006ff087435, architecture: 90 };
+    assert_eq!(instruction.result(cuda_code::ids::Bank::General, 8, &mut |_| None), Some(6));
+}

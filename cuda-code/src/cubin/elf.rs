@@ -86,6 +86,26 @@ impl<'a> Elf<'a> {
         self.sections.section_by_name(LE, name.as_bytes()).map_or(&[], |(_, section)| self.contents(section))
     }
 
+    /// A section's size in memory, or 0 if there is none of that name.
+    pub fn section_size(&self, name: &str) -> u64 {
+        self.sections.section_by_name(LE, name.as_bytes()).map_or(0, |(_, section)| section.sh_size(LE))
+    }
+
+    /// In a relocated image: the symbol of the variable that holds a real address, and the address's offset in it.
+    pub fn variable_at(&self, address: u64) -> Option<(usize, u64)> {
+        self.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() != elf::STT_FUNC).find_map(|(index, symbol)| {
+            Some((index.0, address.checked_sub(symbol.st_value(LE)).filter(|&offset| offset < symbol.st_size(LE))?))
+        })
+    }
+
+    /// The bytes that a variable starts with, if the file has them.
+    pub fn variable_contents(&self, symbol: usize) -> Option<&'a [u8]> {
+        let found = self.symbols.symbol(SymbolIndex(symbol)).ok()?;
+        let (_, header) = self.home(SymbolIndex(symbol), found)?;
+        let start = found.st_value(LE).checked_sub(header.sh_addr(LE))?;
+        self.contents(header).get(start as usize..)?.get(..found.st_size(LE) as usize)
+    }
+
     /// The index, address and contents of each code section.
     pub fn code_sections(&self) -> impl Iterator<Item = (SectionIndex, u64, &'a [u8])> {
         let code =

@@ -16,6 +16,7 @@ mod parameters;
 mod reader;
 mod register_map;
 mod relocated;
+mod static_data;
 
 pub use crate::abi::EM_CUDA;
 pub use call_frames::{CallFrames, Row as CallFrameRow, Rule};
@@ -25,3 +26,4 @@ pub use outline::{ManagedVariable, Outline, SectionOutline};
 pub use parameters::Parameter;
 pub use register_map::{Holding, Storage};
 pub use relocated::{Patches, variable_addresses};
+pub use static_data::{initial_bytes, static_shared_size};

@@ -98,6 +98,13 @@ impl Operands<'_> {
             Opcode::MOV => self.second()?.into(),
             Opcode::SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
             Opcode::S2R | Opcode::S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
+            // The compiler loads a constant as `-0 * 0 + constant` where the integer units are busy.
+            Opcode::HFMA2 | Opcode::HFMA2_MMA
+                if self.instruction.form() == 2
+                    && [24, 64].map(|first| self.instruction.register_at(first)) == [None; 2] =>
+            {
+                self.third()?.into()
+            }
             Opcode::CS2R if self.instruction.field(72, 8) == ZERO_SPECIAL => 0,
             // Its other forms name the bank by a register, or read global memory.
             Opcode::LDCU if self.instruction.form() != 3 => return None,

@@ -162,6 +162,17 @@ impl Instruction {
         }
     }
 
+    /// The lane's register that it copies to a uniform one, if it does that.
+    pub fn uniform_copy_source(self) -> Option<u32> {
+        self.register_at(24).filter(|_| matches!(self.opcode(), Opcode::R2UR | Opcode::R2UR_EARLY))
+    }
+
+    /// Whether it reads the lowest address that the stack may reach, as the check for an overflow does.
+    pub fn reads_stack_limit(self) -> bool {
+        const SR_LMEMHIOFF: u64 = 55;
+        self.opcode() == Opcode::S2R && self.field(72, 8) == SR_LMEMHIOFF
+    }
+
     /// Whether its results go to uniform registers.
     pub fn is_uniform(self) -> bool {
         self.opcode().is_uniform()

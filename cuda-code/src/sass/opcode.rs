@@ -189,6 +189,7 @@ opcodes! {
     UBLKRED: 0x1bb, 90.., "UBLKRED";
     R2UR_EARLY: 0x1c2, 75.., "R2UR";
     S2UR: 0x1c3, 75.., "S2UR";
+    FENCE: 0x1c6, 90.., "FENCE";
     REDUX: 0x1c4, 80.., "REDUX";
     WARPGROUP: 0x1c5, 90..100, "WARPGROUP";
     UCGABAR_WAIT: 0x1c7 form 6, 90.., "UCGABAR_WAIT";
