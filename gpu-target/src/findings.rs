@@ -18,13 +18,41 @@ pub struct Frame {
     pub is_inlined: bool,
 }
 
+impl Frame {
+    /// Whether it is in the headers of CUDA or of Triton, and so not a line that the user wrote.
+    pub fn is_in_toolkit(&self) -> bool {
+        const NAMESPACES: [&str; 3] = ["cuda::", "cooperative_groups::", "nvcuda::"];
+        const FOLDERS: [&str; 8] = [
+            "-linux/include/",
+            "/cuda/include/",
+            "/bin/../include/",
+            "/include/cccl/",
+            "/include/crt/",
+            "/include/cuda/",
+            "-packages/nvidia/",
+            "/triton/language/",
+        ];
+        const ENDINGS: [&str; 4] = ["_intrinsics.hpp", "_atomic_functions.hpp", "_rt.hpp", "/cuda_fp16.hpp"];
+        let file = self.file.as_deref().unwrap_or_default();
+        NAMESPACES.iter().any(|namespace| self.function.starts_with(namespace))
+            || FOLDERS.iter().any(|folder| file.contains(folder))
+            || ENDINGS.iter().any(|ending| file.ends_with(ending))
+    }
+}
+
+/// A stack from its innermost line that the user wrote. It is the whole stack if there is no such line.
+pub fn own_frames(frames: &[Frame]) -> &[Frame] {
+    &frames[frames.iter().position(|frame| frame.line.is_some() && !frame.is_in_toolkit()).unwrap_or(0)..]
+}
+
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Fault {
     pub exception: String,
-    /// An index into the kernels. There is none, and no block, if the warp has exited.
+    /// An index into the kernels. There is none if the warp has exited, and its launch cannot be told from its code.
     pub kernel: Option<usize>,
+    /// There is none if the warp has exited.
     pub block: Option<[u32; 3]>,
-    /// Known for an assertion, a trap, and a known access.
+    /// Known for an assertion, a trap, a call to a bad address, and an access whose lane is known.
     pub thread: Option<[u32; 3]>,
     pub lane: Option<u32>,
     pub frames: Vec<Frame>,
@@ -33,6 +61,14 @@ pub struct Fault {
     pub assertion: Option<String>,
     pub access: Option<Access>,
     pub why_access_is_unknown: Option<String>,
+    /// What went wrong, in words, where the exception's name and the access do not say it.
+    #[serde(default)]
+    pub cause: Option<String>,
+    /// The driver named no instruction, so the frames are those at which the warp stopped, at or after the fault.
+    #[serde(default)]
+    pub is_place_approximate: bool,
+    #[serde(default)]
+    pub why_instruction_is_unknown: Option<String>,
 }
 
 /// Addresses are hexadecimal text, since JSON's numbers cannot hold them all.
@@ -48,31 +84,103 @@ pub struct Access {
     pub is_inferred: bool,
     pub other_lanes: Vec<u32>,
     pub nearest: Option<Nearest>,
+    /// It is a copy that one instruction starts for the whole warp.
+    #[serde(default)]
+    pub is_bulk: bool,
 }
 
-/// The memory nearest to a bad address, of that which the kernel was given.
+/// The memory that a bad address was computed from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Nearest {
-    /// An argument's name, or `shared memory`.
+    /// An argument's name, `shared memory` or `null pointer`.
     pub name: String,
     /// The distance of the bad address from where that argument points, or from the start of shared memory.
     pub offset: i64,
     /// How much is mapped around there. The driver maps whole pages, so this is more than was allocated.
+    /// For shared memory it is what the launch asked for.
     pub mapped_size: u64,
     /// How far the address is past the mapped memory's end, or if negative before its start. It is 0 inside.
     pub distance: i64,
+    /// Reports from the first release lack it.
+    #[serde(default)]
+    pub position: Option<Position>,
+}
+
+/// How a bad access lies to the memory that its pointer leads to. Only the first three come with a size and a distance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    Inside,
+    /// The distance is 0 if the access uses the first byte past the end.
+    PastEnd,
+    BeforeStart,
+    NullPointer,
+    HostPointer,
+    /// Nothing is mapped where the pointer leads.
+    Unmapped,
+    /// The pointer leads to no device memory. It may lead to pinned host memory.
+    NotDeviceMemory,
+    /// The source does not say which memory exists.
+    Unknown,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
     pub device: u32,
+    #[serde(with = "grid_id")]
     pub grid: u64,
     pub grid_dim: [u32; 3],
     pub block_dim: [u32; 3],
     pub arguments: Vec<Argument>,
     pub groups: Vec<Group>,
     pub blocks: Vec<Block>,
+    /// The kernel that launched this one from the device.
+    #[serde(default)]
+    pub parent: Option<Parent>,
+    #[serde(default)]
+    pub deadlocks: Vec<Deadlock>,
+}
+
+/// A grid that was launched from the device has a negative id. The first release wrote those as huge numbers.
+mod grid_id {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i64(id.cast_signed())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Id {
+            Unsigned(u64),
+            Signed(i64),
+        }
+        Ok(match Id::deserialize(deserializer)? {
+            Id::Unsigned(id) => id,
+            Id::Signed(id) => id.cast_unsigned(),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parent {
+    pub grid: i64,
+    /// Its name and sizes, as the source would write its launch. The driver may have forgotten them.
+    pub launch: Option<String>,
+}
+
+/// Blocks whose threads wait for something that does not come.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Deadlock {
+    pub blocks: Vec<[u32; 3]>,
+    /// The blocks that a grid sync awaits, and that have left.
+    pub exited_blocks: Vec<[u32; 3]>,
+    /// If this is false, a wait may have been about to end when the GPU was stopped.
+    pub is_certain: bool,
+    /// Who waits where, and for whom.
+    pub description: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,12 +189,26 @@ pub struct Argument {
     pub value: Option<String>,
 }
 
-/// Warps at the same line.
+/// Warps that have lanes at the same line of the user's code.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Group {
     pub state: State,
     pub count: usize,
     pub frames: Vec<Frame>,
+    /// What kind of barrier the warps are at.
+    #[serde(default)]
+    pub barrier: Option<Barrier>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Barrier {
+    /// Lanes wait for others of their warp.
+    Warp,
+    Block,
+    Cluster,
+    Grid,
+    Mbarrier,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -106,4 +228,16 @@ pub struct Block {
     pub index: [u32; 3],
     /// For each warp, an index into the groups. There is none for one that has exited.
     pub warps: Vec<Option<usize>>,
+    /// The parts of each warp whose lanes are in several groups. `warps` has the group of its active lanes.
+    #[serde(default)]
+    pub divergent: Vec<Lanes>,
+}
+
+/// Some lanes of one warp of a block.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lanes {
+    pub warp: u32,
+    pub lanes: Vec<u32>,
+    /// An index into the groups.
+    pub group: usize,
 }

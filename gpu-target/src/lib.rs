@@ -41,6 +41,7 @@ pub use inspect::rows::{Cell, Rows, ranges};
 pub use inspect::tables::Table;
 pub use modules::loaded::Launches;
 pub use modules::place::{Extent, Place};
+pub use nvdisasm::{HOW_TO_GET_NVDISASM, find_nvdisasm};
 pub use record::recorder::Recorder;
 pub use settings::{Autostep, Awaited, Settings, StoreWatching};
 /// The earlier name of [`LaneAccess`].

@@ -14,7 +14,12 @@ use crate::waiting::run_beside;
 /// The stub answers nothing while nvdisasm runs, so one that hangs must be ended.
 const DEADLINE: Duration = Duration::from_secs(30);
 
-fn find_nvdisasm() -> Option<PathBuf> {
+/// What to tell a user who has none.
+pub const HOW_TO_GET_NVDISASM: &str =
+    "it is in the CUDA toolkit, and in `pip install nvidia-cuda-nvdisasm`; put it on warpstub's PATH, or set CUDA_HOME";
+
+/// The `nvdisasm` that is used, if there is one.
+pub fn find_nvdisasm() -> Option<PathBuf> {
     let toolkits =
         ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
     let search_path = std::env::var_os("PATH").unwrap_or_default();
@@ -25,9 +30,8 @@ fn find_nvdisasm() -> Option<PathBuf> {
 /// Disassembles the section of the function with this symbol, and returns the text by offset in the section.
 /// A branch's target is shown as `base` plus its offset.
 pub(crate) fn disassemble(image: &[u8], symbol: u32, base: u64) -> Result<BTreeMap<u64, String>> {
-    let program = find_nvdisasm().ok_or_else(|| {
-        Error::Setup("SASS needs nvdisasm, from the CUDA toolkit; put it on warpstub's PATH, or set CUDA_HOME".into())
-    })?;
+    let program = find_nvdisasm()
+        .ok_or_else(|| Error::Setup(format!("SASS needs nvdisasm, which was not found; {HOW_TO_GET_NVDISASM}")))?;
     let file = tempfile::NamedTempFile::new().and_then(|mut file| file.write_all(image).map(|()| file));
     let file = file.map_err(|error| Error::Setup(format!("cannot run {}: {error}", program.display())))?;
     let mut command = Command::new(&program);

@@ -6,8 +6,8 @@ use cuda_code::sass::INSTRUCTION_SIZE;
 use super::stop::Stop;
 use crate::device::types::WarpId;
 use crate::error::Result;
-use crate::inspect::culprits::culprits;
 use crate::inspect::frames::{CallFrame, call_stack};
+use crate::inspect::post_mortem::{locate_fault, only_launch_of};
 use crate::state::faults::Fault;
 use crate::state::lane::Handles;
 use crate::state::machine::Machine;
@@ -39,7 +39,7 @@ pub(crate) fn report_fault(machine: &mut Machine, warps: &mut WarpList) -> Resul
     let Some(Fault { warp, kind, name, .. }) = machine.faults_mut().take_unreported() else { return Ok(None) };
     let warp = match warp.map(|id| machine.find(id)).transpose()?.flatten() {
         Some(warp) => {
-            let culprit = culprits(machine).and_then(|found| Some(found.accesses().first()?.lane));
+            let culprit = locate_fault(machine).and_then(|found| found.lane);
             let lane = culprit.filter(|&lane| has_lane(warp.valid, lane)).unwrap_or(warp.leader());
             Some(stop_in(machine, warps, warp.id, lane)?)
         }
@@ -59,6 +59,17 @@ pub(crate) fn interrupt(machine: &mut Machine, warps: &mut WarpList) -> Result<O
     }
     let first = machine.residents()?.into_iter().map(|resident| resident.warp).min_by_key(|warp| !warp.trapped);
     first.map(|warp| stop_in(machine, warps, warp.id, warp.leader()).map(Stop::Interrupted)).transpose()
+}
+
+/// Lists a stand-in for the warp at fault, which has exited, so that a client can show the instruction at fault.
+pub(crate) fn list_exited_culprit(machine: &mut Machine, warps: &mut WarpList) -> Option<Handle> {
+    let fault = machine.faults().current()?.clone();
+    let pc = machine.stable_address(fault.at(fault.pc.unwrap_or(0)));
+    let code = fault.pc.and_then(|pc| machine.code_at(fault.at(pc)));
+    let sibling = code.and_then(|code| only_launch_of(machine, &fault, &code)).unwrap_or_default();
+    let handle = warps.add(WarpId { rank: u32::MAX, ..sibling }, 0).warp;
+    warps.keep_exited(handle, pc);
+    Some(handle)
 }
 
 /// Ends a step from `pc` for a warp that has exited. gdb steps a thread off a breakpoint alone, and hangs unless it

@@ -39,6 +39,14 @@ pub trait Device {
     fn holds_memory(&self) -> bool {
         true
     }
+    /// Whether the source leaves out host memory that the GPU can use, such as pinned memory. Every core dump does.
+    fn omits_host_memory(&self) -> bool {
+        false
+    }
+    /// The launch that made this one, if it was made on the device.
+    fn parent_grid(&mut self, _device: u32, _grid: u64) -> Result<Option<u64>> {
+        Ok(None)
+    }
     /// Where the source keeps its own copy of a source file.
     fn source_copy(&self, _path: &str) -> Option<String> {
         None

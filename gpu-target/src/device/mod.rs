@@ -3,6 +3,7 @@
 //! Addresses here are the device's real ones.
 
 pub(crate) mod absent;
+pub(crate) mod constants;
 pub mod dump;
 pub(crate) mod interface;
 pub mod live;

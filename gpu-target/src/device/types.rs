@@ -4,6 +4,7 @@ use cuda_code::cubin::Outline;
 use cuda_code::ids::{DeviceAddress, Dim3, LaunchId, WARP_SIZE, lanes_in};
 use serde::{Deserialize, Serialize};
 
+use super::constants::DriverConstants;
 use super::record::Record;
 
 /// One GPU.
@@ -160,22 +161,38 @@ impl Grid {
         Dim3::new(x.max(1), y.max(1), z.max(1))
     }
 
+    pub(crate) fn blocks_in_cluster(&self) -> u64 {
+        let Dim3 { x, y, z } = self.cluster_size();
+        (u64::from(x) * u64::from(y)).saturating_mul(z.into())
+    }
+
     pub(crate) fn cluster_of(&self, block: Dim3) -> Dim3 {
         let size = self.cluster_size();
         Dim3::new(block.x / size.x, block.y / size.y, block.z / size.z)
     }
 
-    /// No call gives the apertures or the dynamic shared size. Kernels for sm_70 to sm_90 read them from constant
-    /// bank 0, and so do we.
+    /// No call gives the apertures or the dynamic shared size, and the driver gives a cooperative launch a grid of one
+    /// block. Kernels read all of these from constant bank 0, and so do we.
     pub(super) fn with_bank_0(self, hardware: &Hardware, read: impl FnOnce(usize) -> Option<Vec<u8>>) -> Self {
         let number = hardware.architecture.trim_matches(|character: char| !character.is_ascii_digit()).parse();
-        let Some(bank) = number.is_ok_and(|number: u32| (70..100).contains(&number)).then(|| read(0x30)).flatten()
-        else {
-            return self;
-        };
+        let Some(layout) = number.ok().and_then(DriverConstants::of) else { return self };
+        let Some(bank) = read(layout.size) else { return self };
         let bank = Record(&bank);
-        let apertures = self.apertures.or(Some(Apertures { shared: bank.u64(0x18), local: bank.u64(0x20) }));
-        Self { apertures, dynamic_shared: Some(bank.u32(0x2c)), ..self }
+        // The block's size is known, so it shows whether the bank is laid out as expected.
+        if bank.dim3(layout.block_dim) != self.block_dim {
+            return self;
+        }
+        let (shared, local) = (bank.u64(layout.shared_aperture), bank.u64(layout.local_aperture));
+        let is_aperture = |base: u64| base != 0 && base.is_multiple_of(1 << 24);
+        let apertures = (is_aperture(shared) && is_aperture(local)).then_some(Apertures { shared, local });
+        let grid_dim = Some(bank.dim3(layout.grid_dim)).filter(|size| size.contains(Dim3::new(0, 0, 0)));
+        let dynamic_shared = layout.dynamic_shared.iter().map(|&offset| bank.u32(offset)).max();
+        Self {
+            apertures: self.apertures.or(apertures),
+            grid_dim: grid_dim.unwrap_or(self.grid_dim),
+            dynamic_shared,
+            ..self
+        }
     }
 }
 
@@ -219,4 +236,29 @@ pub enum Event {
     Halted,
     Attached,
     Detached,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The offsets are those that nvdisasm shows in code for sm_100 and sm_120.
+    #[test]
+    fn blackwells_bank_0_is_used_only_if_it_has_the_blocks_size() {
+        let hardware = Hardware { name: String::new(), architecture: "sm_120".into(), sms: 1, warps_per_sm: 48 };
+        let words = [(0x2ac, 8192), (0x360, 64), (0x364, 1), (0x368, 1), (0x370, 4), (0x374, 1), (0x378, 1u32)];
+        let read = |size| {
+            let mut bank = vec![0; size];
+            words.iter().for_each(|&(offset, word)| bank[offset..offset + 4].copy_from_slice(&word.to_le_bytes()));
+            Some(bank)
+        };
+        let launch = |threads| {
+            let (grid_dim, block_dim, cluster_dim) = (Dim3::new(1, 1, 1), Dim3::new(threads, 1, 1), Dim3::default());
+            let grid =
+                Grid { entry: 0, grid_dim, block_dim, cluster_dim, context: 0, apertures: None, dynamic_shared: None };
+            let grid = grid.with_bank_0(&hardware, read);
+            (grid.grid_dim.x, grid.dynamic_shared)
+        };
+        assert_eq!((launch(64), launch(32)), ((4, Some(8192)), (1, None)));
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::client::{Client, ClientAdapter};
 use super::parts::Gpu;
 use crate::control::stop::{Goal, Progress, Stop};
-use crate::control::stopping::{interrupt, stop_exited_warp};
+use crate::control::stopping::{interrupt, list_exited_culprit, stop_exited_warp};
 use crate::error::{Error, Result};
 use crate::record::recorder::Recorder;
 use crate::state::lane::Handles;
@@ -81,6 +81,12 @@ impl Gpu {
     pub fn interrupt(&mut self) -> Result<Option<Stop>> {
         self.stepper.abandon_step();
         interrupt(&mut self.machine, &mut self.warps)
+    }
+
+    /// Lists a stand-in for the warp at fault, for a client that has no host thread to show the fault in. It stands at
+    /// the instruction at fault, and has no registers.
+    pub fn list_exited_culprit(&mut self) -> Option<Handle> {
+        list_exited_culprit(&mut self.machine, &mut self.warps)
     }
 
     /// Moves one warp towards a goal, or with no `mover` lets all run.

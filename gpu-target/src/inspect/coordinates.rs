@@ -28,6 +28,8 @@ pub struct Location {
 impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kernel, grid, block, thread, slot: Slot { device, sm, warp }, lane, .. } = self;
+        // A grid that was launched from the device has a negative id.
+        let grid = grid.cast_signed();
         write!(formatter, "kernel {kernel}, grid {grid}, block {block}, thread {thread}, ")?;
         write!(formatter, "device {device}, sm {sm}, warp {warp}, lane {lane}")
     }

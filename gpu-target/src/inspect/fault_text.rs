@@ -1,80 +1,85 @@
 //! Saying what a fault was, for a person at a debugger.
 
-use cuda_code::sass::{Effect, Region};
+use cuda_code::ids::Dim3;
 
-use super::culprits::{Culprits, culprits};
-use super::frames::{CallFrame, frame_code};
+use super::fault_place::{Role, fault_place};
+use super::frames::{CallFrame, frame_code, shown_pc};
+use super::post_mortem::locate_fault;
 use super::rows::ranges;
 use crate::device::types::{Warp, WarpId};
+use crate::findings::{self, Access};
 use crate::modules::code::Code;
-use crate::state::faults::LaneAccess;
 use crate::state::machine::Machine;
 
 /// The fault's name and place, in a few lines.
 pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
-    let fault = machine.faults().current().cloned()?;
+    let (fault, found) = (machine.faults().current().cloned()?, locate_fault(machine)?);
     let warp = fault.warp.and_then(|id| machine.find(id).ok()?);
+    let place = fault_place(machine, &fault, warp.as_ref());
     // An assertion or a trap stops inside a helper with no source. The place that matters is its caller's.
-    let frame = warp.as_ref().map(|warp| CallFrame::innermost(warp, warp.leader()));
+    let frame = warp.as_ref().map(|warp| CallFrame::innermost(warp, warp.leader())).filter(|_| fault.is_deliberate());
     let callers: Vec<Code> =
         (1..).map_while(|level| frame_code(machine, CallFrame { level, ..frame? }).ok()).take(4).collect();
-    let culprit = fault.pc.or(frame.map(|frame| frame.pc)).and_then(|pc| machine.code_at(fault.at(pc)));
-    let is_exact = fault.is_deliberate();
-    let with_source = culprit.iter().chain(callers.iter().filter(|_| is_exact)).find(|code| code.source().is_some());
+    let culprit = place.as_ref().map(|place| &place.code);
+    let code = culprit.into_iter().chain(&callers).find(|code| code.source().is_some()).or(culprit);
 
     let mut text = format!("CUDA Exception: {}", fault.name);
-    match with_source.or(culprit.as_ref()).filter(|_| is_exact || fault.pc.is_some()) {
-        Some(code) => text += &format!(" {} (PC {:#x})\n", code.describe(), code.address()),
-        None => text += "; the driver does not know at which instruction\n",
+    if found.is_place_approximate || code.is_none() {
+        text += "; the driver does not know at which instruction";
+        text.extend(code.map(|_| ". The warp stopped"));
     }
-    let culprits = culprits(machine);
-    text.extend(culprits.as_ref().map(|culprits| describe_culprits(machine, culprits, warp.as_ref())));
-    match frame {
-        Some(_) if matches!(culprits, Some(Culprits::Seen(..))) => {}
-        Some(frame) if culprit.is_some() && !machine.modules().is_code(fault.at(frame.pc)) => {
-            text += "The warp ran on into code with no symbols, so it is shown at the fault, without its variables.\n";
-        }
-        None => text += "The warp has exited since, so it has no frames to show.\n",
-        Some(frame) if !is_exact && fault.pc.is_some_and(|pc| pc != frame.pc) => {
-            text += "The warp ran on before it stopped, so its frames and values are from a later point.\n";
-        }
-        Some(_) => {}
+    text.extend(code.map(|code| format!(" {} (PC {:#x})", code.describe(), code.address())));
+    text += "\n";
+    text.extend(found.assertion.iter().map(|assertion| format!("Assertion: {assertion}\n")));
+    text.extend(found.access.iter().map(|access| access_text(&found, access)));
+    text.extend(
+        found
+            .why_access_is_unknown
+            .iter()
+            .map(|reason| format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n")),
+    );
+    text.extend(found.cause.iter().map(|cause| format!("Cause: {cause}.\n")));
+    let Some(warp) = warp else {
+        return Some(text + "The warp has exited since, so it has no callers or variables to show.\n");
+    };
+    let is_seen = found.access.is_some_and(|access| !access.is_inferred);
+    if let Some(place) = place.filter(|place| place.role == Role::Culprit && !fault.is_deliberate() && !is_seen) {
+        text += how_far_it_ran(machine, &warp, &place.code);
     }
     Some(text)
 }
 
-fn describe_culprits(machine: &mut Machine, culprits: &Culprits, warp: Option<&Warp>) -> String {
-    let (access, lane_accesses, note) = match culprits {
-        Culprits::Seen(access, lane_accesses) => (access, lane_accesses, ""),
-        Culprits::Inferred(access, lane_accesses) => (access, lane_accesses, " (inferred)"),
-        Culprits::Unknown(reason) => {
-            return format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n");
+fn how_far_it_ran(machine: &mut Machine, warp: &Warp, culprit: &Code) -> &'static str {
+    match machine.code_at(warp.place()) {
+        None => "The warp ran on into code with no symbols, so it is shown at the fault, without its variables.\n",
+        Some(now) if now.address() == culprit.address() => "",
+        Some(now)
+            if now.frames() == culprit.frames() || shown_pc(machine, warp, warp.leader()) == culprit.address() =>
+        {
+            "The warp ran on before it stopped. It is shown at the fault, but its values are from a later point.\n"
         }
+        Some(_) => "The warp ran on before it stopped, so its frames and values are from a later point.\n",
+    }
+}
+
+fn access_text(fault: &findings::Fault, access: &Access) -> String {
+    let Access { effect, space, size, address, is_inferred, other_lanes, .. } = access;
+    let who = match fault.lane.zip(fault.thread) {
+        Some((lane, thread)) => format!("Lane {lane}, thread {},", Dim3::from(thread)),
+        None => fault.lane.map_or("The warp".into(), |lane| format!("Lane {lane}")),
     };
-    let LaneAccess { lane, region, address } = lane_accesses[0];
-    let thread = warp.and_then(|warp| Some(format!(", thread {},", warp.thread(lane, &machine.grid(warp.id).ok()?))));
-    let verb = match access.effect {
-        Effect::Load => "loaded",
-        Effect::Store => "stored",
-        Effect::Atomic => "updated",
+    let verb = match effect.as_str() {
+        "load" => "loaded",
+        "store" => "stored",
+        _ => "updated",
     };
-    let space = match region {
-        Region::Shared => "shared address ",
-        Region::Local => "local address ",
-        Region::Global | Region::Generic => "",
+    let space = if matches!(space.as_str(), "shared" | "local") { format!("{space} address ") } else { String::new() };
+    let note = if *is_inferred { " (inferred)" } else { "" };
+    let others = match other_lanes.as_slice() {
+        [] => String::new(),
+        lanes => format!(" Other lanes with bad addresses: {}.", ranges(lanes.iter().copied())),
     };
-    let others = match lane_accesses.len() {
-        1 => String::new(),
-        _ => format!(
-            " Other lanes with bad addresses: {}.",
-            ranges(lane_accesses[1..].iter().map(|lane_access| lane_access.lane))
-        ),
-    };
-    format!(
-        "Lane {lane}{} {verb} {} bytes at {space}{address:#x}{note}.{others}\n",
-        thread.unwrap_or_default(),
-        access.size
-    )
+    format!("{who} {verb} {size} bytes at {space}{address}{note}.{others}\n")
 }
 
 /// The name of the fault, if it is in this warp.

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 
 use cuda_code::cubin::Rule;
-use cuda_code::ids::{Bank, DeviceAddress};
+use cuda_code::ids::{Bank, DeviceAddress, has_lane};
 use cuda_code::sass::INSTRUCTION_SIZE;
 
 use crate::device::types::{Slot, Space, Warp};
 use crate::error::{Error, Result};
 use crate::findings;
 use crate::modules::code::Code;
+use crate::state::faults::FaultKind;
 use crate::state::lane::Handles;
 use crate::state::machine::Machine;
 use crate::state::warp_list::WarpList;
@@ -19,6 +20,7 @@ use crate::view::window::{self, MAX_DEPTH};
 /// Functions return their results from this register up.
 const FIRST_RESULT_REGISTER: usize = 4;
 
+pub(super) const STACK_POINTER: u32 = 1;
 const ZERO_REGISTER: u32 = 255;
 
 /// What a warp shows in the host's registers.
@@ -64,10 +66,9 @@ pub(crate) fn host_registers(machine: &mut Machine, warps: &WarpList, view: View
         Some(pc) => (pc, 0),
         None => {
             let warp = warps.warp_of_lane(machine, view)?;
-            (
-                shown_pc(machine, &warp, view.lane),
-                innermost_depth(machine, view, CallFrame::innermost(&warp, view.lane))?,
-            )
+            let depth = innermost_depth(machine, view, CallFrame::innermost(&warp, view.lane))?;
+            let hidden = usize::from(call_to_nowhere(machine, &warp, view.lane).is_some());
+            (shown_pc(machine, &warp, view.lane), depth.saturating_sub(hidden))
         }
     };
     let (stack_pointer, frame_pointer) = (window::stack_pointer(view.warp, depth), window::frame_pointer(view, depth));
@@ -82,12 +83,38 @@ pub(crate) fn result_register(machine: &mut Machine, slot: Slot, lane: u32) -> R
     }
 }
 
-/// The stable PC to show for a lane. That is its own, unless a fault has stopped it in code that the driver patched in.
+/// The real address of the call that has taken a faulted lane out of all known code.
+pub(super) fn call_to_nowhere(machine: &mut Machine, warp: &Warp, lane: u32) -> Option<u64> {
+    let is_code = |machine: &Machine, pc| machine.modules().is_code(warp.id.at(pc));
+    if is_code(machine, warp.pc(lane)) || warp.exception?.pc.is_some_and(|pc| is_code(machine, pc)) {
+        return None;
+    }
+    let call = call_stack(machine, CallFrame::innermost(warp, lane)).ok()?.get(1)?.checked_sub(INSTRUCTION_SIZE)?;
+    is_code(machine, call).then_some(call)
+}
+
+/// The stable PC to show for a lane. That is its own, unless a client would then show another place than a report does.
 pub(crate) fn shown_pc(machine: &mut Machine, warp: &Warp, lane: u32) -> u64 {
-    let is_code = |pc| machine.modules().is_code(warp.id.at(pc));
-    let at_fault =
-        warp.exception.and_then(|exception| exception.pc).filter(|&pc| is_code(pc) && !is_code(warp.pc(lane)));
-    machine.stable_address(warp.id.at(at_fault.unwrap_or(warp.pc(lane))))
+    let real = call_to_nowhere(machine, warp, lane).or_else(|| pc_of_fault(machine, warp, lane));
+    machine.stable_address(warp.id.at(real.unwrap_or(warp.pc(lane))))
+}
+
+/// The instruction at fault, if the lane has run on from it to another line of the same function, or into code that the
+/// driver patched in. A client cannot show it in a function that has returned.
+fn pc_of_fault(machine: &mut Machine, warp: &Warp, lane: u32) -> Option<u64> {
+    let fault = machine.faults().current().filter(|fault| fault.warp == Some(warp.id) || warp.exception.is_some())?;
+    let pc = match (fault.kind, warp.exception) {
+        // The lane stops just after its call into the driver, or its trap.
+        (FaultKind::Assertion | FaultKind::Trap, _) => warp.pc(lane).checked_sub(INSTRUCTION_SIZE),
+        (_, Some(exception)) => exception.pc,
+        (_, None) => fault.pc,
+    }?;
+    let then = machine.code_at(warp.id.at(pc))?;
+    let Some(now) = machine.code_at(warp.id.at(warp.pc(lane))) else { return Some(pc) };
+    // In a replay the user steps back from the lane's real place.
+    let is_replay = machine.timeline().is_ok_and(|timeline| timeline.has_steps());
+    let has_moved = then.is_in_function_of(&now) && then.frames() != now.frames();
+    (has_lane(warp.active, lane) && has_moved && !is_replay).then_some(pc)
 }
 
 /// The real PC and return addresses of a lane that has not exited.
@@ -95,7 +122,9 @@ pub(crate) fn call_stack(machine: &mut Machine, frame: CallFrame) -> Result<Rc<[
     if let Some(pcs) = &machine.stack(frame.slot, frame.lane).pcs {
         return Ok(pcs.clone());
     }
-    let callers = machine.source().return_addresses(frame.slot, frame.lane)?.into_iter().take(MAX_DEPTH);
+    // The driver gives 0 for a caller that it cannot find, as when the stack has overflowed.
+    let callers = machine.source().return_addresses(frame.slot, frame.lane)?.into_iter();
+    let callers = callers.take_while(|&address| address != 0).take(MAX_DEPTH);
     Ok(machine.stack(frame.slot, frame.lane).pcs.insert([frame.pc].into_iter().chain(callers).collect()).clone())
 }
 

@@ -30,12 +30,15 @@ pub(crate) fn describe_lane(machine: &mut Machine, warps: &WarpList, view: Viewp
         ("Dynamic size", known(grid.dynamic_shared)),
     ];
     let mut text: String = lines.iter().map(|(label, value)| format!("{:14}{value}\n", format!("{label}:"))).collect();
+    let architecture =
+        machine.code_at(warp.place()).and_then(|code| code.instruction()).map_or(0, |own| own.architecture);
     for bank in Bank::ALL {
         let values = machine.registers(warp.slot, view.lane, bank).unless_refused()?.unwrap_or_default();
-        let cells = (0..bank.size()).zip(values.iter()).map(|(index, value)| match bank.is_predicate() {
-            true => format!("{:>4} {value}", bank.name_of(index)),
-            false => format!("{:>4} {value:08x}", bank.name_of(index)),
-        });
+        let cells =
+            (0..bank.size_on(architecture)).zip(values.iter()).map(|(index, value)| match bank.is_predicate() {
+                true => format!("{:>4} {value}", bank.name_of(index)),
+                false => format!("{:>4} {value:08x}", bank.name_of(index)),
+            });
         text.extend(cells.collect::<Vec<_>>().chunks(8).map(|row| row.join(" ") + "\n"));
     }
     Ok(text)

@@ -109,7 +109,7 @@ impl<'a> ClientMemory<'a> {
                 (Space::Shared(self.handles.warp(self.machine, view.warp)?.slot), offset)
             }
             (Some(Address::Memory { memory: Memory::Parameter, view, offset }), _) => {
-                let warp = self.handles.warp(self.machine, view.warp)?;
+                let warp = self.warp_of_launch(view.warp)?;
                 (Space::Parameter(warp.slot), parameter_base(self.machine, &warp)? + offset)
             }
             // Code is never served: a debugger would decode it as the host's, and act on what it found.
@@ -117,6 +117,15 @@ impl<'a> ClientMemory<'a> {
             (None, Some((view, warp))) => (Space::Generic(warp.slot, view.lane), address),
             (None, None) => (Space::Global, address),
         })
+    }
+
+    /// The warp itself, or another of its launch if it is listed although it has exited.
+    fn warp_of_launch(&mut self, handle: Handle) -> Result<Warp> {
+        let Some(exited) = self.handles.exited_pc(handle).and(self.handles.id_of(handle)) else {
+            return self.handles.warp(self.machine, handle);
+        };
+        let sibling = self.machine.warps()?.values().find(|warp| warp.id.launch() == exited.launch());
+        sibling.cloned().ok_or_else(nothing_there)
     }
 
     /// The address at which the client finds what the lane has at `address` in a space.
@@ -157,6 +166,11 @@ impl<'a> ClientMemory<'a> {
     }
 
     fn read_frame(&mut self, view: Viewpoint, depth: usize, offset: u64, length: usize) -> Result<Vec<u8>> {
+        // The callers of a warp that has exited are unknown, so its stack ends at once.
+        if offset / LINE * LINE == frame::RETURN_ADDRESS && self.handles.exited_pc(view.warp).is_some() {
+            let header = [0, window::memory(Memory::Shared, view, 0), window::memory(Memory::Parameter, view, 0)];
+            return part(header.map(u64::to_le_bytes).as_flattened(), offset % LINE, length);
+        }
         let (warp, frame) = self.frame_at(view, depth)?;
         let line = match offset / LINE * LINE {
             frame::RETURN_ADDRESS => self.frame_header(view, &warp, frame)?,

@@ -1,11 +1,17 @@
 //! Looking at halted devices: frames, memory, expressions, tables, and the causes of faults and hangs.
 
 pub(crate) mod accesses;
+mod assertions;
 mod barriers;
+mod base_pointer;
+mod bulk_copies;
+mod causes;
 pub(crate) mod coordinates;
 pub(crate) mod culprits;
+mod deadlocks;
 pub(crate) mod diagnosis;
 pub(crate) mod evaluate;
+mod fault_place;
 pub(crate) mod fault_text;
 pub(crate) mod focus;
 pub(crate) mod frames;
@@ -13,12 +19,15 @@ mod inventory;
 pub(crate) mod lane_details;
 pub(crate) mod memory;
 pub(crate) mod pointers;
-mod post_mortem;
+pub(crate) mod post_mortem;
 pub(crate) mod register_recovery;
 pub(crate) mod rows;
+pub(crate) mod saved_findings;
 pub(crate) mod select;
+mod shared_memory;
 pub(crate) mod source_files;
 pub(crate) mod tables;
 mod value_reader;
 mod values;
 pub(crate) mod variables;
+mod waits;

@@ -3,13 +3,13 @@
 //! A warp runs on after a fault, and a load mostly overwrites its own address. But what the address was made from is
 //! often still there: the thread's index, the arguments, and other registers. So the address is computed again.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use bytes::Buf;
 use cuda_code::cubin::Patches;
 use cuda_code::ids::{Bank, Dim3, lanes_in};
-use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Input};
+use cuda_code::sass::{Access, Flow, INSTRUCTION_SIZE, Input, Instruction, Opcode};
 
 use super::accesses::access_of_lane;
 use super::frames::{CallFrame, RegisterPlace, load};
@@ -23,12 +23,16 @@ use crate::state::machine::Machine;
 /// How many instructions one value may depend on in a row.
 const MAX_DEPTH: usize = 400;
 
+/// A function leaves the registers from this one on as it found them.
+const FIRST_PRESERVED_REGISTER: u32 = 16;
+
 // These are the numbers of the special registers whose values are known.
 const SR_LANEID: u64 = 0;
 const SR_TID_X: u64 = 33;
 const SR_TID_Z: u64 = 35;
 const SR_CTAID_X: u64 = 37;
 const SR_CTAID_Z: u64 = 39;
+const SR_SWINHI: u64 = 47;
 const SR_CLUSTER_RANK: u64 = 136;
 
 /// The code around an instruction that a warp has executed.
@@ -40,6 +44,16 @@ pub(super) struct Past {
     branches: Vec<(u64, u64)>,
     /// The end of the code that the warp may have executed since, if it has only gone onward.
     reach: Option<u64>,
+    /// The instruction in question, and where the warp is now if that is in the same function.
+    ends: (u64, Option<u64>),
+}
+
+/// What may have given a register the value that it has at some instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Writer {
+    Instruction(u64),
+    Caller,
+    Unknown,
 }
 
 impl Past {
@@ -54,11 +68,69 @@ impl Past {
                 _ => None,
             });
         let branches: Vec<(u64, u64)> = branches.collect();
-        let now = now.filter(|now| now.number == then.number && (then.offset..function.end).contains(&now.offset));
+        let now = now.filter(|now| now.number == then.number && function.contains(&now.offset));
+        let ends = (then.offset, now.map(|now| now.offset));
+        let now = now.filter(|now| then.offset <= now.offset);
         let reach = now.and_then(|now| reach(then.offset, now.offset, &branches)).filter(|&reach| {
             cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
-        Some(Self { image: then.image.clone(), patches, start: function.start, branches, reach })
+        Some(Self { image: then.image.clone(), patches, start: function.start, branches, reach, ends })
+    }
+
+    pub fn instruction(&self, offset: u64) -> Option<Instruction> {
+        self.image.cubin.instruction(offset)
+    }
+
+    /// The instructions that can come just before the one at `at`.
+    fn predecessors(&self, at: u64) -> impl Iterator<Item = u64> {
+        let previous = at.checked_sub(INSTRUCTION_SIZE).filter(|&previous| {
+            previous >= self.start && self.instruction(previous).is_some_and(Instruction::may_fall_through)
+        });
+        self.branches.iter().filter(move |&&(_, target)| target == at).map(|&(source, _)| source).chain(previous)
+    }
+
+    /// Everything that may be the last to write a register before the instruction at `at`, by any way there.
+    pub fn writers(&self, at: u64, bank: Bank, index: u32) -> BTreeSet<Writer> {
+        let own_guard = self.instruction(at).and_then(Instruction::guard);
+        let (mut writers, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![at]);
+        while let Some(next) = open.pop() {
+            writers.extend((next == self.start).then_some(Writer::Caller));
+            for offset in self.predecessors(next).filter(|&offset| seen.insert(offset)) {
+                let Some(instruction) = self.instruction(offset) else { continue };
+                if is_call(instruction) && index < FIRST_PRESERVED_REGISTER {
+                    writers.insert(Writer::Unknown);
+                } else if instruction.may_write(bank, index) {
+                    writers.insert(Writer::Instruction(offset));
+                    // The guard of a move to a uniform register only picks the lane that it is from.
+                    let is_sure = instruction.guard().is_none_or(|guard| Some(guard) == own_guard)
+                        || instruction.uniform_copy_source().is_some();
+                    open.extend((!is_sure).then_some(offset));
+                } else {
+                    open.push(offset);
+                }
+            }
+        }
+        writers
+    }
+
+    /// Whether no way from the instruction in question to where the warp is now writes the register.
+    fn is_kept(&self, bank: Bank, index: u32) -> bool {
+        let (then, Some(now)) = self.ends else { return false };
+        let (mut earlier, mut open) = (BTreeSet::new(), vec![now]);
+        while let Some(next) = open.pop() {
+            open.extend(self.predecessors(next).filter(|&offset| earlier.insert(offset)));
+        }
+        let (mut between, mut open) = (BTreeSet::from([then]), vec![then]);
+        while let Some(offset) = open.pop() {
+            let Some(instruction) = self.instruction(offset) else { return false };
+            if instruction.may_write(bank, index) || (instruction.flow() == Flow::Elsewhere && !instruction.is_exit()) {
+                return false;
+            }
+            let targets = self.branches.iter().filter(|branch| branch.0 == offset).map(|branch| branch.1);
+            let next = targets.chain(instruction.may_fall_through().then_some(offset + INSTRUCTION_SIZE));
+            open.extend(next.filter(|next| earlier.contains(next) && between.insert(*next)));
+        }
+        earlier.contains(&then)
     }
 
     fn is_untouched(&self, offsets: std::ops::Range<u64>, bank: Bank, index: u32) -> bool {
@@ -77,6 +149,10 @@ impl Past {
         let is_certain = joins.all(|&(source, _)| source > offset && self.is_untouched(at..source, bank, index));
         is_certain.then_some(offset)
     }
+}
+
+pub(super) fn is_call(instruction: Instruction) -> bool {
+    matches!(instruction.opcode(), Opcode::CALL_ABS | Opcode::CALL_REL)
 }
 
 /// How far a warp may have got between `then` and `now`: to the end of every later loop that it is in. `None` if it may
@@ -111,7 +187,7 @@ impl<'a> RegisterRecovery<'a> {
     }
 
     /// Whether the lane is known to have branched around the instruction at `at`.
-    fn has_skipped(&mut self, at: u64) -> bool {
+    pub fn has_skipped(&mut self, at: u64) -> bool {
         self.past.branches.iter().filter(|&&(source, target)| source < at && at < target).any(|&(source, _)| {
             let guard = self
                 .past
@@ -124,6 +200,11 @@ impl<'a> RegisterRecovery<'a> {
         })
     }
 
+    /// The value of a pair of registers just before the instruction at `at`.
+    pub fn pair(&mut self, at: u64, bank: Bank, first: u32) -> Option<u64> {
+        Some(u64::from(self.register(at, bank, first + 1)?) << 32 | u64::from(self.register(at, bank, first)?))
+    }
+
     fn cached(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
         if !self.known.contains_key(&(at, bank, index)) {
             let value = (depth < MAX_DEPTH).then(|| self.work_out(at, bank, index, depth + 1)).flatten();
@@ -133,7 +214,10 @@ impl<'a> RegisterRecovery<'a> {
     }
 
     fn work_out(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
-        if self.past.reach.is_some_and(|reach| self.past.is_untouched(at..reach, bank, index)) {
+        // A lane may have left a loop early, so in one only the registers of the whole warp are trusted.
+        let is_current = self.past.reach.is_some_and(|reach| self.past.is_untouched(at..reach, bank, index))
+            || (bank.is_uniform() && at == self.past.ends.0 && self.past.is_kept(bank, index));
+        if is_current {
             return load(
                 self.machine,
                 CallFrame::innermost(self.warp, self.lane),
@@ -177,13 +261,18 @@ impl<'a> RegisterRecovery<'a> {
     }
 
     fn special(&mut self, number: u64) -> Option<u32> {
-        let (thread, block) = (self.warp.thread(self.lane, &self.machine.grid(self.warp.id).ok()?), self.warp.id.block);
+        let grid = self.machine.grid(self.warp.id).ok()?;
+        let (thread, block) = (self.warp.thread(self.lane, &grid), self.warp.id.block);
         match number {
             SR_LANEID => Some(self.lane),
             SR_TID_X..=SR_TID_Z => Some([thread.x, thread.y, thread.z][(number - SR_TID_X) as usize]),
             SR_CTAID_X..=SR_CTAID_Z => Some([block.x, block.y, block.z][(number - SR_CTAID_X) as usize]),
+            SR_SWINHI => Some((grid.apertures?.shared >> 32) as u32),
             // The block's rank in its cluster, from which its shared memory is found.
-            SR_CLUSTER_RANK if self.machine.grid(self.warp.id).ok()?.cluster_size() == Dim3::new(1, 1, 1) => Some(0),
+            SR_CLUSTER_RANK => {
+                let size = grid.cluster_size();
+                Some(size.flatten(Dim3::new(block.x % size.x, block.y % size.y, block.z % size.z)))
+            }
             _ => None,
         }
     }
@@ -195,16 +284,29 @@ pub(crate) fn past_accesses(
     warp: &Warp,
     then: &Code,
 ) -> Option<Result<Vec<LaneAccess>, String>> {
-    let (now, apertures) = (machine.code_at(warp.place()), machine.grid(warp.id).ok()?.apertures);
+    past_addresses(machine, warp, then, then.instruction()?.access()?)
+}
+
+/// Does as [`past_accesses`] does for one access of an instruction that makes several.
+pub(super) fn past_addresses(
+    machine: &mut Machine,
+    warp: &Warp,
+    then: &Code,
+    access: Access,
+) -> Option<Result<Vec<LaneAccess>, String>> {
+    let (now, grid) = (machine.code_at(warp.place()), machine.grid(warp.id).ok()?);
     let (past, instruction) = (Past::around(machine, warp.id.device, then, now.as_ref())?, then.instruction()?);
     let lane_accesses = lanes_in(warp.valid & if past.reach.is_some() { warp.active } else { !0 }).filter_map(|lane| {
         let mut recovery = Some(RegisterRecovery::new(machine, &past, warp, lane))
             .take_if(|recovery| !recovery.has_skipped(then.offset))?;
         let register = |bank: Bank, index| recovery.register(then.offset, bank, index).ok_or(bank.name_of(index));
-        access_of_lane(instruction, lane, apertures, register).transpose()
+        access_of_lane(instruction, access, lane, &grid, register).transpose()
     });
     Some(lane_accesses.collect::<Result<_, _>>().map_err(|register| match past.reach {
         Some(_) => format!("{register}, which held the address, has been overwritten since"),
+        None if past.ends.1.is_some() => {
+            format!("the warp may have gone round a loop since, so {register} may not hold the address any more")
+        }
         None => "the warp has left that code since, so its registers have been overwritten".into(),
     }))
 }

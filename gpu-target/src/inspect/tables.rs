@@ -6,6 +6,7 @@ use super::coordinates::{Location, Selection, Thread, invocation, threads};
 use super::focus::focus_location;
 use super::inventory::{barrier_table, code_cells, context_table, device_table, managed_table};
 use super::rows::{Cell, Rows};
+use crate::device::types::WarpId;
 use crate::error::Result;
 use crate::inspect::rows::cells;
 use crate::state::machine::{Machine, Resident};
@@ -128,6 +129,11 @@ fn follows(machine: &mut Machine, one: &Thread, next: &Thread) -> (bool, bool) {
     (next_block, next_thread)
 }
 
+/// A grid that was launched from the device has a negative id.
+fn grid_cell(grid: u64) -> Cell {
+    if grid.cast_signed() < 0 { Cell::Text(grid.cast_signed().to_string()) } else { Cell::Number(grid) }
+}
+
 fn row(machine: &mut Machine, table: Table, &Group { first, last, count, .. }: &Group) -> Result<Vec<Cell>> {
     let (Location { kernel, grid, block, thread, slot, lane, .. }, warp) = (first.at, first.warp);
     let (cells, pc) = match table {
@@ -141,15 +147,19 @@ fn row(machine: &mut Machine, table: Table, &Group { first, last, count, .. }: &
         }
         Table::Kernels => {
             let launch = machine.grid(warp.id)?;
+            let parent = machine.source().parent_grid(warp.id.launch()).ok().flatten().map(|grid| {
+                let launch = invocation(machine, WarpId { grid, ..warp.id }).map(|launch| format!(", {launch}"));
+                format!(" from grid {}{}", grid.cast_signed(), launch.unwrap_or_default())
+            });
             (
                 cells![
                     kernel,
                     slot.device,
-                    grid,
+                    grid_cell(grid),
                     launch.grid_dim,
                     launch.block_dim,
                     count,
-                    invocation(machine, warp.id)?
+                    invocation(machine, warp.id)? + &parent.unwrap_or_default()
                 ],
                 None,
             )

@@ -41,6 +41,10 @@ impl Code {
         self.image.cubin.function_at(self.offset)
     }
 
+    pub fn is_in_function_of(&self, other: &Self) -> bool {
+        self.number == other.number && other.function().is_some_and(|function| function.range.contains(&self.offset))
+    }
+
     pub fn instruction(&self) -> Option<Instruction> {
         self.image.cubin.instruction(self.offset)
     }

@@ -9,10 +9,12 @@ use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 use crate::device::recording::format::{Area, Entry, Writer};
 use crate::device::types::{Grid, Hardware, Space, Warp};
 use crate::error::{Refusable, Result};
+use crate::findings::Findings;
 use crate::inspect::accesses::next_accesses;
 use crate::inspect::memory::read_what_there_is;
 use crate::inspect::pointers::pointer_arguments;
 use crate::inspect::register_recovery::past_accesses;
+use crate::inspect::saved_findings;
 use crate::inspect::source_files::read_source;
 use crate::state::faults::LaneAccess;
 use crate::state::machine::Machine;
@@ -85,6 +87,10 @@ impl DeltaWriter {
             }
         }
         Ok(writer)
+    }
+
+    pub fn save_findings(&mut self, findings: Findings) -> Result<()> {
+        self.file.add(&Entry::Source { path: saved_findings::PATH.into(), text: saved_findings::encode(findings) })
     }
 
     pub fn finish(self) -> Result<u64> {
@@ -190,7 +196,9 @@ impl DeltaWriter {
         }
         code.into_iter().try_for_each(|real| self.note_code(machine, warp.id.device, real))?;
         for bank in Bank::ALL.into_iter().filter(|_| warp.valid != 0) {
-            if instruction.is_none_or(|instruction| (0..bank.size()).any(|index| instruction.may_write(bank, index))) {
+            if instruction.is_none_or(|instruction| {
+                (0..bank.size_on(instruction.architecture)).any(|index| instruction.may_write(bank, index))
+            }) {
                 self.note_registers(machine, number, &warp, bank)?;
             }
         }

@@ -9,6 +9,7 @@ use super::delta_writer::DeltaWriter;
 use crate::device::types::{Slot, Warp, WarpId};
 use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::error::{Error, Result};
+use crate::inspect::diagnosis::diagnose;
 use crate::state::machine::Machine;
 
 /// A small dump holds this many warps, or one whole block.
@@ -114,5 +115,7 @@ pub(crate) fn write_small_dump(machine: &mut Machine, path: &Path) -> Result<u64
     if warps.is_empty() {
         return Err(Error::Dump("no warp is left on the GPU, so there is nothing to dump".into()));
     }
-    DeltaWriter::begin(machine, path, &warps)?.finish()
+    let mut writer = DeltaWriter::begin(machine, path, &warps)?;
+    writer.save_findings(diagnose(machine, None)?)?;
+    writer.finish()
 }

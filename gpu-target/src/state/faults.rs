@@ -48,16 +48,33 @@ pub(crate) struct Fault {
     pub pc: Option<u64>,
     pub name: String,
     pub kind: FaultKind,
+    /// The driver's number for the exception. A trap has none.
+    code: Option<u32>,
 }
 
 impl Fault {
     pub(super) fn of_exception(warp: Option<WarpId>, device: u32, exception: Exception) -> Self {
         let (name, kind) = classify(exception.code);
-        Self { warp, device, pc: exception.pc.filter(|&pc| pc != 0), name, kind }
+        Self { warp, device, pc: exception.pc.filter(|&pc| pc != 0), name, kind, code: Some(exception.code) }
     }
 
     pub(super) fn of_trap(warp: WarpId, pc: u64) -> Self {
-        Self { warp: Some(warp), device: warp.device, pc: Some(pc), name: "Warp Trap".into(), kind: FaultKind::Trap }
+        let name = "Warp Trap".into();
+        Self { warp: Some(warp), device: warp.device, pc: Some(pc), name, kind: FaultKind::Trap, code: None }
+    }
+
+    /// Whether the address at fault is in shared or local memory.
+    pub fn is_outside_own_memory(&self) -> bool {
+        matches!(self.code, Some(4 | 5 | 17 | 18 | 34))
+    }
+
+    pub fn is_illegal_instruction(&self) -> bool {
+        matches!(self.code, Some(4 | 27))
+    }
+
+    /// Whether the driver itself says that a thread's stack was too small.
+    pub fn is_named_stack_overflow(&self) -> bool {
+        matches!(self.code, Some(2 | 33 | 35))
     }
 
     /// Whether the program raised it on purpose. The warp then stops at once, and no access is to blame.
@@ -96,6 +113,10 @@ fn classify(code: u32) -> (String, FaultKind) {
         21 => ("Tensor Memory Leak", Assertion),
         22 => ("Call Requires a Newer Driver", BadInstruction),
         29 => ("Warp Invalid Constant Address", BadAddress),
+        31 => ("Invalid Arrival at an mbarrier", BadInstruction),
+        32 => ("Uncorrectable Error in a Cluster Access", BadAddress),
+        33 => ("Warp API Stack Overflow", BadAddress),
+        36 => ("Tensor Copy Syscall Error", BadInstruction),
         _ => return (format!("Unknown Exception {code}"), BadInstruction),
     };
     (name.into(), kind)

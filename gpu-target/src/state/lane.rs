@@ -26,6 +26,11 @@ impl Lane {
 pub(crate) trait Handles {
     fn id_of(&self, handle: Handle) -> Option<WarpId>;
 
+    /// The PC to show for a warp that is listed although it has exited.
+    fn exited_pc(&self, _handle: Handle) -> Option<u64> {
+        None
+    }
+
     /// The state of a warp that has not exited.
     fn warp(&self, machine: &mut Machine, handle: Handle) -> Result<Warp> {
         machine.find(self.id_of(handle).ok_or_else(exited)?)?.ok_or_else(exited)

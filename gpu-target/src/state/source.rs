@@ -191,6 +191,14 @@ impl Source {
         self.device.holds_memory()
     }
 
+    pub fn omits_host_memory(&self) -> bool {
+        self.device.omits_host_memory()
+    }
+
+    pub fn parent_grid(&mut self, launch: LaunchId) -> Result<Option<u64>> {
+        self.device.parent_grid(launch.device, launch.grid)
+    }
+
     pub(super) fn source_copy(&self, path: &str) -> Option<String> {
         self.device.source_copy(path)
     }

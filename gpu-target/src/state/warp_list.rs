@@ -39,6 +39,10 @@ impl Handles for WarpList {
     fn id_of(&self, handle: Handle) -> Option<WarpId> {
         if handle == Handle::UNLISTED { self.unlisted } else { self.entries.get(&handle).map(|listed| listed.id) }
     }
+
+    fn exited_pc(&self, handle: Handle) -> Option<u64> {
+        self.exited_warp.filter(|(exited, _)| *exited == handle).map(|(_, pc)| pc)
+    }
 }
 
 impl WarpList {
@@ -145,11 +149,6 @@ impl WarpList {
     pub fn keep_exited(&mut self, handle: Handle, pc: u64) {
         self.entries.entry(handle).or_default();
         self.exited_warp = Some((handle, pc));
-    }
-
-    /// The PC to show for a warp that is listed although it has exited.
-    pub fn exited_pc(&self, handle: Handle) -> Option<u64> {
-        self.exited_warp.filter(|(exited, _)| *exited == handle).map(|(_, pc)| pc)
     }
 
     pub fn forget_exited(&mut self) {

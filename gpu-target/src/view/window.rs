@@ -62,21 +62,26 @@ pub(crate) mod frame {
     /// Variables that live in registers, one a line.
     pub const VARIABLES: u64 = 512 * LINE;
 
+    /// The registers in the order of their lines. The uniform ones that sm_100 added come last.
+    fn lines() -> impl Iterator<Item = (Bank, u32)> {
+        let common = Bank::ALL.into_iter().flat_map(|bank| (0..bank.size()).map(move |index| (bank, index)));
+        common.chain((Bank::Uniform.size()..Bank::Uniform.size_on(100)).map(|index| (Bank::Uniform, index)))
+    }
+
     /// Each register's name, bank and index.
     pub fn registers() -> impl Iterator<Item = (String, Bank, u32)> {
-        Bank::ALL.into_iter().flat_map(|bank| (0..bank.size()).map(move |index| (bank.name_of(index), bank, index)))
+        lines().map(|(bank, index)| (bank.name_of(index), bank, index))
     }
 
     pub fn line_of_register(name: &str) -> Option<u64> {
         let index = name.trim_start_matches(char::is_alphabetic).parse().ok()?;
-        let bank = Bank::ALL.iter().position(|bank| index < bank.size() && bank.name_of(index) == name)?;
-        Some((Bank::ALL[..bank].iter().map(|earlier| earlier.size()).sum::<u32>() + index).into())
+        let bank = Bank::ALL.into_iter().find(|bank| bank.name_of(index) == name)?;
+        lines().position(|register| register == (bank, index)).map(|line| line as u64)
     }
 
     /// The register whose line `offset` is in.
     pub fn register_at(offset: u64) -> Option<(Bank, u32)> {
-        let mut all = Bank::ALL.into_iter().flat_map(|bank| (0..bank.size()).map(move |index| (bank, index)));
-        all.nth((offset.checked_sub(REGISTERS)? / LINE) as usize)
+        lines().nth((offset.checked_sub(REGISTERS)? / LINE) as usize)
     }
 }
 

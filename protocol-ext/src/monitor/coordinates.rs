@@ -64,7 +64,12 @@ pub fn coordinates(text: &str) -> Result<Vec<Coordinate>, Error> {
             ["(", x, ")", rest @ ..] | [x, rest @ ..] => ([*x, "0", "0"], rest),
             [] => ([""; 3], rest),
         };
-        let position = match (parts[0], parts.map(str::parse)) {
+        // A grid that was launched from the device has a negative id.
+        let number = |text: &str| match text.parse::<i64>() {
+            Ok(id) if axis == Axis::Grid => Ok(id.cast_unsigned()),
+            _ => text.parse(),
+        };
+        let position = match (parts[0], parts.map(number)) {
             ("current", _) => Position::Current,
             ("all", _) => Position::Any,
             (_, [Ok(x), Ok(y), Ok(z)]) => Position::At([x, y, z]),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use gpu_target::device::live::LiveDriver;
+use gpu_target::{HOW_TO_GET_NVDISASM, find_nvdisasm};
 
 use crate::cuda::driver;
 use crate::host::{Launch, Tracer};
@@ -30,6 +31,7 @@ pub fn run() -> ExitCode {
     findings.extend([
         ("driver", check_kernel_driver()),
         ("libraries", check_libraries()),
+        ("nvdisasm", check_nvdisasm()),
         ("gdb", gdb),
         ("lldb", lldb),
     ]);
@@ -78,20 +80,31 @@ fn check_attach() -> Finding {
 fn check_kernel_driver() -> Finding {
     let banner = procfs::read_text("/proc/driver/nvidia/version").unwrap_or_default();
     match banner.split_whitespace().find(|word| word.contains('.') && word.starts_with(|first: char| first.is_ascii_digit())) {
-        Some(version) => Good(format!("NVIDIA {version}")),
+        Some(version) => Good(format!("NVIDIA {version} in the kernel")),
         None if Path::new("/dev/nvidiactl").exists() => Good("an NVIDIA device is present".into()),
         None => Bad("no NVIDIA kernel driver is loaded, so only host code and core dumps can be debugged; install driver 580 or later, or start the container with --gpus".into()),
     }
 }
 
+/// In a container, or with forward compatibility, the library's version is not the kernel module's, and is what counts.
 fn check_libraries() -> Finding {
-    let version = driver::probe().map(|driver: LiveDriver| driver.version());
-    version.map_or_else(
-        |error| Bad(error.to_string()),
-        |[major, minor, revision]| {
-            Good(format!("libcuda and libcudadebugger load; debugger interface {major}.{minor}.{revision}"))
-        },
-    )
+    let describe = |driver: LiveDriver| {
+        let mappings = procfs::mappings(driver.worker_pid() as i32).unwrap_or_default();
+        let release = mappings
+            .iter()
+            .find_map(|mapping| mapping.name.rsplit_once("/libcuda.so.").filter(|(_, end)| end.contains('.')));
+        let release = release.map(|(_, release)| format!(" {release}")).unwrap_or_default();
+        let [major, minor, revision] = driver.version();
+        Good(format!("libcuda{release} and libcudadebugger load; debugger interface {major}.{minor}.{revision}"))
+    };
+    driver::probe().map_or_else(|error| Bad(error.to_string()), describe)
+}
+
+fn check_nvdisasm() -> Finding {
+    match find_nvdisasm() {
+        Some(path) => Good(path.display().to_string()),
+        None => Note(format!("not found, so no GPU instruction can be shown; {HOW_TO_GET_NVDISASM}")),
+    }
 }
 
 /// A node that is debugged from another machine needs no client.

@@ -81,15 +81,18 @@ impl CudaProcess {
     /// As [`CudaProcess::for_file`], with a warp in focus and everything published, as a client needs it.
     pub fn for_client_of_file(file: &InputFile) -> Result<Self> {
         let mut cuda = Self::for_file(file)?;
-        cuda.first_stop = cuda.gpu.interrupt()?.filter(|stop| stop.warp().is_some());
-        if cuda.first_stop.is_none() {
-            let fault = cuda.gpu.explain_fault().and_then(|text| Some(format!(" ({})", text.lines().next()?)));
-            bail!(
-                "{}: no warp was running when the dump was taken, so there is nothing to show{}",
-                file.path().display(),
-                fault.unwrap_or_default()
-            );
-        }
+        cuda.first_stop = match cuda.gpu.interrupt()? {
+            Some(Stop::Fault { warp: None, kind, name }) => {
+                Some(Stop::Fault { warp: cuda.gpu.list_exited_culprit(), kind, name })
+            }
+            Some(stop) => Some(stop),
+            None => {
+                bail!(
+                    "{}: no warp was running when the dump was taken, so there is nothing to show",
+                    file.path().display()
+                )
+            }
+        };
         cuda.publisher.publish_all(&cuda.gpu);
         Ok(cuda)
     }

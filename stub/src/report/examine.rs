@@ -9,6 +9,7 @@ use gpu_target::input_file::InputFile;
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
+use super::host_pointers::note_host_pointer;
 use super::model::{LaunchSite, Process, Thread};
 use super::native::Stacks;
 use crate::cuda::CudaProcess;
@@ -62,7 +63,10 @@ fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples: Samples, found: &mut 
         if sample.is_some() {
             cuda.run_for(BETWEEN_SAMPLES, tracer)?;
         }
-        found.gpu = Some(cuda.gpu_mut().findings(sample.as_ref())?);
+        let findings = found.gpu.insert(cuda.gpu_mut().findings(sample.as_ref())?);
+        if !is_file {
+            note_host_pointer(findings, pid);
+        }
     }
     Ok(())
 }

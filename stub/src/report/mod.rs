@@ -2,6 +2,7 @@
 
 pub mod collect;
 pub mod examine;
+mod host_pointers;
 mod html;
 pub mod model;
 mod native;

@@ -1,6 +1,8 @@
 //! A report in words, as sections that the text and the page both show.
 
-use gpu_target::findings::{Access, Fault, Frame, Group, Kernel, Nearest, State};
+use gpu_target::findings::{
+    Access, Barrier, Block, Deadlock, Fault, Frame, Group, Kernel, Nearest, Position, State, own_frames,
+};
 use gpu_target::{Dim3, ranges};
 
 use super::model::{Process, Report};
@@ -60,14 +62,50 @@ pub fn state_text(state: State) -> &'static str {
     }
 }
 
-/// Its state, and its innermost frame that has a line.
+/// What its warps do, with the kind of barrier that they are at.
+pub fn activity_text(group: &Group) -> &'static str {
+    match group.barrier {
+        Some(Barrier::Warp) => "at a warp sync",
+        Some(Barrier::Cluster) => "at a cluster barrier",
+        Some(Barrier::Grid) => "at a grid sync",
+        Some(Barrier::Mbarrier) => "at an mbarrier",
+        Some(Barrier::Block) | None => state_text(group.state),
+    }
+}
+
+/// What its warps do, and the innermost line that the user wrote.
 pub fn group_text(group: &Group) -> String {
-    let frame = group.frames.iter().find(|frame| frame.line.is_some()).or(group.frames.first());
-    format!("{} in {}", state_text(group.state), frame.map_or("??".into(), frame_text))
+    let frames = own_frames(&group.frames);
+    let frame = frames.iter().find(|frame| frame.line.is_some()).or(frames.first());
+    format!("{} in {}", activity_text(group), frame.map_or("??".into(), frame_text))
 }
 
 pub fn launch_text(kernel: &Kernel) -> String {
-    format!("{}<<<{},{}>>>", kernel.name, Dim3::from(kernel.grid_dim), Dim3::from(kernel.block_dim))
+    // Without constant bank 0, as in a light dump, the driver's wrong size for a cooperative launch is all there is.
+    let size = Dim3::from(kernel.grid_dim);
+    let is_known = kernel.blocks.iter().all(|block| size.contains(block.index.into()));
+    let size = if is_known { size.to_string() } else { "unknown".into() };
+    format!("{}<<<{size},{}>>>", kernel.name, Dim3::from(kernel.block_dim))
+}
+
+fn parent_text(kernel: &Kernel) -> Option<String> {
+    let parent = kernel.parent.as_ref()?;
+    let launch = parent.launch.as_ref().map(|launch| format!("{launch}, ")).unwrap_or_default();
+    Some(format!("{launch}grid {}, which launched this grid {} on the device", parent.grid, kernel.grid.cast_signed()))
+}
+
+/// The first of some blocks, and how many more there are.
+fn blocks_text(first: [u32; 3], total: usize) -> String {
+    let others = if total > 1 { format!(", and {} like it", count(total - 1, "block")) } else { String::new() };
+    format!("{}{others}", Dim3::from(first))
+}
+
+fn deadlock_text(Deadlock { blocks, exited_blocks, is_certain, description }: &Deadlock) -> String {
+    let doubt = if *is_certain { "" } else { "likely, unless a wait was about to end: " };
+    match blocks.first().filter(|_| exited_blocks.is_empty()) {
+        Some(&first) => format!("{doubt}in block {}, {description}", blocks_text(first, blocks.len())),
+        None => format!("{doubt}{description}"),
+    }
 }
 
 pub fn name_of(process: &Process) -> String {
@@ -86,32 +124,50 @@ fn size_text(bytes: u64) -> String {
     })
 }
 
-fn access_text(Access { effect, space, size, address, is_inferred, other_lanes, .. }: &Access) -> String {
+fn access_text(Access { effect, space, size, address, is_inferred, other_lanes, is_bulk, .. }: &Access) -> String {
     let others = if other_lanes.is_empty() {
         String::new()
     } else {
         format!("; also bad in lanes {}", ranges(other_lanes.iter().copied()))
     };
     format!(
-        "{size}-byte {effect} at {space} address {address}{}{others}",
+        "{size}-byte {}{effect} at {space} address {address}{}{others}",
+        if *is_bulk { "bulk " } else { "" },
         if *is_inferred { " (inferred)" } else { "" }
     )
 }
 
-fn nearest_text(Nearest { name, offset, mapped_size, distance }: &Nearest) -> String {
-    let place = match distance {
-        0 => "within".into(),
-        1.. => format!("{} past", size_text(distance.unsigned_abs())),
-        _ => format!("{} before", size_text(distance.unsigned_abs())),
+fn nearest_text(Nearest { name, offset, mapped_size, distance, position }: &Nearest) -> String {
+    let offset = format!("{} {} bytes", if *offset < 0 { '-' } else { '+' }, offset.unsigned_abs());
+    let (gap, size) = (size_text(distance.unsigned_abs()), size_text(*mapped_size));
+    let memory = if name == "shared memory" && position.is_some() {
+        format!("the {mapped_size} bytes that the launch asked for")
+    } else {
+        format!("the {size} mapped there")
     };
-    let sign = if *offset < 0 { '-' } else { '+' };
-    format!("{name} {sign} {} bytes: {place} the {} mapped there", offset.unsigned_abs(), size_text(*mapped_size))
+    let remark = match (position, distance) {
+        (Some(Position::NullPointer), _) if name == "null pointer" => String::new(),
+        (Some(Position::NullPointer), _) => return format!("null pointer {offset}: {name} is null"),
+        (Some(Position::HostPointer), _) => format!(", and {name} is a host pointer"),
+        (Some(Position::Unmapped), _) => format!(", and {name} points to no mapped memory, as after cudaFree"),
+        (Some(Position::NotDeviceMemory), _) => {
+            format!(", and {name} points to no device memory: it is pinned, freed or the host's")
+        }
+        (Some(Position::Unknown), _) => "; the dump does not say how much is mapped there".into(),
+        (Some(Position::PastEnd), 0) => format!(": just past the end of {memory}"),
+        (_, 0) => format!(": within {memory}"),
+        (_, 1..) => format!(": {gap} past the end of {memory}"),
+        _ => format!(": {gap} before the start of {memory}"),
+    };
+    format!("{name} {offset}{remark}")
 }
 
 fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>) {
     section.add("Exception", [fault.exception.clone()]);
     section.add("Assertion", fault.assertion.clone());
+    section.add("Cause", fault.cause.clone());
     section.add("Kernel", kernel.map(launch_text));
+    section.add("Parent", kernel.and_then(parent_text));
     let arguments = kernel.into_iter().flat_map(|kernel| &kernel.arguments);
     let arguments =
         arguments.map(|found| format!("{} = {}", found.name, found.value.as_deref().unwrap_or("<unavailable>")));
@@ -128,8 +184,20 @@ fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>)
             .iter()
             .map(|reason| format!("unknown: {reason}; `autostep` sees it first, as does --check-stores for a store")),
     );
-    section.add("Nearest", fault.access.iter().flat_map(|access| &access.nearest).map(nearest_text));
+    section.add(
+        "Nearest",
+        fault.access.as_ref().and_then(|access| match &access.nearest {
+            Some(nearest) => Some(nearest_text(nearest)),
+            None if access.space == "global" => {
+                Some("unknown: the code does not show which argument the address is from".into())
+            }
+            None => None,
+        }),
+    );
     section.add("Instruction", fault.instruction.clone());
+    section.add("Instruction", fault.why_instruction_is_unknown.iter().map(|reason| format!("not shown: {reason}")));
+    let approximation = "unknown: the driver names none, so the stack is where the warp stopped, at or after the fault";
+    section.add("Instruction", fault.is_place_approximate.then(|| approximation.into()));
     section.add("Source", fault.source_line.clone());
     section.add("GPU stack", at_most(2 * MOST_FRAMES, stack_text(&fault.frames)));
 }
@@ -144,6 +212,8 @@ fn describe_warps(section: &mut Section, kernel: &Kernel) {
             count(kernel.blocks.len(), "block")
         )],
     );
+    section.add("Parent", parent_text(kernel));
+    section.add("Deadlock", at_most(MOST_ROWS / 2, kernel.deadlocks.iter().map(deadlock_text).collect()));
     section.add(
         "Warps",
         at_most(
@@ -153,39 +223,61 @@ fn describe_warps(section: &mut Section, kernel: &Kernel) {
     );
 
     // Blocks in which the same warps are at the same places are told of together.
-    let mut alike: Vec<(&[Option<usize>], Vec<Dim3>)> = Vec::new();
+    let mut alike: Vec<(&Block, usize)> = Vec::new();
     let is_waiting = |group: usize| kernel.groups.get(group).is_some_and(|group| group.state == State::AtBarrier);
-    for block in kernel.blocks.iter().filter(|block| block.warps.iter().flatten().any(|&group| is_waiting(group))) {
-        match alike.iter_mut().find(|(warps, _)| *warps == block.warps) {
-            Some((_, blocks)) => blocks.push(block.index.into()),
-            None => alike.push((&block.warps, vec![block.index.into()])),
+    let has_waits = |block: &&Block| {
+        block.warps.iter().flatten().copied().chain(block.divergent.iter().map(|part| part.group)).any(is_waiting)
+    };
+    for block in kernel.blocks.iter().filter(|block| has_waits(block) || !block.divergent.is_empty()) {
+        match alike.iter_mut().find(|(first, _)| (&first.warps, &first.divergent) == (&block.warps, &block.divergent)) {
+            Some((_, total)) => *total += 1,
+            None => alike.push((block, 1)),
         }
     }
-    alike.sort_by_key(|(_, blocks)| blocks.len());
-    for (warps, blocks) in alike.iter().take(MOST_ROWS / 2) {
-        let others = if blocks.len() > 1 {
-            format!(", and {} like it", count(blocks.len() - 1, "block"))
-        } else {
-            String::new()
-        };
-        let lines = kernel.groups.iter().enumerate().rev().filter_map(|(index, group)| {
-            let ranks = ranges((0..).zip(*warps).filter(|(_, own)| **own == Some(index)).map(|(rank, _)| rank));
-            (!ranks.is_empty()).then(|| {
-                format!(
-                    "  {}: warp{} {ranks}, {}",
-                    if is_waiting(index) { "waiting" } else { "not arrived" },
-                    if ranks.parse::<u32>().is_ok() { "" } else { "s" },
-                    group_text(group)
-                )
-            })
+    alike.sort_by_key(|(block, total)| (!has_waits(block), *total));
+    for (block, total) in alike.iter().take(MOST_ROWS / 2) {
+        let lines = kernel.groups.iter().enumerate().rev().flat_map(|(index, group)| {
+            let label = match (is_waiting(index), has_waits(block)) {
+                (true, _) => "waiting: ",
+                (false, true) => "not arrived: ",
+                (false, false) => "",
+            };
+            members_text(block, index, group).into_iter().map(move |text| format!("  {label}{text}"))
         });
-        section.add("Block", [format!("{}{others}", blocks[0])].into_iter().chain(lines));
+        let lines = at_most(2 * MOST_ROWS, lines.collect());
+        section.add("Block", [blocks_text(block.index, *total)].into_iter().chain(lines));
     }
-    let untold: usize = alike.iter().skip(MOST_ROWS / 2).map(|(_, blocks)| blocks.len()).sum();
+    let untold: usize = alike.iter().skip(MOST_ROWS / 2).map(|(_, total)| total).sum();
     section.add(
         "Block",
-        (untold > 0).then(|| format!("{untold} more have warps at a barrier; --html and --json show them")),
+        (untold > 0)
+            .then(|| format!("{untold} more have warps that wait or have diverged; --html and --json show them")),
     );
+}
+
+/// The whole warps of a block that are in a group, and then the parts of warps.
+fn members_text(block: &Block, index: usize, group: &Group) -> Vec<String> {
+    let plural = |list: &str| if list.parse::<u32>().is_ok() { "" } else { "s" };
+    let is_whole = |rank: u32| block.divergent.iter().all(|part| part.warp != rank);
+    let ranks = ranges(
+        (0..).zip(&block.warps).filter(|&(rank, own)| *own == Some(index) && is_whole(rank)).map(|(rank, _)| rank),
+    );
+    let parts = block.divergent.iter().filter(|part| part.group == index).map(|part| {
+        let lanes = ranges(part.lanes.iter().copied());
+        let who = format!("warp {}, lane{} {lanes}", part.warp, plural(&lanes));
+        match own_frames(&group.frames)
+            .first()
+            .and_then(|frame| frame.file.as_ref()?.rsplit('/').next().zip(frame.line))
+        {
+            Some((file, line)) => format!("{who} at {file}:{line}, {}", activity_text(group)),
+            None => format!("{who}, {}", group_text(group)),
+        }
+    });
+    (!ranks.is_empty())
+        .then(|| format!("warp{} {ranks}, {}", plural(&ranks), group_text(group)))
+        .into_iter()
+        .chain(parts)
+        .collect()
 }
 
 pub fn describe_process(process: &Process) -> Section {

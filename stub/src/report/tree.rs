@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use gpu_target::findings::own_frames;
 use serde::Serialize;
 
 use super::model::{Process, Report};
-use super::summary::{launch_text, stack_text, state_text};
+use super::summary::{activity_text, launch_text, stack_text};
 
 /// Deeper stacks are cut, since trees are walked by recursion.
 const MAX_DEPTH: usize = 48;
@@ -37,7 +38,7 @@ fn gpu_paths(process: &Process) -> Vec<Vec<String>> {
     let Some(gpu) = &process.gpu else { return Vec::new() };
     let paths = gpu.kernels.iter().flat_map(|kernel| {
         kernel.groups.iter().map(|group| {
-            let inside = [state_text(group.state).into()].into_iter().chain(stack_text(&group.frames));
+            let inside = [activity_text(group).into()].into_iter().chain(stack_text(own_frames(&group.frames)));
             inside.chain([launch_text(kernel)]).collect()
         })
     });

@@ -1,6 +1,6 @@
 //! A core dump as a source of GPU state.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::{Deref, Range};
 use std::path::Path;
 
@@ -24,7 +24,7 @@ struct WarpRows {
     parameters_at: u64,
     block: Row,
     warp: Row,
-    shared_size: u32,
+    shared_size: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +33,7 @@ struct Launch {
     row: Row,
     /// The offset in constant bank 0 at which the dump's copy of the parameters starts.
     parameters_at: u64,
+    parent: Option<u64>,
 }
 
 /// An open core dump.
@@ -91,9 +92,10 @@ impl Dump {
                     apertures: apertures.get(&grid.u64(8)).copied(),
                     dynamic_shared: None,
                 };
+                let parent = Some(grid.u64(40)).filter(|&parent| parent != 0);
                 grids.insert(
                     LaunchId { device, grid: grid.u64(0) },
-                    Launch { grid: launch, row, parameters_at: grid.u64(48) },
+                    Launch { grid: launch, row, parameters_at: grid.u64(48), parent },
                 );
             }
             for (sm_row, sm) in tree.rows(device_row, kind::SMS) {
@@ -102,13 +104,16 @@ impl Dump {
                     residents.exceptions.push((device, Exception { code: sm.u32(8), pc }));
                 }
                 for (block_row, block) in tree.rows(sm_row, kind::BLOCKS) {
-                    let &Launch { grid: launch, row: grid, parameters_at } =
+                    let &Launch { grid: launch, row: grid, parameters_at, .. } =
                         grids.get(&LaunchId { device, grid: block.u64(0) }).ok_or_else(damaged)?;
                     for (row, record) in tree.rows(block_row, kind::WARPS) {
                         let slot = Slot { device, sm: sm.u32(0), warp: record.u32(8) };
                         let id = WarpId { device, grid: block.u64(0), block: block.dim3(8), rank: 0 };
                         residents.warps.extend(read_warp(&tree, row, record, id, slot, &launch));
-                        let shared_size = record.u32(40);
+                        // Before driver 570 the row has no size, but the block's copy of the memory has one.
+                        let copied =
+                            tree.child(block_row, kind::SHARED).map(|section| tree.bytes(section).len() as u32);
+                        let shared_size = (record.0.len() >= 44).then(|| record.u32(40)).or(copied);
                         rows.insert(slot, WarpRows { grid, parameters_at, block: block_row, warp: row, shared_size });
                     }
                 }
@@ -186,7 +191,20 @@ impl Device for Dump {
     }
 
     fn holds_memory(&self) -> bool {
-        self.tree.has_global_memory()
+        const SKIPS_GLOBAL_MEMORY: u32 = 2;
+        let is_skipped = self.tree.rows(ROOT, kind::METADATA).any(|(_, row)| row.u32(24) & SKIPS_GLOBAL_MEMORY != 0);
+        // Older dumps have no flags. One without global memory still has the constant banks, as sections of that kind.
+        let banks = self.grids.values().flat_map(|launch| self.tree.rows(launch.row, kind::CONSTANT_BANKS));
+        let banks: HashSet<u64> = banks.map(|(_, row)| row.u64(0)).collect();
+        !is_skipped && self.tree.global_addresses().any(|address| !banks.contains(&address))
+    }
+
+    fn omits_host_memory(&self) -> bool {
+        true
+    }
+
+    fn parent_grid(&mut self, device: u32, grid: u64) -> Result<Option<u64>> {
+        Ok(self.grids.get(&LaunchId { device, grid }).and_then(|launch| launch.parent))
     }
 
     fn contexts(&mut self) -> Result<Vec<Context>> {
@@ -194,7 +212,7 @@ impl Device for Dump {
     }
 
     fn shared_size(&mut self, slot: Slot) -> Result<u32> {
-        Ok(self.rows_of(slot)?.shared_size)
+        self.rows_of(slot)?.shared_size.ok_or_else(|| Error::unavailable("the size of shared memory"))
     }
 
     fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {

@@ -36,6 +36,7 @@ pub(super) mod kind {
     pub const UNIFORM_REGISTERS: u32 = 19;
     pub const UNIFORM_PREDICATES: u32 = 20;
     pub const CONSTANT_BANKS: u32 = 21;
+    pub const METADATA: u32 = 22;
 }
 
 /// A row of a table: the section's index and the row's.
@@ -48,6 +49,7 @@ pub(super) const ROOT: Row = (0, 0);
 pub(super) struct Section {
     index: u32,
     pub address: u64,
+    is_managed: bool,
     row_size: usize,
     bytes: Range<usize>,
 }
@@ -84,6 +86,7 @@ impl Tree {
             let section = Section {
                 index: index.0 as u32,
                 address: header.sh_addr(LE),
+                is_managed: header.sh_type(LE) == SHT_LOUSER + kind::MANAGED,
                 row_size: header.sh_entsize(LE) as usize,
                 bytes: start..end.ok_or_else(damaged)?,
             };
@@ -113,8 +116,9 @@ impl Tree {
         Record(&self.file[self.strings.clone()]).text(offset as usize)
     }
 
-    pub fn has_global_memory(&self) -> bool {
-        !self.global.is_empty()
+    /// The address of each section of global memory. Managed memory is not among them.
+    pub fn global_addresses(&self) -> impl Iterator<Item = u64> {
+        self.global.values().filter(|section| !section.is_managed).map(|section| section.address)
     }
 
     pub fn read_global(&self, address: u64, length: usize) -> Option<Vec<u8>> {

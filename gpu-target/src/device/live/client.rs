@@ -191,6 +191,9 @@ impl Device for LiveDriver {
     fn contexts(&mut self) -> Result<Vec<Context>> {
         self.call(Request::Contexts)
     }
+    fn parent_grid(&mut self, device: u32, grid: u64) -> Result<Option<u64>> {
+        self.call(Request::ParentGrid(device, grid))
+    }
     fn shared_size(&mut self, slot: Slot) -> Result<u32> {
         self.call(Request::SharedSize(slot))
     }

@@ -270,6 +270,10 @@ impl Device for Driver {
         Ok(grid)
     }
 
+    fn parent_grid(&mut self, device: u32, grid: u64) -> Result<Option<u64>> {
+        Ok(Some(Record(&self.api.grid_info(device, grid)?).u64(76)).filter(|&parent| parent != 0))
+    }
+
     fn contexts(&mut self) -> Result<Vec<Context>> {
         Ok(self.contexts.iter().copied().collect())
     }

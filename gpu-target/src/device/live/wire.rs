@@ -29,6 +29,7 @@ pub(super) enum Request {
     Residents,
     Warp(Slot),
     Grid(u32, u64),
+    ParentGrid(u32, u64),
     Contexts,
     SharedSize(Slot),
     ConstantBank(u32, u64, u32),

@@ -42,6 +42,7 @@ pub fn serve_as_worker() -> io::Result<()> {
             Request::Residents => send(channel, &driver.residents()),
             Request::Warp(slot) => send(channel, &driver.warp(slot)),
             Request::Grid(device, grid) => send(channel, &driver.grid(device, grid)),
+            Request::ParentGrid(device, grid) => send(channel, &driver.parent_grid(device, grid)),
             Request::Contexts => send(channel, &driver.contexts()),
             Request::SharedSize(slot) => send(channel, &driver.shared_size(slot)),
             Request::ConstantBank(device, grid, bank) => send(channel, &driver.constant_bank(device, grid, bank)),

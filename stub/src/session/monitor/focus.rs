@@ -14,7 +14,7 @@ pub fn show(current: &mut CurrentProcess, axes: &[Axis]) -> Result<String> {
     let named = axes.iter().flat_map(|axis| AXES.iter().find(|found| found.1 == *axis));
     let parts = named.map(|&(name, axis)| match (axis, position(&at, axis)) {
         (Axis::Cluster | Axis::Block | Axis::Thread, [x, y, z]) => format!("{name} ({x},{y},{z})"),
-        (_, [number, ..]) => format!("{name} {number}"),
+        (_, [number, ..]) => format!("{name} {}", number.cast_signed()),
     });
     Ok(format!("{}\n", if axes.is_empty() { at.to_string() } else { parts.collect::<Vec<_>>().join(", ") }))
 }
