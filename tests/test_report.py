@@ -220,7 +220,7 @@ class OnGpu(Reports):
         for flags, kernel in [(["-g", "-G"], "load"), (RELEASE, "load"), (["-O3"], "load"), (RELEASE, "graph")]:
             fault, arguments = self.fault("--", gpu_program("faults", flags), kernel)
             self.assertIsTheLoad(fault, arguments, has_lines=flags != ["-O3"])
-            self.assertEqual(fault["access"]["nearest"]["offset"], 4 * (FAR + 45 - 512))
+            self.assertEqual(fault["access"]["nearest"]["offset"], 4 * (FAR + 45))
 
     @shares_gpu
     def test_every_way_of_indexing(self):
