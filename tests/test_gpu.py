@@ -94,7 +94,8 @@ class Faults(Case):
         gdb = self.debug(gpu_program("flow"))
         self.assertIn(f"Warp Assert in insist at flow.cu:{at('assert(threadIdx')}", gdb("run insist"))
         self.assertEqual(gdb.value("threadIdx.x"), "45")
-        self.assertIn("terminated with signal SIGABRT", gdb("continue"))
+        self.assertIn("exited with code 01", gdb("continue"))
+        self.stub.expect("cudaErrorAssert")
 
     def test_a_fault_during_a_step(self):
         gdb = self.debug(
@@ -105,7 +106,7 @@ class Faults(Case):
     @shares_gpu
     def test_a_detach_does_not_hide_a_fault(self):
         self.debug(gpu_program("flow"), "run wild", "detach")
-        self.stub.expect("its kernel has faulted")
+        self.stub.expect("cudaErrorIllegalAddress")
 
     @shares_gpu
     def test_a_trap_under_recursion(self):

@@ -175,10 +175,11 @@ class Stored(Reports):
 class Commands(Reports):
     SLEEPER = "import time\ndef doze():\n  print('ready', flush=True); time.sleep(2)\ndoze()\nprint('woke')"
 
-    def test_a_clean_run_keeps_its_status_and_names_the_checking_mode(self):
+    def test_a_clean_run_keeps_its_status(self):
         self.pretend_driver()
         text = self.report("--", "sh", "-c", "echo 'a  b' | cat; (exit 9); kill -USR1 $$", status=128 + signal.SIGUSR1)
-        self.assertRegex(text, r"^a  b\n.*no GPU fault was seen.*--check-stores")
+        self.assertRegex(text, r"^a  b\n.*no GPU fault was seen\.$")
+        self.assertIn("can be missed. `warpstub report --check-stores`", self.report("--rewrite=off", "true", status=0))
         self.report("sh", "-c", "exit 3", status=3)
 
     def test_a_signal_is_passed_on(self):
@@ -206,11 +207,11 @@ class Commands(Reports):
 
     def test_a_fault_in_a_descendant(self):
         program, self.environment = standin(fate="fault")
-        text = self.report("sh", "-c", f"({program}; echo survived) & wait")
+        text = self.report("sh", "-c", f"({program} && echo succeeded) & wait")
         self.assertRegex(
             text, rf"(?s)Warp Illegal Address.*main at bitreverse.cu:{line_of('bitreverse.cu', 'cudaDeviceSync')}"
         )
-        self.assertNotIn("survived", text)
+        self.assertNotIn("succeeded\n", text.replace("echo succeeded", ""))
 
 
 @needs_gpu

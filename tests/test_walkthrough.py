@@ -280,4 +280,5 @@ class OnGpu(Walkthrough, Case):
         )
         self.assertIn("received signal SIGSEGV", stop)
         self.assertEqual(gdb.functions(), ["wild"])
-        self.assertIn("terminated with signal SIGSEGV", gdb("continue"))
+        self.assertIn("exited with code 01", gdb("continue"))
+        self.stub.expect("cudaErrorIllegalAddress")

@@ -27,6 +27,15 @@ impl Gpu {
         self.breakpoints.clear(&mut self.machine)
     }
 
+    /// Prepares for a detach after a fault, which the driver would otherwise forget. The warp at fault will stop again as
+    /// soon as it runs, and a driver that then has no debugger gives the program the fault's own error.
+    ///
+    /// Returns the number of the warp's device, or `None` if the warp has exited and nothing can be done.
+    pub fn raise_fault_at_resume(&mut self) -> Result<Option<u32>> {
+        self.clear_breakpoints()?;
+        self.machine.plant_under_fault()
+    }
+
     /// Says that the next breakpoints belong to a step command, for the focused warp alone.
     pub fn hint_solo(&mut self) {
         self.breakpoints.set_new_for_step(true);

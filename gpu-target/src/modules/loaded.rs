@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use bytes::Bytes;
 use cuda_code::cubin::{self, ManagedVariable, Outline};
 use cuda_code::ids::{DeviceAddress, SectionIndex};
-use cuda_code::rewrite::CodeMap;
+use cuda_code::rewrite::{self, CodeMap};
 use cuda_code::sass::{Effect, Region};
 
 use super::code::Code;
@@ -43,7 +43,8 @@ struct Module {
     outline: Outline,
     /// The real address of each section that has one.
     placed: HashMap<SectionIndex, u64>,
-    code_map: CodeMap,
+    /// This is read when an address in the module is first mapped.
+    code_map: Option<CodeMap>,
     translation: Translation,
     /// The real addresses of its variables by symbol, once they have been asked for.
     variables: Option<Vec<u64>>,
@@ -67,6 +68,12 @@ struct PlacedSection {
     module: ModuleId,
     index: SectionIndex,
     size: u64,
+}
+
+/// Takes a rewriter's changes out of an image, so that users see the code that they compiled.
+fn as_compiled(image: Bytes) -> Result<(Bytes, CodeMap)> {
+    let restored = if rewrite::is_rewritten(&image) { rewrite::restore(&image).map_err(Error::cubin)? } else { None };
+    Ok(restored.map_or((image, CodeMap::default()), |(original, code_map)| (original.into(), code_map)))
 }
 
 #[derive(Debug, Default)]
@@ -113,7 +120,7 @@ impl Modules {
         let placed: Vec<_> = outline.code.iter().map(|section| (section.index, section.address)).collect();
         let is_wanted =
             outline.has_lines || outline.kernels.iter().any(|(_, kernel)| self.wanted_kernels.contains(kernel));
-        let (code_map, translation) = (CodeMap::default(), Translation::NotTried);
+        let (code_map, translation) = (None, Translation::NotTried);
         self.loaded.insert(id, Module { outline, placed: HashMap::new(), code_map, translation, variables: None });
         self.place(id, placed);
         if is_wanted {
@@ -157,7 +164,10 @@ impl Modules {
     fn translate(&mut self, id: ModuleId, device: &mut dyn Device) -> Option<usize> {
         let module = self.loaded.get_mut(&id)?;
         if module.translation == Translation::NotTried {
-            let bytes = device.shared_image(id, false);
+            let bytes = device.shared_image(id, false).and_then(as_compiled).map(|(bytes, code_map)| {
+                module.code_map = Some(code_map);
+                bytes
+            });
             module.translation = match bytes.and_then(|bytes| self.images.add(bytes, |path| device.source_copy(path))) {
                 Ok(number) => number.map_or(Translation::Impossible, Translation::Image),
                 Err(error) => {
@@ -185,22 +195,51 @@ impl Modules {
     }
 
     /// Turns an address that the device reported into the one that the instruction would have had with no rewriting.
-    pub fn to_original(&self, place: DeviceAddress) -> u64 {
-        self.through_code_map(place, CodeMap::to_original)
+    pub fn original_address(&mut self, place: DeviceAddress, device: &mut dyn Device) -> u64 {
+        self.in_code_map(place, device, |map, section, start, offset| start + map.to_original(section, offset))
+            .unwrap_or(place.address)
     }
 
-    /// The reverse of [`Self::to_original`], for an address that goes to the device.
-    pub fn to_rewritten(&self, place: DeviceAddress) -> u64 {
-        self.through_code_map(place, CodeMap::to_rewritten)
-    }
-
-    /// An address in no module stays as it is.
-    fn through_code_map(&self, place: DeviceAddress, map: impl Fn(&CodeMap, SectionIndex, u64) -> u64) -> u64 {
+    /// The reverse of [`Self::original_address`], for an address that goes to the device.
+    pub fn loaded_address(&self, place: DeviceAddress) -> u64 {
         let mapped = self.section_at(place).and_then(|(section, offset)| {
-            let code_map = &self.loaded.get(&section.module)?.code_map;
-            Some((place.address - offset).wrapping_add(map(code_map, section.index, offset)))
+            let code_map = self.loaded.get(&section.module)?.code_map.as_ref()?;
+            Some(place.address - offset + code_map.to_rewritten(section.index, offset))
         });
         mapped.unwrap_or(place.address)
+    }
+
+    /// Whether an address that the device reported lies among the instructions that a rewriter has added.
+    pub fn is_in_trampoline(&mut self, place: DeviceAddress, device: &mut dyn Device) -> bool {
+        self.in_code_map(place, device, |map, section, _, offset| map.trampoline_at(section, offset).is_some())
+            .unwrap_or(false)
+    }
+
+    /// Whether any module whose addresses have been mapped was rewritten.
+    pub fn has_trampolines(&self) -> bool {
+        self.loaded.values().any(|module| module.code_map.as_ref().is_some_and(|map| !map.is_identity()))
+    }
+
+    /// `look` gets the map of the module at `place`, the section, the section's address and the offset in it.
+    fn in_code_map<T>(
+        &mut self,
+        place: DeviceAddress,
+        device: &mut dyn Device,
+        look: impl FnOnce(&CodeMap, SectionIndex, u64, u64) -> T,
+    ) -> Option<T> {
+        let (section, offset) = self.section_at(place)?;
+        let code_map = self.loaded.get_mut(&section.module)?.code_map.get_or_insert_with(|| {
+            // Where the image cannot be read at all, translating it says so.
+            let image = device.shared_image(section.module, false).unwrap_or_default();
+            let found = if rewrite::is_rewritten(&image) { rewrite::code_map(&image) } else { Ok(None) };
+            found
+                .unwrap_or_else(|error| {
+                    self.complaints.push(format!("addresses in a GPU module may be shown wrongly: {error}"));
+                    None
+                })
+                .unwrap_or_default()
+        });
+        Some(look(code_map, section.index, place.address - offset, offset))
     }
 
     /// What is at a stable address.
@@ -294,7 +333,8 @@ impl Modules {
     /// An image as it is on device `on`, with real addresses in it.
     pub fn relocated_image(&self, image: usize, on: u32, device: &mut dyn Device) -> Result<Bytes> {
         let copy = self.copies_of(image).find(|(id, _)| id.device == on);
-        device.shared_image(copy.ok_or_else(|| Error::unavailable("a module that is not loaded"))?.0, true)
+        let id = copy.ok_or_else(|| Error::unavailable("a module that is not loaded"))?.0;
+        Ok(as_compiled(device.shared_image(id, true)?)?.0)
     }
 
     /// The real addresses of an image's variables, by symbol, on device `on` if it is loaded there.

@@ -224,6 +224,14 @@ impl Machine {
         self.source.set_breakpoints(&BTreeSet::new())
     }
 
+    /// Leaves a breakpoint under the warp at fault, and no other. Returns its device, unless it has exited.
+    pub fn plant_under_fault(&mut self) -> Result<Option<u32>> {
+        let at_fault = self.faults.current().and_then(|fault| fault.warp);
+        let Some(warp) = at_fault.map(|id| self.find(id)).transpose()?.flatten() else { return Ok(None) };
+        self.planted = Planted::default();
+        self.source.plant_under(warp.slot).map(|()| Some(warp.id.device))
+    }
+
     /// Forgets a module and its breakpoints. Other code may be loaded at the same addresses, and will need its own.
     pub fn unload_module(&mut self, id: ModuleId) {
         self.source.unload_module(id);

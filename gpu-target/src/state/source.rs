@@ -16,9 +16,12 @@ use crate::device::absent::Absent;
 use crate::device::interface::Device;
 use crate::device::timeline::Timeline;
 use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
+
+/// A warp that is still in a trampoline after this many steps is stuck there.
+const LONGEST_TRAMPOLINE: usize = 256;
 
 /// The methods that move warps or change their state are for the machine alone, which keeps a snapshot of that state.
 pub(crate) struct Source {
@@ -49,7 +52,7 @@ impl Source {
 
     pub(super) fn grid(&mut self, launch: LaunchId) -> Result<Grid> {
         let grid = self.device.grid(launch.device, launch.grid)?;
-        let entry = self.modules.to_original(DeviceAddress { device: launch.device, address: grid.entry });
+        let entry = self.original_address(DeviceAddress { device: launch.device, address: grid.entry });
         Ok(Grid { entry, ..grid })
     }
 
@@ -59,28 +62,53 @@ impl Source {
         for address in &mut addresses {
             // The call is what a rewriter may have moved. The return address only follows it.
             let call = slot.at(address.wrapping_sub(INSTRUCTION_SIZE));
-            *address = self.modules.to_original(call).wrapping_add(INSTRUCTION_SIZE);
+            *address = self.original_address(call).wrapping_add(INSTRUCTION_SIZE);
         }
         Ok(addresses)
     }
 
     pub(super) fn set_breakpoints(&mut self, places: &BTreeSet<DeviceAddress>) -> Result<()> {
-        let rewritten = places.iter().map(|&place| (place.device, self.modules.to_rewritten(place)));
+        let rewritten = places.iter().map(|&place| (place.device, self.modules.loaded_address(place)));
         self.device.set_breakpoints(&Vec::from_iter(rewritten))
     }
 
     pub(super) fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
-        let pc = slots.first().map_or(pc, |slot| self.modules.to_rewritten(slot.at(pc)));
+        let pc = slots.first().map_or(pc, |slot| self.modules.loaded_address(slot.at(pc)));
         self.device.run_until(slots, pc, may_spin)
     }
 
-    fn map_warp(&self, warp: &mut Warp) {
-        warp.pcs.iter_mut().for_each(|pc| *pc = self.modules.to_original(warp.id.at(*pc)));
+    /// Executes one of the program's own instructions, with whatever a rewriter has put around it. Returns whether other
+    /// warps had to move too.
+    pub(super) fn step(&mut self, slot: Slot) -> Result<bool> {
+        let mut have_others_moved = self.device.step(slot)?;
+        let most_steps = if self.modules.has_trampolines() { LONGEST_TRAMPOLINE } else { 0 };
+        for _ in 0..most_steps {
+            let Some(warp) = self.device.warp(slot)?.filter(|warp| warp.exception.is_none()) else { break };
+            if !self.modules.is_in_trampoline(warp.place(), &mut *self.device) {
+                break;
+            }
+            have_others_moved |= self.device.step(slot)?;
+        }
+        Ok(have_others_moved)
+    }
+
+    /// Makes the instruction that a warp executes next, in a trampoline or not, the only breakpoint.
+    pub(super) fn plant_under(&mut self, slot: Slot) -> Result<()> {
+        let warp = self.device.warp(slot)?.ok_or_else(|| Error::unavailable("that warp"))?;
+        self.device.set_breakpoints(&[(slot.device, warp.active_pc())])
+    }
+
+    fn original_address(&mut self, place: DeviceAddress) -> u64 {
+        self.modules.original_address(place, &mut *self.device)
+    }
+
+    fn map_warp(&mut self, warp: &mut Warp) {
+        warp.pcs.iter_mut().for_each(|pc| *pc = self.original_address(warp.id.at(*pc)));
         warp.exception.iter_mut().for_each(|exception| self.map_exception(warp.id.device, exception));
     }
 
-    fn map_exception(&self, device: u32, exception: &mut Exception) {
-        exception.pc = exception.pc.map(|address| self.modules.to_original(DeviceAddress { device, address }));
+    fn map_exception(&mut self, device: u32, exception: &mut Exception) {
+        exception.pc = exception.pc.map(|address| self.original_address(DeviceAddress { device, address }));
     }
 }
 
@@ -213,10 +241,6 @@ impl Source {
 
     pub(super) fn resume(&mut self) -> Result<()> {
         self.device.resume()
-    }
-
-    pub(super) fn step(&mut self, slot: Slot) -> Result<bool> {
-        self.device.step(slot)
     }
 
     pub(super) fn write(&mut self, space: Space, address: u64, data: &[u8]) -> Result<()> {

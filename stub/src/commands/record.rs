@@ -29,7 +29,7 @@ impl Observer for User<'_> {
 pub fn run(options: &Record) -> Result<ExitCode> {
     let request = RecordingRequest::new(&options.output, options.limit)?;
     let awaited = Awaited { kernel: options.kernel.clone(), launch: options.launch.get(), block: options.block.into() };
-    let gpu = GpuOptions { gpu: GpuMode::Eager, faults: Switch::On };
+    let gpu = GpuOptions { gpu: GpuMode::Eager, faults: Switch::On, rewrite: options.rewrite };
     let mut supervisor =
         Supervisor::start(Launch::plain(&options.command), gpu, |preferences| preferences.gpu.awaited = Some(awaited))?;
     let Outcome::Stopped { pid, stop } = supervisor.run(None) else {

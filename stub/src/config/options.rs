@@ -19,6 +19,18 @@ pub enum Switch {
     Off,
 }
 
+/// Whether kernels get an error barrier before each exit as they load.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Rewrite {
+    /// On the GPUs on which this has been tested: sm_90
+    #[default]
+    Auto,
+    /// On every GPU
+    On,
+    /// Never. A bad store just before a kernel's end can then be missed
+    Off,
+}
+
 #[derive(Debug, Clone, Copy, Args)]
 pub struct GpuOptions {
     /// Whether to debug the GPU
@@ -27,6 +39,9 @@ pub struct GpuOptions {
     /// Whether a GPU fault stops the program while no GPU breakpoint is set. With off it runs exactly as it does alone
     #[arg(long, value_enum, default_value = "on", value_name = "SWITCH")]
     pub faults: Switch,
+    /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub rewrite: Rewrite,
 }
 
 /// Parts of the protocol that can be turned off, under gdbserver's names, to see how a client copes with an old stub.

@@ -3,13 +3,17 @@
 use gpu_target::Settings;
 use protocol_ext::monitor::{ApiFailures, DumpKind};
 
-/// What decides whether the driver is armed, apart from breakpoints.
+use super::options::Rewrite;
+
+/// What decides how faults are caught and whether the driver is armed, apart from breakpoints.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Arming {
     /// The user gave `--gpu=eager`.
     pub is_eager: bool,
     /// The user did not give `--faults=off`.
     pub catches_faults: bool,
+    /// While faults are caught, this says whether kernels are rewritten so that none is lost.
+    pub rewrite: Rewrite,
     /// The user typed `cuda arm` or `cuda disarm`.
     pub by_user: Option<bool>,
     /// Whether the client may have a breakpoint in code that the stub has not published. A bare gdb never says.

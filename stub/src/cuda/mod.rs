@@ -8,8 +8,10 @@ mod link;
 mod process;
 pub mod publisher;
 pub mod registers;
+mod rewriting;
 mod threads;
 
 pub use breakpoints::ClientBreakpoints;
 pub use process::CudaProcess;
+pub use rewriting::Coverage;
 pub use threads::{is_driver_thread, warp_of, warp_thread};

@@ -20,6 +20,7 @@ use super::embedded;
 use super::launch_stubs::{LaunchStub, LaunchStubs};
 use super::link::DriverLink;
 use super::publisher::Publisher;
+use super::rewriting::{Coverage, LoadRewriter};
 use crate::config::preferences::Preferences;
 use crate::host::{Tracer, libraries};
 use crate::os::procfs;
@@ -31,6 +32,7 @@ pub struct CudaProcess {
     publisher: Publisher,
     breakpoints: ClientBreakpoints,
     launch_stubs: LaunchStubs,
+    rewriter: LoadRewriter,
     /// Where the dynamic linker announces that it has loaded a library.
     loader_hook: Option<u64>,
     /// What the GPU was doing at an attach, or is doing in a file.
@@ -45,8 +47,8 @@ fn find_loader_hook(pid: i32) -> Option<u64> {
 
 impl CudaProcess {
     fn new(pid: i32, link: DriverLink, publisher: Publisher) -> Self {
-        let (gpu, breakpoints, launch_stubs) = Default::default();
-        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, loader_hook: None, first_stop: None }
+        let (gpu, breakpoints, launch_stubs, rewriter) = Default::default();
+        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, rewriter, loader_hook: None, first_stop: None }
     }
 
     /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
@@ -195,11 +197,31 @@ impl CudaProcess {
             return self.link.on_library_load(tracer);
         }
         self.publisher.on_hook(tracer, self.pid, address);
+        self.rewriter.on_hook(tracer, thread, address);
         let was_waiting = self.link.waits_for_cuda();
         self.link.on_hook(&mut self.gpu, tracer, thread, address, !self.breakpoints.is_empty());
         if was_waiting != self.link.waits_for_cuda() {
             self.update_loader_hook(tracer);
+            let arming = self.link.preferences().arming;
+            if let Some(libcuda) = self.link.library().filter(|_| arming.catches_faults) {
+                self.rewriter.start(tracer, thread, libcuda, arming.rewrite);
+            }
         }
+    }
+
+    pub fn coverage(&self) -> &Coverage {
+        self.rewriter.coverage()
+    }
+
+    /// Loads modules as they are from now on. This must come before the process is let go.
+    pub fn stop_rewriting(&mut self, tracer: &mut Tracer) -> Result<()> {
+        self.rewriter.stop(tracer, self.pid)
+    }
+
+    /// Lets the program get the error of its GPU fault, as it would have with no debugger.
+    pub fn pass_fault_on(&mut self, tracer: &mut Tracer) -> Result<()> {
+        self.stop_rewriting(tracer)?;
+        self.link.pass_fault_on(&mut self.gpu, tracer)
     }
 
     pub fn prefer(&mut self, preferences: Rc<Preferences>, tracer: &mut Tracer) {

@@ -46,6 +46,10 @@ pub fn mapped_files(pid: i32, prefix: &str) -> Vec<Mapping> {
     procfs::mappings(pid).unwrap_or_default().into_iter().filter(is_wanted).collect()
 }
 
+pub fn c_library(pid: i32) -> Option<Mapping> {
+    ["libc.so", "libc-"].into_iter().flat_map(|prefix| mapped_files(pid, prefix)).next()
+}
+
 #[derive(Debug)]
 pub struct Library {
     /// The program itself has an empty name.

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use protocol_ext::request::Point;
 
@@ -33,6 +33,8 @@ pub(super) struct Site {
     pub original: Instruction,
     pub client: Option<Point>,
     pub is_hook: bool,
+    /// A thread that hits the hook waits for its handler, even while the stub runs the process by itself.
+    pub is_blocking: bool,
     /// How often its condition has been false.
     pub misses: u32,
     /// A debug register stands in for the instruction.
@@ -130,6 +132,13 @@ impl Memory {
             }
         }
         self.file.write_all_at(&data, address)
+    }
+
+    /// Writes to pages that the program itself could write and that hold no code. For megabytes this is much faster.
+    pub fn write_permitted(&self, tid: i32, address: u64, data: &[u8]) -> io::Result<()> {
+        let remote = [RemoteIoVec { base: address as usize, len: data.len() }];
+        let count = process_vm_writev(Pid::from_raw(tid), &[IoSlice::new(data)], &remote)?;
+        if count == data.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
     pub(super) fn site(&self, address: u64) -> Option<&Site> {

@@ -124,6 +124,15 @@ pub fn path_in(pid: i32, path: &str) -> PathBuf {
     format!("/proc/{pid}/root{path}").into()
 }
 
+/// As [`path_in`], for a name that may be relative to the process's working directory.
+pub fn resolve_in(pid: i32, name: &std::ffi::CStr) -> PathBuf {
+    let name = Path::new(OsStr::from_bytes(name.to_bytes()));
+    name.strip_prefix("/").map_or_else(
+        |_| Path::new(&format!("/proc/{pid}/cwd")).join(name),
+        |rest| Path::new(&format!("/proc/{pid}/root")).join(rest),
+    )
+}
+
 pub fn thread_name(tid: i32) -> Option<String> {
     stat(tid).map(|stat| stat.comm)
 }

@@ -3,6 +3,8 @@
 use gpu_target::findings::{Findings, Frame};
 use serde::{Deserialize, Serialize};
 
+use crate::cuda::Coverage;
+
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -11,6 +13,9 @@ pub struct Report {
     pub processes: Vec<Process>,
     pub missing: Vec<Missing>,
     pub notes: Vec<String>,
+    /// After a run with no fault, this says which kernels could have lost one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
 }
 
 /// A node or a process that gave no answer.
@@ -53,7 +58,7 @@ pub struct LaunchSite {
 
 impl Report {
     pub fn of(processes: Vec<Process>) -> Self {
-        Self { version: VERSION, processes, missing: Vec::new(), notes: Vec::new() }
+        Self { version: VERSION, processes, missing: Vec::new(), notes: Vec::new(), coverage: None }
     }
 
     pub fn of_missing(host: &str, rank: Option<u32>, reason: String) -> Self {
@@ -87,10 +92,11 @@ impl Report {
 impl FromIterator<Report> for Report {
     fn from_iter<Reports: IntoIterator<Item = Self>>(reports: Reports) -> Self {
         let mut all = Self::of(Vec::new());
-        for Self { processes, missing, notes, .. } in reports {
+        for Self { processes, missing, notes, coverage, .. } in reports {
             all.processes.extend(processes);
             all.missing.extend(missing);
             all.notes.extend(notes);
+            coverage.inspect(|more| all.coverage.get_or_insert_default().merge(more));
         }
         all.processes.sort_by_key(|process| process.rank);
         all.notes.dedup();

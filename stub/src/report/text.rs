@@ -54,6 +54,7 @@ pub fn render(report: &Report) -> String {
     let trees = trees.iter().map(|tree| {
         format!("{TITLE}{} stacks{TITLE:#}\n{}", tree.kind, branches_text(&tree.roots, tree.numbering, "  "))
     });
-    let notes = report.notes.iter().map(|note| format!("{}\n", harmless(note)));
+    let notes: String = report.notes.iter().map(|note| format!("{}\n", harmless(note))).collect();
+    let notes = Some(notes).filter(|notes| !notes.is_empty());
     sections.iter().map(section_text).chain(trees).chain(notes).collect::<Vec<_>>().join("\n")
 }

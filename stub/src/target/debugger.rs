@@ -13,7 +13,7 @@ use protocol_ext::thread_id::ThreadId;
 
 use crate::config::options::{GpuMode, GpuOptions, Switch};
 use crate::config::preferences::{Arming, Preferences};
-use crate::cuda::{CudaProcess, driver, embedded, warp_thread};
+use crate::cuda::{Coverage, CudaProcess, driver, embedded, warp_thread};
 use crate::host::{InternalEvent, Launch, Tracer};
 use crate::log;
 use crate::os::procfs;
@@ -49,6 +49,8 @@ pub struct Debugger {
     relays_jits: bool,
     /// Processes that were detached when a client left, with their start times. The next client gets them again.
     left_running: Vec<(i32, u64)>,
+    /// What was rewritten in the processes that are gone.
+    past_coverage: Coverage,
     terminal: Terminal,
     stop_signals: Signals,
     runtime: Runtime,
@@ -63,7 +65,7 @@ pub fn check_driver(mode: GpuMode, program: Option<&Path>) -> Result<()> {
 }
 
 impl Debugger {
-    pub fn new(launch: Launch, GpuOptions { gpu: gpu_mode, faults }: GpuOptions) -> Result<Self> {
+    pub fn new(launch: Launch, GpuOptions { gpu: gpu_mode, faults, rewrite }: GpuOptions) -> Result<Self> {
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
@@ -73,11 +75,12 @@ impl Debugger {
             tracer: Tracer::new()?,
             cuda: BTreeMap::new(),
             launch,
-            preferences: Preferences::new(Arming { is_eager, catches_faults, ..Arming::default() }).into(),
+            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, ..Arming::default() }).into(),
             gpu_mode,
             has_gpu: is_eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             relays_jits: false,
             left_running: Vec::new(),
+            past_coverage: Coverage::default(),
             terminal: Terminal::default(),
             stop_signals: Signals::catch(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT])?,
             runtime: Runtime::get()?,
@@ -250,9 +253,17 @@ impl Debugger {
         self.cuda.values_mut().map(CudaProcess::take_messages).collect()
     }
 
+    /// Which kernels of all the processes so far cannot lose a fault.
+    pub fn coverage(&self) -> Coverage {
+        let mut all = self.past_coverage.clone();
+        self.cuda.values().for_each(|cuda| all.merge(cuda.coverage()));
+        all
+    }
+
     fn remove_cuda(&mut self, pid: i32) {
         if let Some(mut cuda) = self.cuda.remove(&pid) {
             cuda.disconnect();
+            self.past_coverage.merge(cuda.coverage());
         }
     }
 
@@ -269,6 +280,7 @@ impl Debugger {
                     if let Some((cuda, tracer)) = self.cuda_and_tracer(thread.pid) {
                         cuda.on_hook(tracer, thread, address);
                     }
+                    self.tracer.release(thread.tid);
                 }
                 InternalEvent::Forked { parent, child } => {
                     self.cuda.extend(self.cuda(parent).map(|cuda| (child, cuda.for_child(child))));
@@ -286,6 +298,9 @@ impl Debugger {
         if self.target.is_file() {
             return Ok(());
         }
+        if let Some((cuda, tracer)) = self.cuda_and_tracer(pid) {
+            cuda.stop_rewriting(tracer).unwrap_or_else(log::problem);
+        }
         if self.cuda(pid).is_some_and(CudaProcess::has_fault_waiting) {
             self.wake(pid).unwrap_or_else(log::problem);
         }
@@ -294,12 +309,11 @@ impl Debugger {
             tracer.remove_client_points(pid);
             // A driver that cannot halt cannot detach either, which is reported below.
             if cuda.gpu_mut().halt().is_ok() && cuda.gpu().fatal_fault().is_some() {
-                log::problem(format_args!(
-                    "killing process {pid}: its kernel has faulted, and a detach would hide that from it"
-                ));
-                return self.kill(pid);
-            }
-            if let Err(error) = cuda.detach(tracer) {
+                if let Err(error) = self.pass_fault_on(pid) {
+                    log::problem(error);
+                    return self.kill(pid);
+                }
+            } else if let Err(error) = cuda.detach(tracer) {
                 log::problem(error.context(format!("the GPU of process {pid} may not have been released")));
             }
         }
@@ -307,6 +321,14 @@ impl Debugger {
         self.tracer.detach(pid).with_context(|| format!("cannot detach from process {pid}"))?;
         self.forget_process(pid);
         Ok(())
+    }
+
+    /// Lets a process get the error of its GPU fault when it runs on. After a failure the caller must kill it.
+    pub fn pass_fault_on(&mut self, pid: i32) -> Result<()> {
+        let (cuda, tracer) = self.cuda_and_tracer(pid).context("the process has ended")?;
+        cuda.pass_fault_on(tracer).with_context(|| {
+            format!("process {pid} is ended here, because it cannot be given its GPU error and would see success")
+        })
     }
 
     pub fn kill(&mut self, pid: i32) -> Result<()> {

@@ -90,6 +90,27 @@ impl Supervisor {
         }
     }
 
+    /// After a GPU fault, lets the program get its error and deal with it. Returns false if the command has not ended by
+    /// the deadline.
+    pub fn run_on_after_fault(&mut self, mut faulted: i32, deadline: Option<Instant>) -> bool {
+        loop {
+            if let Err(error) = self.debugger.pass_fault_on(faulted) {
+                log::problem(error);
+                self.debugger.kill(faulted).unwrap_or_else(log::problem);
+                if faulted == self.root {
+                    return true;
+                }
+            }
+            faulted = match self.run(deadline) {
+                Outcome::Ended(_) => return true,
+                Outcome::TimedOut => return false,
+                Outcome::Stopped { pid, .. } => pid,
+            };
+            let fault = self.debugger.gpu(faulted).and_then(Gpu::explain_fault).unwrap_or_default();
+            log::problem(format_args!("process {faulted} has a GPU fault too. {}", fault.trim_end()));
+        }
+    }
+
     /// Lets a thread go on from an event. Returns the command's status, if the event is its end.
     fn pass_on(&mut self, Event { thread, kind }: Event) -> Option<u8> {
         let tracer = self.debugger.tracer_mut();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
-use crate::config::options::GpuOptions;
+use crate::config::options::{GpuOptions, Rewrite};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "core", "slurm_job", "hosts", "here", "merge"]))]
@@ -44,12 +44,18 @@ pub struct Report {
     /// Report on the command as hung after this long, and kill it
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, requires = "command")]
     pub timeout: Option<Duration>,
+    /// After a GPU fault, how long the command gets to handle its error and end. With 0 it is killed at once
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_seconds)]
+    pub grace: Duration,
     /// Name the lines that launched the kernel. This makes launches blocking
     #[arg(long, requires = "command")]
     pub launch_sites: bool,
     /// Check each store's address first, in all kernels or in those of one name. This is slow
     #[arg(long, value_name = "KERNEL", num_args = 0..=1, require_equals = true, default_missing_value = "", requires = "command")]
     pub check_stores: Option<String>,
+    /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub rewrite: Rewrite,
     /// Save the blocks that matter, for `warpstub gdb --core`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["slurm_job", "hosts", "here", "merge"])]
     pub dump: Option<PathBuf>,
@@ -78,6 +84,9 @@ pub struct Record {
     /// The most instructions to record, counting each warp's
     #[arg(long, value_name = "STEPS", default_value_t = crate::target::recording::DEFAULT_LIMIT)]
     pub limit: u64,
+    /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub rewrite: Rewrite,
     /// The recording
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::commands::cli::Client;
+use crate::config::options::Rewrite;
 use crate::os::quoting::quote;
 
 /// How long a client waits for a stub behind ssh, which may ask for a password.
@@ -20,6 +21,9 @@ pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program:
     let choices =
         [("gpu", options.device.gpu.to_possible_value()), ("faults", options.device.faults.to_possible_value())];
     let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
+    // The stub on another machine may be too old to know this option.
+    let rewrite = options.device.rewrite.to_possible_value().filter(|_| options.device.rewrite != Rewrite::default());
+    let choices = choices.chain(rewrite.map(|value| format!("--rewrite={}", value.get_name())));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
     let target = match (&options.core, &options.replay, options.pid) {
         (Some(path), ..) => vec![joined("--core=", path), endpoint],

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpu_target::Gpu;
 
-use super::{DriverLink, Phase};
+use super::{DriverLink, Holding, Phase};
 use crate::host::Tracer;
 
 impl DriverLink {
@@ -12,7 +12,8 @@ impl DriverLink {
     pub fn is_needed(&self, gpu: &Gpu, has_breakpoints: bool) -> bool {
         let arming = self.preferences.arming;
         // A program that was attached to has a driver that does not wait at a fault.
-        let would_miss_faults = arming.catches_faults && self.phase == Phase::Started && !self.holds_faults;
+        let would_miss_faults =
+            arming.catches_faults && self.phase == Phase::Started && matches!(self.holding, Holding::No);
         let as_a_precaution = arming.is_eager || arming.by_client == Some(true) || would_miss_faults;
         let must_stop_warps = has_breakpoints || gpu.is_watching() || self.preferences.need_driver();
         must_stop_warps || self.has_fault_waiting() || arming.by_user.unwrap_or(as_a_precaution)

@@ -135,11 +135,30 @@ impl DriverLink {
     }
 
     fn detach_running(&mut self, run: &RunnableThreads, gpu: &mut Gpu, tracer: &mut Tracer) -> Result<()> {
+        self.detach_after(Gpu::clear_breakpoints, run, gpu, tracer)
+    }
+
+    pub(super) fn detach_with_breakpoints(
+        &mut self,
+        run: &RunnableThreads,
+        gpu: &mut Gpu,
+        tracer: &mut Tracer,
+    ) -> Result<()> {
+        self.detach_after(|_| Ok(()), run, gpu, tracer)
+    }
+
+    fn detach_after(
+        &mut self,
+        prepare: fn(&mut Gpu) -> gpu_target::Result<()>,
+        run: &RunnableThreads,
+        gpu: &mut Gpu,
+        tracer: &mut Tracer,
+    ) -> Result<()> {
         let (Some(driver), Some(mut program)) = (self.driver().cloned(), self.program(tracer)) else { return Ok(()) };
         let run = &self.serving(run);
         let mut detach = || {
             serve_events(gpu)?;
-            gpu.clear_breakpoints()?;
+            prepare(gpu)?;
             // Another thread may be waiting at an event, with a lock that the call needs.
             program.call(DETACH, run, || serve_events(gpu).map(drop))?;
             let must_run = program.get(MUST_RUN)?;

@@ -1,29 +1,15 @@
 //! The stub's own host breakpoints. They wait for the driver to be loaded, to start, and to meet a fault.
-//!
-//! With one variable in its environment, a driver that has no debugger holds a fault until one attaches. The stub does
-//! not set that variable, which children would inherit, and then wait for ever at a fault of their own. It answers the
-//! one `getenv` that `cuInit` makes for it. At a fault the driver calls `gethostname`, for its message.
 
 use anyhow::{Context, Result};
 use gpu_target::{Gpu, Stop};
 use protocol_ext::thread_id::ThreadId;
 
 use super::libcuda::{API_FAILURE, CAN_ATTACH, INIT, Libcuda};
-use super::{Connection, DriverLink, Phase};
+use super::{DriverLink, Phase};
 use crate::host::{RunnableThreads, Tracer, libraries};
-use crate::os::procfs;
 
-const WAITS_ON_FAULT: &str = "CUDA_DEVICE_WAITS_ON_EXCEPTION";
 const DORMANT_NOTICE: &str =
     "the GPU side is dormant; a breakpoint that is pending in GPU code needs `monitor cuda arm`, or the helper";
-
-fn unhook(hook: &mut Option<u64>, tracer: &mut Tracer, pid: i32) -> std::io::Result<()> {
-    hook.take().map_or(Ok(()), |address| tracer.set_hook(pid, address, false))
-}
-
-fn return_address(tracer: &mut Tracer, thread: ThreadId) -> std::io::Result<u64> {
-    tracer.registers(thread.tid)?.return_address(tracer.memory(thread.pid)?)
-}
 
 impl DriverLink {
     /// Takes over a process that is new to the stub. If CUDA has started there, this arms the driver and returns what
@@ -81,8 +67,8 @@ impl DriverLink {
         let in_libcuda = |name| self.libcuda.as_ref().and_then(|libcuda| libcuda.address(name).ok());
         let handled = match self.phase {
             Phase::Waiting if at == in_libcuda(INIT) => self.enter_init(gpu, tracer, thread, has_breakpoints),
-            _ if at == self.hooks.getenv => self.answer_getenv(tracer, thread),
-            _ if at == self.hooks.gethostname => self.notice_fault(tracer, thread),
+            _ if at == self.hooks.getenv => self.on_getenv(tracer, thread),
+            _ if at == self.hooks.gethostname => self.on_gethostname(tracer, thread),
             _ if at == in_libcuda(API_FAILURE) => self.report_api_failure(tracer, thread),
             Phase::Starting if at == self.hooks.after_init => self.leave_init(tracer),
             _ => Ok(()),
@@ -98,15 +84,15 @@ impl DriverLink {
         has_breakpoints: bool,
     ) -> Result<()> {
         let ThreadId { pid, tid } = thread;
-        let caller = return_address(tracer, thread)?;
+        let caller = tracer.registers(tid)?.return_address(tracer.memory(pid)?)?;
         (self.phase, self.hooks.after_init) = (Phase::Starting, Some(caller));
         tracer.set_hook(pid, caller, true)?;
         let arming = self.preferences.arming;
-        if arming.catches_faults {
-            let libc = ["libc.so", "libc-"].into_iter().flat_map(|name| libraries::mapped_files(tid, name)).next();
-            let found = libc.map(|libc| libraries::symbols(tid, &libc, ["getenv", "gethostname"])).unwrap_or_default();
+        // A process that the stub will leave must not hold its faults, since nobody would come.
+        if arming.catches_faults && !tracer.was_attached(pid)? {
+            let found = libraries::c_library(tid).map(|libc| libraries::symbols(tid, &libc, ["getenv", "gethostname"]));
             [self.hooks.getenv, self.hooks.gethostname] =
-                found.map(|hook| hook.filter(|&at| tracer.set_hook(pid, at, true).is_ok()));
+                found.unwrap_or_default().map(|hook| hook.filter(|&at| tracer.set_hook(pid, at, true).is_ok()));
         }
         self.watch_api_failures(tracer);
         let mut program = self.program(tracer).context("the driver has been unloaded")?;
@@ -123,34 +109,7 @@ impl DriverLink {
 
     fn leave_init(&mut self, tracer: &mut Tracer) -> Result<()> {
         self.phase = Phase::Started;
-        unhook(&mut self.hooks.after_init, tracer, self.pid)?;
-        Ok(unhook(&mut self.hooks.getenv, tracer, self.pid)?)
-    }
-
-    fn answer_getenv(&mut self, tracer: &mut Tracer, ThreadId { pid, tid }: ThreadId) -> Result<()> {
-        let (registers, memory) = (tracer.registers(tid)?, tracer.memory(pid)?);
-        if memory.read_text(registers.first_argument()).ok().as_deref() != Some(WAITS_ON_FAULT) {
-            return Ok(());
-        }
-        // The answer, "1", must outlive the call. The end of the library's own name, `libcuda.so.1`, does.
-        let constants = self.libcuda.as_ref().context("the driver has been unloaded")?.mapping().range.clone();
-        let bytes = memory.read(constants.start, (constants.end - constants.start).min(1 << 20) as usize)?;
-        if let Some(offset) = bytes.windows(5).position(|text| text == b"so.1\0") {
-            let returned = registers.return_with(constants.start + offset as u64 + 3, memory)?;
-            tracer.set_registers(tid, &returned)?;
-            self.holds_faults = self.hooks.gethostname.is_some();
-        }
-        Ok(unhook(&mut self.hooks.getenv, tracer, pid)?)
-    }
-
-    fn notice_fault(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Result<()> {
-        let caller = return_address(tracer, thread)?;
-        let mapping = procfs::mappings(thread.tid)?.into_iter().find(|mapping| mapping.range.contains(&caller));
-        let is_from_driver =
-            mapping.zip(self.libcuda.as_ref()).is_some_and(|(mapping, libcuda)| mapping.name == libcuda.mapping().name);
-        if is_from_driver && self.is_dormant() {
-            self.connection = Connection::Awaited;
-        }
-        Ok(())
+        self.hooks.after_init.take().map_or(Ok(()), |address| tracer.set_hook(self.pid, address, false))?;
+        self.find_switch(tracer)
     }
 }

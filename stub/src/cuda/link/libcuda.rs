@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use protocol_ext::thread_id::ThreadId;
 
 use crate::cuda::threads::is_driver_thread;
 use crate::host::{RunnableThreads, Tracer, libraries};
@@ -19,6 +20,8 @@ pub(super) const ENGINE_STARTED: &str = "cudbgDebuggerInitialized";
 pub(super) const CAN_ATTACH: &str = "cudbgAttachHandlerAvailable";
 pub(super) const MUST_RUN: &str = "cudbgResumeForAttachDetach";
 pub(super) const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
+const CALLED: [&str; 6] =
+    [INIT, "cuCtxCreate_v2", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuCtxSynchronize"];
 
 #[derive(Debug, Clone)]
 pub(super) struct Libcuda {
@@ -28,7 +31,7 @@ pub(super) struct Libcuda {
 
 impl Libcuda {
     pub fn at(tid: i32, mapping: Mapping) -> Self {
-        let symbols = libraries::exports(tid, &mapping, |name| name == INIT || name.starts_with("cudbg"));
+        let symbols = libraries::exports(tid, &mapping, |name| name.starts_with("cudbg") || CALLED.contains(&name));
         Self { mapping, symbols }
     }
 
@@ -85,14 +88,23 @@ impl<'a> Program<'a> {
         Ok(self.tracer.set_hook(self.pid, self.libcuda.address(name)?, is_set)?)
     }
 
-    pub fn call(&mut self, name: &str, run: &RunnableThreads, meanwhile: impl FnMut() -> Result<()>) -> Result<()> {
+    /// The best thread to borrow for a call.
+    pub fn least_busy_thread(&mut self) -> Result<ThreadId> {
         // The driver's own threads have work to do during the call. One that is waiting in a system call is the
         // least likely to hold a lock that the call needs.
-        let threads = self.tracer.threads_of(self.pid).into_iter();
-        let thread = threads.min_by_key(|&thread| {
+        let thread = self.tracer.threads_of(self.pid).into_iter().min_by_key(|&thread| {
             let is_waiting = self.tracer.registers(thread.tid).is_ok_and(|registers| registers.is_waiting());
             (is_driver_thread(thread), self.tracer.has_event(thread.tid), !is_waiting)
         });
-        self.tracer.call(thread.context("the process has ended")?, self.libcuda.address(name)?, run, meanwhile)
+        thread.context("the process has ended")
+    }
+
+    pub fn call(&mut self, name: &str, run: &RunnableThreads, meanwhile: impl FnMut() -> Result<()>) -> Result<()> {
+        let thread = self.least_busy_thread()?;
+        self.tracer.call(thread, self.libcuda.address(name)?, &[], run, meanwhile).map(drop)
+    }
+
+    pub fn call_in(&mut self, thread: ThreadId, name: &str, arguments: &[u64], run: &RunnableThreads) -> Result<u64> {
+        self.tracer.call(thread, self.libcuda.address(name)?, arguments, run, || Ok(()))
     }
 }

@@ -2,6 +2,8 @@
 
 mod api_failures;
 mod arming;
+mod fault_holding;
+mod fault_passing;
 mod handshake;
 mod hooks;
 mod libcuda;
@@ -15,6 +17,7 @@ use libcuda::{Libcuda, Program};
 
 use crate::config::preferences::Preferences;
 use crate::host::Tracer;
+use crate::os::procfs::Mapping;
 use crate::os::runtime::Watched;
 
 /// How far CUDA has come in a process.
@@ -25,7 +28,7 @@ enum Phase {
     /// `cuInit` has been called, and has not returned.
     Starting,
     Started,
-    /// The driver has failed, or was started before a fork.
+    /// The driver has failed, was started before a fork, or has given the program a fault's error.
     OutOfReach,
     /// There is no process, because the GPU's state comes from a file.
     File,
@@ -39,6 +42,21 @@ enum Connection {
     Armed {
         driver: LiveDriver,
         events: Rc<Watched>,
+    },
+}
+
+/// Whether the driver waits at a fault while it is dormant, so that the stub hears of it.
+#[derive(Debug)]
+enum Holding {
+    No,
+    /// A thread has just been told to. These are the driver's variables as they were before, by address.
+    Answered {
+        tid: i32,
+        variables: Vec<(u64, Vec<u8>)>,
+    },
+    /// The driver has noted it by setting these bits at these addresses.
+    Yes {
+        switch: Vec<(u64, u8)>,
     },
 }
 
@@ -58,8 +76,7 @@ pub(super) struct DriverLink {
     connection: Connection,
     libcuda: Option<Libcuda>,
     hooks: Hooks,
-    /// The driver will wait at a fault while it is dormant, and the stub will hear of it.
-    holds_faults: bool,
+    holding: Holding,
     next_look: Option<Instant>,
     preferences: Rc<Preferences>,
     messages: String,
@@ -73,7 +90,7 @@ impl DriverLink {
             connection: Connection::None,
             libcuda: None,
             hooks: Hooks::default(),
-            holds_faults: false,
+            holding: Holding::No,
             next_look: None,
             preferences: Rc::default(),
             messages: String::new(),
@@ -101,6 +118,15 @@ impl DriverLink {
 
     pub fn waits_for_cuda(&self) -> bool {
         self.phase == Phase::Waiting
+    }
+
+    /// The first mapping of the driver's library.
+    pub fn library(&self) -> Option<&Mapping> {
+        self.libcuda.as_ref().map(Libcuda::mapping)
+    }
+
+    pub fn preferences(&self) -> &Preferences {
+        &self.preferences
     }
 
     pub fn driver(&self) -> Option<&LiveDriver> {

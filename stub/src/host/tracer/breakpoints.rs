@@ -41,7 +41,19 @@ impl Tracer {
     pub fn set_hook(&mut self, pid: i32, address: u64, is_set: bool) -> io::Result<()> {
         let process = self.process(pid)?;
         process.demote();
-        process.memory.update_site(address, |site| site.is_hook = is_set)
+        process.memory.update_site(address, |site| (site.is_hook, site.is_blocking) = (is_set, false))
+    }
+
+    /// Sets a hook at which a thread waits for [`Tracer::release`], whatever else the stub does first.
+    pub fn set_blocking_hook(&mut self, pid: i32, address: u64) -> io::Result<()> {
+        let process = self.process(pid)?;
+        process.demote();
+        process.memory.update_site(address, |site| (site.is_hook, site.is_blocking) = (true, true))
+    }
+
+    /// Says that a thread's hit of a hook has been handled.
+    pub fn release(&mut self, tid: i32) {
+        self.threads.entry(tid).and_modify(|thread| thread.awaits_handler = false);
     }
 
     pub fn remove_client_points(&mut self, pid: i32) {
@@ -126,6 +138,7 @@ impl Tracer {
 
         if site.is_hook {
             self.internal_events.push(InternalEvent::Hook { thread: id, address });
+            self.threads.get_mut(&id.tid).ok_or_else(gone)?.awaits_handler = site.is_blocking;
         }
         let is_attended = self.interests.attended.as_ref().is_none_or(|attended| attended.contains(&id.tid));
         let memory = &self.process(id.pid)?.memory;

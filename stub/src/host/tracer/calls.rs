@@ -114,20 +114,22 @@ impl Tracer {
         self.runtime.block_until(Some(deadline.min(Instant::now() + LONGEST_WAIT)), woken);
     }
 
-    /// Borrows a stopped thread to call a function with no arguments. `meanwhile` is called each time the run wakes.
+    /// Borrows a stopped thread to call a function, and returns its result. `meanwhile` is called each time the run
+    /// wakes.
     pub fn call(
         &mut self,
         thread: ThreadId,
         function: u64,
+        arguments: &[u64],
         run: &RunnableThreads,
         mut meanwhile: impl FnMut() -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<u64> {
         const LIMIT: Duration = Duration::from_secs(15);
         let ThreadId { pid, tid } = thread;
         // The entry point never runs again, so it makes a safe place to return to.
         let return_address = procfs::auxiliary_value(tid, AT_ENTRY).context("the process has ended")?;
         let (general, extended) = (self.registers(tid)?, arch::Extended::read(tid)?);
-        let calling = general.prepare_call(function, return_address, &mut self.process(pid)?.memory)?;
+        let calling = general.prepare_call(function, arguments, return_address, &mut self.process(pid)?.memory)?;
         self.set_hook(pid, return_address, true)?;
         self.set_registers(tid, &calling)?;
         // What the thread has to report or to deliver belongs to the place where it was borrowed.
@@ -138,6 +140,7 @@ impl Tracer {
         let borrowed = self.threads.get_mut(&tid).context("the process has ended")?;
         let (stop_signal, stuck_at, signals) =
             (borrowed.stop_signal, borrowed.stuck_at.take(), std::mem::take(&mut borrowed.signals_to_deliver));
+        let awaits_handler = std::mem::take(&mut borrowed.awaits_handler);
 
         let mut run = run.clone();
         [&mut run.stopped, &mut run.resumed].into_iter().for_each(|threads| threads.retain(|&other| other != tid));
@@ -146,6 +149,7 @@ impl Tracer {
             .run_unattended(&run, LIMIT, |tracer| meanwhile().map(|()| tracer.internal_events.iter().any(is_return)));
         self.internal_events.retain(|event| !is_return(event));
         self.set_hook(pid, return_address, false)?;
+        let result = self.registers(tid)?.result() as u64;
         self.set_registers(tid, &general)?;
         extended.write(tid)?;
         let _ = signal_info.and_then(|info| ptrace::write_signal_info(tid, info));
@@ -153,10 +157,25 @@ impl Tracer {
         self.threads.entry(tid).and_modify(|thread| {
             (thread.stop_signal, thread.stuck_at) = (stop_signal.or(thread.stop_signal), stuck_at);
             thread.signals_to_deliver.extend(signals);
+            thread.awaits_handler = awaits_handler;
         });
         if !returned? {
             bail!("a call into the program did not return in {} s", LIMIT.as_secs());
         }
-        Ok(())
+        Ok(result)
+    }
+
+    /// Runs a thread until it reaches a hook, and leaves it there. Its event is not queued. Returns false at the deadline.
+    pub fn run_to_hook(
+        &mut self,
+        thread: ThreadId,
+        address: u64,
+        run: &RunnableThreads,
+        limit: Duration,
+    ) -> anyhow::Result<bool> {
+        let is_hit = |event: &InternalEvent| *event == InternalEvent::Hook { thread, address };
+        let is_there = self.run_unattended(run, limit, |tracer| Ok(tracer.internal_events.iter().any(is_hit)));
+        self.internal_events.retain(|event| !is_hit(event));
+        is_there
     }
 }

@@ -81,6 +81,8 @@ struct Thread {
     signals_in_flight: Vec<i32>,
     /// A breakpoint that it has hit with nothing to report, and must be stepped past.
     stuck_at: Option<u64>,
+    /// It is at a blocking hook, and stays there until [`Tracer::release`].
+    awaits_handler: bool,
     /// The child of its vfork, until that execs or exits.
     vfork_child: Option<i32>,
     registers: Option<arch::General>,

@@ -92,10 +92,9 @@ impl Tracer {
 
     fn ready(&self) -> Vec<ThreadId> {
         let reporting: HashSet<i32> = self.events.iter().map(|event| event.thread.tid).collect();
-        let ready = self
-            .threads
-            .iter()
-            .filter(|(tid, thread)| thread.motion.is_some() && !thread.is_running && !reporting.contains(tid));
+        let ready = self.threads.iter().filter(|(tid, thread)| {
+            thread.motion.is_some() && !thread.is_running && !thread.awaits_handler && !reporting.contains(tid)
+        });
         ready.map(|(&tid, thread)| ThreadId { pid: thread.pid, tid }).collect()
     }
 

@@ -9,7 +9,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::Session;
 use crate::cuda::warp_thread;
 use crate::session::conditions::Conditions;
-use crate::session::gpu_motion::{Move, Next};
+use crate::session::gpu_motion::{GpuMotion, Move, Next};
 use crate::session::run_control::Direction;
 use crate::session::stop::{StopReport, signal_for};
 use crate::session::synthetic::watch_reason;
@@ -66,7 +66,7 @@ impl Session<'_> {
         }
     }
 
-    /// A dump cannot run, and a program must not after a fault.
+    /// A dump cannot run, and a GPU cannot after a fault. The program then gets its error, or else is ended.
     fn refuse_to_run(&mut self, pid: i32) -> Option<StopReport> {
         match self.debugger.target() {
             Target::Replay => None,
@@ -76,7 +76,11 @@ impl Session<'_> {
             }
             Target::Live => {
                 let signal = signal_for(self.debugger.cuda(pid)?.gpu().reported_fault()?);
-                self.console.warn("the program is ended here. If it ran on, the driver would hide the fault from it.");
+                let Err(error) = self.debugger.pass_fault_on(pid) else {
+                    self.gpu_motions.insert(pid, GpuMotion::default());
+                    return None;
+                };
+                self.console.warn(error);
                 self.debugger.kill(pid).unwrap_or_else(|error| self.console.warn(error));
                 Some(StopReport::Killed { pid, signal })
             }

@@ -9,6 +9,8 @@ use object::elf::{NT_PRFPREG, NT_PRSTATUS, NT_X86_XSTATE};
 use crate::host::arch::stack::Stack;
 use crate::os::ptrace;
 
+const ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::RCX, libc::R8, libc::R9];
+
 /// The general registers, in the order of `user_regs_struct`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct General([u64; 27]);
@@ -47,6 +49,10 @@ impl General {
         self.get(libc::RSP)
     }
 
+    pub fn set_stack_pointer(&mut self, address: u64) {
+        self.set(libc::RSP, address);
+    }
+
     pub fn frame_pointer(&self) -> u64 {
         self.get(libc::RBP)
     }
@@ -71,9 +77,31 @@ impl General {
         self.get(libc::RAX) as i64
     }
 
-    /// The thread must be at a function's first instruction.
-    pub fn first_argument(&self) -> u64 {
-        self.get(libc::RDI)
+    /// Where an integer argument is that is not in a register. The return address lies before these.
+    fn stack_slot(&self, index: usize) -> u64 {
+        self.stack_pointer().wrapping_add(8 * (index - ARGUMENTS.len() + 1) as u64)
+    }
+
+    /// An integer argument of the function at whose first instruction the thread is.
+    pub fn argument(&self, index: usize, stack: &impl Stack) -> io::Result<u64> {
+        ARGUMENTS.get(index).map_or_else(|| stack.read_word(self.stack_slot(index)), |&register| Ok(self.get(register)))
+    }
+
+    /// Sets the first integer arguments of the function at whose first instruction the thread is.
+    pub fn set_arguments(&mut self, arguments: &[u64], stack: &mut impl Stack) -> io::Result<()> {
+        for (index, &value) in arguments.iter().enumerate() {
+            match ARGUMENTS.get(index) {
+                Some(&register) => self.set(register, value),
+                None => stack.write_word(self.stack_slot(index), value)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The address of 64 bytes of stack that [`Self::prepare_call`] spares. At a function's first instruction they
+    /// are unused.
+    pub fn scratch_space(&self) -> u64 {
+        self.stack_pointer().wrapping_sub(64) & !7
     }
 
     /// The thread must be at a function's first instruction.
@@ -99,13 +127,21 @@ impl General {
     }
 
     /// The registers that call `function` from here, and return to `return_address`.
-    pub fn prepare_call(mut self, function: u64, return_address: u64, stack: &mut impl Stack) -> io::Result<Self> {
+    pub fn prepare_call(
+        mut self,
+        function: u64,
+        arguments: &[u64],
+        return_address: u64,
+        stack: &mut impl Stack,
+    ) -> io::Result<Self> {
         const RED_ZONE: u64 = 128;
         const DIRECTION_FLAG: u64 = 1 << 10;
-        let top = (self.stack_pointer().wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        let on_stack = 8 * arguments.len().saturating_sub(ARGUMENTS.len()) as u64;
+        let top = (self.stack_pointer().wrapping_sub(RED_ZONE + on_stack) & !15).wrapping_sub(8);
         stack.write_word(top, return_address)?;
         self.set_pc(function);
         self.0[libc::RSP as usize] = top;
+        self.set_arguments(arguments, stack)?;
         self.0[libc::EFLAGS as usize] &= !DIRECTION_FLAG;
         // Otherwise the kernel would restart an interrupted system call, two bytes before the function.
         self.0[libc::ORIG_RAX as usize] = u64::MAX;

@@ -1,0 +1,229 @@
+//! Following each load of a module from the call to its return.
+//!
+//! Loads are rare, so hooks on the driver's functions can catch them, and nothing of the stub's is in the program.
+//! Whatever goes wrong, the program's own call is made as it was.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use cuda_code::container::slice_source;
+use gpu_target::waiting::run_beside;
+use protocol_ext::thread_id::ThreadId;
+
+use super::buffers::{Buffer, Buffers};
+use super::call::{CODE, LoadCall};
+use super::compilation::{Compilation, Progress};
+use super::coverage::Coverage;
+use super::functions::{Functions, Loader};
+use super::replacement::{Code, Packing, Replacement, add_barriers, find_code};
+use crate::config::options::Rewrite;
+use crate::host::{RunnableThreads, Tracer};
+use crate::os::procfs::{self, Mapping};
+
+/// The architectures on which rewritten kernels have run.
+const TESTED: [u32; 1] = [90];
+/// With one of these set, the driver ignores cubins.
+const FORCES_COMPILING: [&str; 2] = ["CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT"];
+
+/// What a thread that is loading a module is doing.
+#[derive(Debug)]
+enum Stage {
+    Compiling(Compilation, Packing),
+    /// The driver is loading the rewritten module, whose kernels count once it has succeeded.
+    Loading(Buffer, Coverage),
+    /// The driver has refused the rewritten module, and the thread is on its way to the original call.
+    Retrying,
+}
+
+#[derive(Debug, Default)]
+pub struct LoadRewriter {
+    mode: Rewrite,
+    functions: Functions,
+    /// The compute capability of each GPU, once the first load has asked.
+    capabilities: Option<Vec<u32>>,
+    buffers: Buffers,
+    /// The loads that are under way, by thread.
+    loads: HashMap<i32, (LoadCall, Stage)>,
+    coverage: Coverage,
+}
+
+impl LoadRewriter {
+    /// Sets the hooks, in a process that is at the start of `cuInit`.
+    pub fn start(&mut self, tracer: &mut Tracer, thread: ThreadId, libcuda: &Mapping, mode: Rewrite) {
+        if mode == Rewrite::Off {
+            return;
+        }
+        (self.mode, self.functions) = (mode, Functions::find(thread.tid, libcuda));
+        for address in self.functions.loader_addresses() {
+            if let Err(error) = tracer.set_blocking_hook(thread.pid, address) {
+                self.coverage.add_module(format_args!("loads cannot be watched: {error}"));
+            }
+        }
+    }
+
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
+    pub fn on_hook(&mut self, tracer: &mut Tracer, thread: ThreadId, address: u64) {
+        let (load, loader) = (self.loads.remove(&thread.tid), self.functions.loader_at(address));
+        let (call, next) = match (load, loader) {
+            (None, Some(loader)) => return self.begin(tracer, thread, loader),
+            (Some((call, Stage::Compiling(compilation, packing))), Some(_)) => {
+                let next = self.go_on_compiling(tracer, &call, compilation, packing);
+                (call, next)
+            }
+            (Some((call, Stage::Loading(buffer, coverage))), _) if address == call.return_address() => {
+                self.buffers.give_back(buffer);
+                let next = self.end(tracer, &call, &coverage);
+                (call, next)
+            }
+            (Some((_, Stage::Retrying)), Some(_)) | (None, None) => return,
+            (Some((call, stage)), _) => (call, Ok(Some(stage))),
+        };
+        self.proceed(tracer, call, next);
+    }
+
+    /// Keeps a load that is still under way. After a failure, the thread makes its original call.
+    fn proceed(&mut self, tracer: &mut Tracer, call: LoadCall, next: Result<Option<Stage>>) {
+        match next {
+            Ok(stage) => self.loads.extend(stage.map(|stage| (call.thread().tid, (call, stage)))),
+            Err(reason) => {
+                self.coverage.add_module(format_args!("{reason:#}"));
+                // This fails only if the thread has been killed.
+                let _ = call.restore(tracer);
+            }
+        }
+    }
+
+    fn begin(&mut self, tracer: &mut Tracer, thread: ThreadId, loader: Loader) {
+        let _span = tracing::debug_span!("load", loader.name).entered();
+        match LoadCall::read(tracer, thread, loader) {
+            Ok(call) => {
+                let next = self.examine(tracer, &call);
+                self.proceed(tracer, call, next);
+            }
+            Err(reason) => self.coverage.add_module(format_args!("{reason:#}")),
+        }
+    }
+
+    /// The one compute capability for which modules are rewritten.
+    fn capability(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Result<u32> {
+        if self.capabilities.is_none() {
+            let environment = procfs::environment(thread.tid)?;
+            let is_set = |name: &&&str| environment.get(OsStr::new(name)).is_some_and(|value| value != "0");
+            if let Some(name) = FORCES_COMPILING.iter().find(is_set) {
+                bail!("{name} is set");
+            }
+            self.capabilities = Some(self.functions.capabilities(tracer, thread)?);
+        }
+        let Some([first, others @ ..]) = self.capabilities.as_deref() else { bail!("there is no GPU") };
+        ensure!(others.iter().all(|other| other == first), "the GPUs have different architectures");
+        ensure!(
+            self.mode == Rewrite::On || TESTED.contains(first),
+            "rewriting has not been tested on sm_{first}; --rewrite=on does it all the same"
+        );
+        Ok(*first)
+    }
+
+    fn examine(&mut self, tracer: &mut Tracer, call: &LoadCall) -> Result<Option<Stage>> {
+        let thread = call.thread();
+        let (device, memory) = (self.capability(tracer, thread)?, tracer.memory(thread.pid)?);
+        let file = call.read_file(memory)?;
+        let (code, packing) = match &file {
+            Some(contents) => find_code(&mut slice_source(contents), 0, device)?,
+            None => {
+                let mut source = |address, length| memory.read_permitted(thread.tid, address, length).ok();
+                find_code(&mut source, call.subject(), device)?
+            }
+        };
+        match code {
+            Code::Cubin(cubin) => self.replace(tracer, call, &cubin, &packing),
+            Code::Ptx { address, size } => {
+                let input = file.is_none().then_some([address, size]);
+                let compilation = Compilation::start(tracer, &self.functions, call, input, &packing)?;
+                Ok(Some(Stage::Compiling(compilation, packing)))
+            }
+        }
+    }
+
+    fn go_on_compiling(
+        &mut self,
+        tracer: &mut Tracer,
+        call: &LoadCall,
+        compilation: Compilation,
+        packing: Packing,
+    ) -> Result<Option<Stage>> {
+        match compilation.advance(tracer, &self.functions, call)? {
+            Progress::Going(compilation) => Ok(Some(Stage::Compiling(compilation, packing))),
+            Progress::Done(cubin) => {
+                call.restore(tracer)?;
+                self.replace(tracer, call, &cubin?, &packing)
+            }
+        }
+    }
+
+    fn replace(
+        &mut self,
+        tracer: &mut Tracer,
+        call: &LoadCall,
+        cubin: &[u8],
+        packing: &Packing,
+    ) -> Result<Option<Stage>> {
+        let Replacement { image, coverage } = run_beside(|| add_barriers(cubin, packing))?;
+        tracing::debug!(bytes = cubin.len(), is_changed = image.is_some(), "rewritten");
+        let Some(image) = image else {
+            self.coverage.merge(&coverage);
+            return Ok(None);
+        };
+        let thread = call.thread();
+        let buffer = self.buffers.take(CODE + image.len() as u64, &self.functions, tracer, thread)?;
+        tracer.memory(thread.pid)?.write_permitted(thread.tid, buffer.address() + CODE, &image)?;
+        call.redirect(tracer, &self.functions, buffer.address(), packing)?;
+        tracer.set_blocking_hook(thread.pid, call.return_address())?;
+        Ok(Some(Stage::Loading(buffer, coverage)))
+    }
+
+    fn end(&mut self, tracer: &mut Tracer, call: &LoadCall, coverage: &Coverage) -> Result<Option<Stage>> {
+        let (thread, address) = (call.thread(), call.return_address());
+        let returns_there = |(other, stage): &(LoadCall, Stage)| {
+            matches!(stage, Stage::Loading(..)) && other.return_address() == address
+        };
+        if !self.loads.values().any(returns_there) {
+            tracer.set_hook(thread.pid, address, false)?;
+        }
+        match tracer.registers(thread.tid)?.result() as u32 {
+            0 => self.coverage.merge(coverage),
+            error => {
+                self.coverage.add_module(format_args!("the driver did not load its rewritten form (error {error})"));
+                return call.restore(tracer).map(|()| Some(Stage::Retrying));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Removes the hooks. Each thread that is compiling is first put back at its own call, which it could not find without
+    /// them.
+    pub fn stop(&mut self, tracer: &mut Tracer, pid: i32) -> Result<()> {
+        const LONGEST_COMPILATION: Duration = Duration::from_secs(3600);
+        for (call, stage) in std::mem::take(&mut self.loads).into_values() {
+            let thread = call.thread();
+            match stage {
+                Stage::Compiling(..) if tracer.thread(thread.tid).is_some() => {
+                    let run = RunnableThreads::only(tracer, pid, |other| other == thread);
+                    tracer.run_to_hook(thread, call.entry(), &run, LONGEST_COMPILATION)?;
+                    call.restore(tracer)?;
+                    tracer.release(thread.tid);
+                }
+                Stage::Loading(..) => tracer.set_hook(pid, call.return_address(), false)?,
+                Stage::Compiling(..) | Stage::Retrying => {}
+            }
+        }
+        for address in std::mem::take(&mut self.functions).loader_addresses() {
+            tracer.set_hook(pid, address, false)?;
+        }
+        Ok(())
+    }
+}
