@@ -343,7 +343,7 @@ class FaultsOnGpu(Answers):
 
     @shares_gpu
     def test_a_triton_load_just_past_a_tensor(self):
-        self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "tri.py", "big")
+        self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "tri.py")
         nearest = self.found["access"]["nearest"]
         self.assertEqual((nearest["name"], nearest["position"]), ("arg0", "past_end"), self.text)
         self.assertIn(nearest["offset"] - (20 << 20), range(4 * (1024 - 640)))

@@ -215,7 +215,7 @@ fn describe(grid: &Grid, block: &[Strand], first: &Strand) -> String {
         let split = warps.iter().filter(|(_, (lanes, valid))| lanes != valid);
         let mut who: Vec<String> =
             split.map(|(rank, &(lanes, _))| format!("{} of warp {rank}", numbered("lane", lanes_in(lanes)))).collect();
-        who.extend((!whole.is_empty()).then(|| numbered("warp", whole)));
+        who.splice(..0, (!whole.is_empty()).then(|| numbered("warp", whole)));
         (who.join(" and "), format!("{}at {place}", if barrier.is_some() { "on an mbarrier " } else { "" }))
     });
     let is_plural = |who: &str| who.contains(['-', ',']) || who.contains(" and ");

@@ -1,11 +1,11 @@
-//! A close look at one lane and at its code.
+//! A close look at one lane.
 
 use cuda_code::ids::{Bank, has_lane};
 
 use super::coordinates::{invocation, location};
 use super::fault_text::fault_name;
 use super::frames::host_registers;
-use crate::error::{Error, Refusable, Result};
+use crate::error::{Refusable, Result};
 use crate::state::lane::Handles;
 use crate::state::machine::Machine;
 use crate::state::warp_list::WarpList;
@@ -42,18 +42,4 @@ pub(crate) fn describe_lane(machine: &mut Machine, warps: &WarpList, view: Viewp
         text.extend(cells.collect::<Vec<_>>().chunks(8).map(|row| row.join(" ") + "\n"));
     }
     Ok(text)
-}
-
-/// Up to `count` instructions from a stable address, to the end of its function, each with its address.
-pub(crate) fn disassemble(machine: &Machine, address: u64, count: usize) -> Result<Vec<(u64, String)>> {
-    let code = machine
-        .modules()
-        .code(address)
-        .ok_or_else(|| Error::Request(format!("there is no GPU code at {address:#x}")))?;
-    let listing = code.listing()?;
-    Ok(listing
-        .range(code.offset..)
-        .take(count)
-        .map(|(&offset, text)| (code.address_of(offset), text.clone()))
-        .collect())
 }

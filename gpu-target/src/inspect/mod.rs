@@ -10,6 +10,7 @@ pub(crate) mod coordinates;
 pub(crate) mod culprits;
 mod deadlocks;
 pub(crate) mod diagnosis;
+pub(crate) mod disassembly;
 pub(crate) mod evaluate;
 mod fault_place;
 pub(crate) mod fault_text;
