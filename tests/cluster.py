@@ -1,5 +1,6 @@
 """tests.test_jobs runs these tests on the head node of the cluster that scripts/slurm-cluster makes."""
 
+import json
 import subprocess
 import sys
 
@@ -19,6 +20,45 @@ def output_of(command):
 
 
 class Cluster(Job):
+    def submit(self, script, *options, ranks):
+        """Starts a batch job in which `rank` is a command that waits, and returns its id once the ranks are there."""
+        folder = self.folder()
+        (folder / "rank").write_text(f"#!/bin/sh\nmktemp {folder}/ready.XXXXXX\nexec sleep 200\n")
+        (folder / "rank").chmod(0o755)
+        command = ["sbatch", "--parsable", "--output=/dev/null", *options]
+        text = f"#!/bin/sh\n{script}\n".replace("@RANK", str(folder / "rank"))
+        job = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout.strip()
+        self.addCleanup(self.wait_until, lambda: not output_of("squeue --noheader"))
+        self.addCleanup(output_of, f"scancel {job}")
+        self.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks)
+        return job
+
+    def ranks_of(self, job):
+        report = json.loads(self.report("--slurm-job", job, "--json"))
+        self.assertEqual({process["command"] for process in report["processes"]}, {"sleep 200"})
+        return sorted(process["rank"] for process in report["processes"])
+
+    def test_an_array_whose_script_starts_its_own_ranks(self):
+        job = self.submit("RANK=$SLURM_ARRAY_TASK_ID @RANK & RANK=9 @RANK & wait", "--array=4-5", ranks=4)
+        self.assertEqual(self.ranks_of(f"{job}_4"), [4, 9])
+        self.assertEqual(self.ranks_of(job), [4, 5, 9, 9])
+
+    def test_several_steps_and_the_callers_variables(self):
+        job = self.submit("srun --overlap -n2 @RANK & srun --overlap -n2 @RANK & wait", "-n2", ranks=4)
+        self.environment = {
+            "SLURM_LABELIO": "1",
+            "SRUN_CPUS_PER_TASK": "64",
+            "SLURM_JOB_ID": "999",
+            "SQUEUE_PARTITION": "other",
+        }
+        self.assertEqual(self.ranks_of(job), [0, 0, 1, 1])
+
+    def test_a_heterogeneous_job(self):
+        job = self.submit("srun @RANK : @RANK", "-n1", "-wnode1", ":", "-n2", "-wnode2", ranks=3)
+        self.assertEqual(self.ranks_of(job), [0, 1, 2])
+        self.assertEqual(self.ranks_of(f"{job}+1"), [1, 2])
+
+    # This comes last by its name, since it takes a node down.
     def test_six_ranks_on_three_nodes(self):
         folder = self.folder()
         self.start_job(

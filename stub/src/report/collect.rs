@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::model::Report;
 use crate::job::ranks::{Filter, rank_of};
+use crate::job::slurm::{Share, shares_of};
 use crate::os::procfs;
 use crate::os::quoting::quote;
 use crate::os::runtime::Runtime;
@@ -57,9 +58,16 @@ impl Request {
         // A login script may have printed something first.
         match text_of(answer)?.lines().rfind(|line| line.starts_with('{')) {
             Some(json) => Report::parse(json.as_bytes()),
-            None => bail!("{}", text_of(complaint)?.lines().next().unwrap_or("it gave no report")),
+            None => bail!("{}", reason_in(&text_of(complaint)?).unwrap_or("it gave no report")),
         }
     }
+}
+
+/// The line that says why a command failed. A banner comes before ssh's own reason, and srun sums up after its own.
+fn reason_in(complaint: &str) -> Option<&str> {
+    let lines = || complaint.lines().map(str::trim).filter(|line| !line.is_empty());
+    let own = lines().rfind(|line| line.starts_with("warpstub: "));
+    own.or_else(|| lines().find(|line| line.contains("error: "))).or_else(|| lines().next_back())
 }
 
 fn text_of(mut file: File) -> Result<String> {
@@ -131,27 +139,14 @@ pub fn hosts(hosts: &[String], limit: Duration, filter: &Filter) -> Result<Repor
     run(hosts.iter().map(request), limit + NODE_ALLOWANCE)
 }
 
-fn ask_slurm(words: &[&str]) -> Result<String> {
-    let output = std::process::Command::new(words[0])
-        .args(&words[1..])
-        .output()
-        .with_context(|| format!("cannot run Slurm's {}; is it on the PATH?", words[0]))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
-}
-
 /// Each node gets a step of its own, so that a dead one costs only its own ranks.
 pub fn slurm_job(id: &str, limit: Duration, filter: &Filter) -> Result<Report> {
-    let nodes = ask_slurm(&["squeue", "--noheader", "--states=running", "--format=%N", &format!("--jobs={id}")])?;
-    ensure!(!nodes.is_empty(), "Slurm job {id} is not running; `squeue` lists the jobs");
     let own_path = std::env::current_exe()?;
-    let request = |node: &str| {
-        let mut command = Command::new("srun");
-        command
-            .args(["--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--chdir=/"])
-            .args([format!("--jobid={id}"), format!("--nodelist={node}")]);
-        command.arg(&own_path).args(node_arguments(limit, filter));
-        Request::of_node(node, command)
+    let request = |share: Share| {
+        let filter = Filter { text: filter.text.clone(), slurm_job: Some(share.job_ids.clone()) };
+        let mut command = Command::from(share.srun());
+        command.arg(&own_path).args(node_arguments(limit, &filter));
+        Request::of_node(&share.node, command)
     };
-    run(ask_slurm(&["scontrol", "show", "hostnames", &nodes])?.lines().map(request), limit + NODE_ALLOWANCE)
+    run(shares_of(id)?.into_iter().map(request), limit + NODE_ALLOWANCE)
 }
