@@ -57,7 +57,9 @@ class AfterFault(Reports):
 
     @shares_gpu
     def test_a_program_that_lingers_is_ended(self):
-        self.assertRegex(self.report("--grace", "10", *HANDLERS, "cupy", "linger"), r"(?s)handled.*10 s after the fault")
+        self.assertRegex(
+            self.report("--grace", "10", *HANDLERS, "cupy", "linger"), r"(?s)handled.*10 s after the fault"
+        )
 
     @shares_gpu
     def test_a_later_fault_of_a_process_that_was_looked_at(self):

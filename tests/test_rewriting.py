@@ -71,7 +71,9 @@ class LastStores(Reports):
         program, line = gpu_program("last_store", RELEASE), line_of("last_store.cu", "p[i] = v")
         for _ in range(RUNS):
             fault, arguments = self.fault(program)
-            self.assertEqual((fault["frames"][0]["line"], fault["block"], fault["thread"]), (line, [2, 0, 0], [45, 0, 0]))
+            self.assertEqual(
+                (fault["frames"][0]["line"], fault["block"], fault["thread"]), (line, [2, 0, 0], [45, 0, 0])
+            )
             self.assertEqual(int(fault["access"]["address"], 16), int(arguments[0], 16) + 4 * ((1 << 36) + 45))
             self.assertRegex(self.in_gdb(program), rf"(?s)last_store.cu:{line}\b.*\$1 = {2 * 256 + 45}\n")
 
@@ -102,7 +104,9 @@ class Unchanged(Reports):
     @shares_gpu
     def test_instructions_are_the_compilers(self):
         program, dump = gpu_program("endings", RELEASE), self.folder() / "dump"
-        listing = subprocess.run(["cuobjdump", "-sass", "-fun", "_Z5strayPijm", program], capture_output=True, text=True)
+        listing = subprocess.run(
+            ["cuobjdump", "-sass", "-fun", "_Z5strayPijm", program], capture_output=True, text=True
+        )
         words = [int(word, 16) for word in re.findall(r"/\* (0x[0-9a-f]{16}) \*/", listing.stdout)]
         self.assertGreater(len(words), 16)
         self.report("--dump", dump, program, "small")
@@ -114,7 +118,9 @@ class Unchanged(Reports):
 
     def test_a_recording_has_the_compilers_instructions(self):
         path = self.folder() / "recording"
-        recorder = self.warpstub("record", "-o", path, "--kernel", "stray", "--", gpu_program("endings", RELEASE), "small")
+        recorder = self.warpstub(
+            "record", "-o", path, "--kernel", "stray", "--", gpu_program("endings", RELEASE), "small"
+        )
         recorder.finish()
         gdb = self.replay(path)
         self.assertIn(f"endings.cu:{STRAY}", gdb("continue"))
