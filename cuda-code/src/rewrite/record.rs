@@ -90,7 +90,7 @@ fn read_section(input: &mut &[u8]) -> Result<SectionMap> {
         let (original, start, moved, end) = (number(input)?, number(input)?, number(input)?, number(input)?);
         let (cleared_reuse, original_bits) = (number(input)? as u8, input.try_get_u128_le().map_err(cut_short)?);
         let is_aligned = [original, start, moved, end].iter().all(|offset| offset.is_multiple_of(INSTRUCTION_SIZE));
-        let is_in_order = (next_original..original_size).contains(&original) && start == next_start;
+        let is_in_order = (next_original..original_size).contains(&original) && start >= next_start;
         if !is_aligned || !is_in_order || !(start..end).contains(&moved) || end > rewritten_size {
             return Err(Error::DamagedMap("a trampoline is out of place"));
         }

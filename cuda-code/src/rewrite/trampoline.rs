@@ -25,6 +25,9 @@ pub struct Patch {
     pub least_stall: u8,
 }
 
+/// A branch by this distance lands far below the addresses at which the driver loads code.
+const OUT_OF_ALL_CODE: i64 = -(1 << 46);
+
 /// What is to be done to one section.
 pub(super) struct Changes {
     pub trampolines: Vec<Trampoline>,
@@ -40,7 +43,8 @@ pub(super) struct Changes {
 pub(super) fn lay_out(code: Code, patches: &BTreeMap<u64, Patch>, granule: u64) -> Changes {
     let encoder = Encoder { architecture: code.architecture };
     let branch = |from: u64, to: u64| encoder.branch(to as i64 - (from + INSTRUCTION_SIZE) as i64);
-    let (mut trampolines, mut replaced, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    // A wild jump into the padding runs off the section's end. That must still fault, and not enter a trampoline.
+    let (mut trampolines, mut replaced, mut added) = (Vec::new(), Vec::new(), vec![encoder.branch(OUT_OF_ALL_CODE)]);
     let end = |added: &[Instruction]| code.size() + added.len() as u64 * INSTRUCTION_SIZE;
     for (patch, original) in patches.values().filter_map(|patch| Some((patch, code.instruction(patch.offset)?))) {
         let start = end(&added);
