@@ -167,7 +167,7 @@ impl Gpu {
     }
 
     /// The kind of the fault that has happened, if one has. The driver forgets a fault when it is resumed or detached,
-    /// and the program would see success, so the process must not run again.
+    /// and the program would see success, so the fault must be raised again before the process runs on.
     pub fn fatal_fault(&self) -> Option<FaultKind> {
         self.machine.faults().current().map(|fault| fault.kind)
     }
