@@ -159,7 +159,12 @@ class Faults(Case):
 class ReleaseBuilds(Case):
     def test_each_inlined_call_is_a_frame(self):
         backtrace = self.open_dump(dump("lineinfo-load"))("backtrace")
-        calls = [("row", "return peek("), ("tile", "return row("), ("load", "= tile(cells")]
+        calls = [
+            ("peek", "return cells[at]"),
+            ("row", "return peek("),
+            ("tile", "return row("),
+            ("load", "= tile(cells"),
+        ]
         expected = [(name, str(line_of("faults.cu", text))) for name, text in calls]
         self.assertEqual(re.findall(r"(\w+) \(.*faults.cu:(\d+)", backtrace), expected)
 

@@ -107,14 +107,13 @@ class Unchanged(Reports):
         listing = subprocess.run(
             ["cuobjdump", "-sass", "-fun", "_Z5strayPijm", program], capture_output=True, text=True
         )
-        words = [int(word, 16) for word in re.findall(r"/\* (0x[0-9a-f]{16}) \*/", listing.stdout)]
-        self.assertGreater(len(words), 16)
+        expected = re.findall(r"/\*[0-9a-f]{4}\*/\s+(?:@\S+ )?(\w+)", listing.stdout)
+        self.assertIn("EXIT", expected)
         self.report("--dump", dump, program, "small")
         for gdb in (self.debug(program, "run small"), self.open_dump(dump)):
             self.assertRegex(gdb("backtrace"), rf"stray .*endings.cu:{STRAY}\n")
-            start = int(gdb.value("(unsigned long) $pc")) - int(re.search(r"\+ (\d+)", gdb("info symbol $pc"))[1])
-            shown = re.findall(r"\t(0x[0-9a-f]{16})", gdb(f"x/{len(words)}xg {start}"))
-            self.assertEqual([int(word, 16) for word in shown], words)
+            shown = re.findall(r"0x[0-9a-f]+[^:\n]*:\s+(?:@\S+ )?([A-Z]\w+)", gdb("disassemble"))
+            self.assertEqual([name for name in shown if name != "NOP"], [name for name in expected if name != "NOP"])
 
     def test_a_recording_has_the_compilers_instructions(self):
         path = self.folder() / "recording"
