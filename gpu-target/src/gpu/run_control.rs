@@ -46,11 +46,6 @@ impl Gpu {
         self.breakpoints.is_plain(self.machine.modules(), address)
     }
 
-    /// Whether the devices are stopped.
-    pub fn is_halted(&self) -> bool {
-        self.machine.is_halted()
-    }
-
     /// Whether the devices run with a breakpoint in them.
     pub fn is_waiting_for_hit(&self) -> bool {
         !self.machine.is_halted() && !self.machine.planted().places().is_empty()

@@ -37,15 +37,7 @@ fn serve_events(gpu: &mut Gpu) -> Result<Vec<Notice>> {
 }
 
 fn run_until(notice: Notice, gpu: &mut Gpu, program: &mut Program, run: &RunnableThreads) -> Result<()> {
-    let is_passing_fault = notice == Notice::Detached && gpu.fatal_fault().is_some();
-    let in_time = program.tracer().run_unattended(run, TIME_LIMIT, |_| {
-        let is_done = serve_events(gpu)?.contains(&notice);
-        // The warp at fault can meet its breakpoint before the driver has let go. No detach ends while the GPU stands.
-        if !is_done && is_passing_fault && gpu.is_halted() {
-            gpu.run_freely()?;
-        }
-        Ok(is_done)
-    })?;
+    let in_time = program.tracer().run_unattended(run, TIME_LIMIT, |_| Ok(serve_events(gpu)?.contains(&notice)))?;
     ensure!(in_time, "the NVIDIA driver did not finish attaching or detaching in {} s", TIME_LIMIT.as_secs());
     Ok(())
 }
