@@ -50,7 +50,8 @@ class OpenMpi(Job):
 
     def test_a_whole_job_under_a_timeout(self):
         report = self.work / "report"
-        self.report("--timeout", "5", "--json", "-o", report, *self.MPIRUN, *self.program, status=124)
+        # On a busy machine the ranks can take many seconds to get through MPI_Init.
+        self.report("--timeout", "18", "--json", "-o", report, *self.MPIRUN, *self.program, status=124)
         (tree,) = json.loads(report.read_text())["trees"]
         self.assertEqual([branch["members"] for branch in tree["roots"][0]["children"]], ["2", "0-1,3"])
 
