@@ -9,7 +9,6 @@ use gpu_target::Gpu;
 use gpu_target::input_file::InputFile;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
-use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
 use crate::config::options::{GpuMode, GpuOptions, Switch};
@@ -310,10 +309,6 @@ impl Debugger {
             tracer.remove_client_points(pid);
             // A driver that cannot halt cannot detach either, which is reported below.
             if cuda.gpu_mut().halt().is_ok() && cuda.gpu().fatal_fault().is_some() {
-                // The driver lets go only once the thread that waits for the kernel has run.
-                for thread in tracer.threads_of(pid) {
-                    tracer.set_motion(thread.tid, Some(Motion::Continue), None);
-                }
                 if let Err(error) = self.pass_fault_on(pid) {
                     log::problem(error);
                     return self.kill(pid);

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpu_target::{FaultKind, Gpu};
+use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
 use super::fault_holding::INVITATION;
@@ -35,6 +36,18 @@ fn kernel_for(kind: FaultKind) -> &'static str {
 impl DriverLink {
     /// Ends GPU debugging for a process whose GPU has faulted. After a failure the process must not run on.
     pub fn pass_fault_on(&mut self, gpu: &mut Gpu, tracer: &mut Tracer) -> Result<()> {
+        // The driver lets go only once the thread that waits for the kernel has run, and that may be any of them. It
+        // cannot get past its wait without the error, because the warp at fault never moves.
+        tracer.pause(Some(self.pid));
+        let motions: Vec<_> = tracer.threads_of(self.pid).iter().map(|id| (id.tid, tracer.motion(id.tid))).collect();
+        motions.iter().for_each(|&(tid, _)| tracer.set_motion(tid, Some(Motion::Continue), None));
+        let raised = self.raise_fault_again(gpu, tracer);
+        motions.into_iter().for_each(|(tid, motion)| tracer.set_motion(tid, motion, None));
+        // A program can get its error and end before the driver has had its last word.
+        if tracer.is_alive(self.pid) { raised } else { Ok(()) }
+    }
+
+    fn raise_fault_again(&mut self, gpu: &mut Gpu, tracer: &mut Tracer) -> Result<()> {
         let kind = gpu.fatal_fault().context("there is no fault")?;
         let device = gpu.raise_fault_at_resume()?.context("the warp at fault has exited")?;
         self.phase = Phase::OutOfReach;
@@ -43,7 +56,9 @@ impl DriverLink {
             tracer.set_hook(self.pid, address, false)?;
             self.silence(INVITATION, tracer)?;
         }
-        self.detach_with_breakpoints(&RunnableThreads::only(tracer, self.pid, is_driver_thread), gpu, tracer)?;
+        let mut run = RunnableThreads::only(tracer, self.pid, is_driver_thread);
+        run.include_resumed();
+        self.detach_with_breakpoints(&run, gpu, tracer)?;
         if let Holding::No = self.holding {
             return Ok(());
         }
