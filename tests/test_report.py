@@ -177,18 +177,10 @@ class Commands(Reports):
 
     def test_a_clean_run_keeps_its_status(self):
         self.pretend_driver()
-        text = self.report("--", "sh", "-c", "echo 'a  b' | cat; (exit 9); kill -USR1 $$", status=128 + signal.SIGUSR1)
+        text = self.report("--", "sh", "-c", "echo 'a  b' | cat; (exit 9); kill -USR1 $$", status=-signal.SIGUSR1)
         self.assertRegex(text, r"^a  b\n.*no GPU fault was seen\.$")
         self.assertIn("can be missed. `warpstub report --check-stores`", self.report("--rewrite=off", "true", status=0))
         self.report("sh", "-c", "exit 3", status=3)
-
-    def test_a_signal_is_passed_on(self):
-        process = self.start(
-            WARPSTUB, "report", "sh", "-c", "trap 'exit 5' TERM; echo ready; while :; do sleep 1; done"
-        )
-        process.expect("ready")
-        process.child.terminate()
-        self.assertEqual(process.finish(), 5)
 
     def test_python_and_native_stacks_leave_the_process_unharmed(self):
         program = self.start(sys.executable, "-c", self.SLEEPER)

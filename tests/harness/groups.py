@@ -40,6 +40,7 @@ GROUPS = {
     "lldb": Group("lldb and lldb-dap as clients", (LLDB,)),
     "clang": Group("kernels that clang compiled", (CLANG,)),
     "browser": Group("the HTML report in a browser", ("chromium",)),
+    "rights": Group("programs that trace, and a setuid one, which is made as root", ("strace",), runs_as_root=True),
     "mpi": Group("jobs under mpirun", ("libopenmpi-dev", "openmpi-bin")),
     "remote": Group("other users, and other machines through ssh", (*SSH, "python3"), runs_as_root=True),
     "slurm": Group("jobs on a Slurm cluster", (*SSH, "munge", "slurm-wlm"), runs_as_root=True),

@@ -7,7 +7,6 @@ mod rank;
 mod record;
 mod relay;
 mod report;
-mod report_files;
 mod serve;
 
 use std::io::Write;

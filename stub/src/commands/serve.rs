@@ -41,7 +41,8 @@ pub fn run(options: Serve) -> Result<()> {
         wrapper: options.wrapper.clone(),
         uses_shell: !options.no_startup_with_shell,
         randomizes_addresses: options.no_disable_randomization,
-        avoids_stdio: *endpoint == Endpoint::Stdio,
+        has_no_input: *endpoint == Endpoint::Stdio,
+        avoids_stdout: *endpoint == Endpoint::Stdio,
         ..Launch::default()
     };
     let mut debugger = Debugger::new(launch, options.device)?;

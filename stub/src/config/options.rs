@@ -60,3 +60,9 @@ pub enum Packet {
     #[value(name = "T")]
     DetailedStops,
 }
+
+impl GpuOptions {
+    pub fn catching_faults(rewrite: Rewrite) -> Self {
+        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite }
+    }
+}

@@ -255,6 +255,14 @@ impl CudaProcess {
         self.link.is_dormant()
     }
 
+    pub fn waits_for_cuda(&self) -> bool {
+        self.link.waits_for_cuda()
+    }
+
+    pub fn holds_faults(&self) -> bool {
+        self.link.holds_faults()
+    }
+
     pub fn has_fault_waiting(&self) -> bool {
         self.link.has_fault_waiting()
     }

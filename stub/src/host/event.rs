@@ -3,6 +3,8 @@
 use protocol_ext::request::PointKind;
 use protocol_ext::thread_id::ThreadId;
 
+use crate::os::proxy::Termination;
+
 /// Something that the client should hear of.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EventKind {
@@ -23,17 +25,6 @@ pub enum EventKind {
     Killed(i32),
 }
 
-impl EventKind {
-    /// If this is the end of a process, its status as a shell would give it.
-    pub fn exit_status(&self) -> Option<u8> {
-        match *self {
-            Self::Exited(status) => Some(status),
-            Self::Killed(signal) => Some(128 + signal as u8),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Event {
     pub thread: ThreadId,
@@ -47,4 +38,13 @@ pub enum InternalEvent {
     Forked { parent: i32, child: i32 },
     Executed(i32),
     Ended(i32),
+}
+
+/// What a child's parent can know of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ChildState {
+    Running,
+    /// This signal has stopped it.
+    Stopped(i32),
+    Ended(Termination),
 }

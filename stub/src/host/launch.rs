@@ -17,7 +17,8 @@ use crate::os::spawn::{Child, Program};
 pub struct Launch {
     /// The program and its arguments.
     pub command: Vec<OsString>,
-    pub lookup: Lookup,
+    /// The command is looked up as a shell does it, and runs as it would with no debugger.
+    pub is_as_if_alone: bool,
     /// A command that ends by executing its remaining arguments.
     pub wrapper: Vec<OsString>,
     /// Changes to the stub's own environment. `None` removes a variable.
@@ -25,14 +26,16 @@ pub struct Launch {
     pub directory: Option<PathBuf>,
     pub uses_shell: bool,
     pub randomizes_addresses: bool,
-    /// The stub's standard input and output carry the protocol, so the program must keep off them.
-    pub avoids_stdio: bool,
+    /// The stub's standard input carries the protocol.
+    pub has_no_input: bool,
+    /// The stub's standard output carries the protocol or a report, so the program's goes to standard error.
+    pub avoids_stdout: bool,
 }
 
 impl Launch {
     /// A command that is to run as it would with no debugger.
     pub fn plain(command: &[OsString]) -> Self {
-        Self { command: command.into(), lookup: Lookup::AsShell, randomizes_addresses: true, ..Self::default() }
+        Self { command: command.into(), is_as_if_alone: true, randomizes_addresses: true, ..Self::default() }
     }
 
     pub fn apply(&mut self, setting: LaunchSetting) {
@@ -52,6 +55,11 @@ impl Launch {
         }
     }
 
+    pub fn program_file(&self) -> Result<PathBuf> {
+        let name = self.command.first().context("no program is named; use `set remote exec-file PROGRAM`")?;
+        look_up(name, if self.is_as_if_alone { Lookup::AsShell } else { Lookup::AsGdb })
+    }
+
     /// How many execs lead to the program.
     pub(super) fn exec_count(&self) -> usize {
         1 + usize::from(self.uses_shell) + usize::from(!self.wrapper.is_empty())
@@ -63,11 +71,19 @@ impl Launch {
         inherited.chain(changed).collect()
     }
 
+    /// Starts the command with no tracing, and returns its process id.
+    pub fn start_untraced(&self) -> Result<i32> {
+        let mut child = self.start()?;
+        child.release()?;
+        let pid = child.pid();
+        child.failure().map_or(Ok(pid), Err).with_context(|| format!("cannot run {}", self.command[0].display()))
+    }
+
     /// Makes the process, which waits to be released.
     pub(super) fn start(&self) -> Result<Child> {
-        let (name, arguments) =
-            self.command.split_first().context("no program is named; use `set remote exec-file PROGRAM`")?;
-        let mut words = [self.wrapper.as_slice(), &[look_up(name, self.lookup)?.into()], arguments].concat();
+        let (file, name) = (self.program_file()?, &self.command[0]);
+        let own_name = if self.is_as_if_alone { name.clone() } else { file.clone().into() };
+        let mut words = [self.wrapper.as_slice(), &[own_name], &self.command[1..]].concat();
         if self.uses_shell {
             // The words are the shell's own arguments, so they reach the program as they are.
             let is_posix =
@@ -83,14 +99,21 @@ impl Launch {
                 directory.display()
             );
         }
-        let path = which::which(&words[0]).unwrap_or_else(|_| words[0].clone().into());
+        // A script is told the path by which it was executed.
+        let path = match self.is_as_if_alone {
+            true if name.as_bytes().contains(&b'/') => name.into(),
+            true => file,
+            false => which::which(&words[0]).unwrap_or_else(|_| words[0].clone().into()),
+        };
         let program = Program {
             path: &path,
             arguments: &words,
             environment: &self.environment(),
             directory,
             randomizes_addresses: self.randomizes_addresses,
-            avoids_stdio: self.avoids_stdio,
+            is_as_if_alone: self.is_as_if_alone,
+            has_no_input: self.has_no_input,
+            avoids_stdout: self.avoids_stdout,
         };
         Child::start(&program).with_context(|| format!("cannot run {}", name.display()))
     }

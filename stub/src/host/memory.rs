@@ -1,5 +1,6 @@
 //! A process's memory, with the breakpoints in it kept out of sight.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -35,6 +36,8 @@ pub(super) struct Site {
     pub is_hook: bool,
     /// A thread that hits the hook waits for its handler, even while the stub runs the process by itself.
     pub is_blocking: bool,
+    /// The hook is on an empty function, and this is the address of a return instruction. Going there needs no step.
+    pub bypass: Option<u64>,
     /// How often its condition has been false.
     pub misses: u32,
     /// A debug register stands in for the instruction.
@@ -43,36 +46,68 @@ pub(super) struct Site {
 
 #[derive(Debug)]
 pub struct Memory {
-    file: File,
+    /// A thread through which the file can be opened.
+    tid: i32,
+    /// A job can have more processes than the stub has descriptors, so this is open only while it is needed.
+    file: OnceCell<File>,
     sites: BTreeMap<u64, Site>,
     /// The client does not want to hear of its breakpoints here, for now.
     held: BTreeSet<u64>,
-}
-
-impl Site {
-    fn is_planted(&self, is_held: bool) -> bool {
-        !self.is_promoted && (self.is_hook || !is_held)
-    }
+    are_hooks_lifted: bool,
 }
 
 impl Memory {
-    /// The file stays with one address space, so an exec needs a new one.
-    pub(super) fn open(pid: i32) -> io::Result<Self> {
-        Ok(Self {
-            file: File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?,
-            sites: BTreeMap::new(),
-            held: BTreeSet::new(),
-        })
+    /// The file stays with one address space, so an exec needs a new `Memory`.
+    pub(super) fn new(tid: i32) -> Self {
+        Self { tid, file: OnceCell::new(), sites: BTreeMap::new(), held: BTreeSet::new(), are_hooks_lifted: false }
     }
 
     /// A forked child has copies of its parent's breakpoints.
-    pub(super) fn of_child(&self, child: i32) -> io::Result<Self> {
-        Ok(Self { sites: self.sites.clone(), ..Self::open(child)? })
+    pub(super) fn of_child(&self, child: i32) -> Self {
+        Self { sites: self.sites.clone(), ..Self::new(child) }
+    }
+
+    /// Opens the memory now. A process can later forbid that, but an open file goes on working.
+    pub fn open(&self) -> io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        let file = File::options().read(true).write(true).open(format!("/proc/{}/mem", self.tid))?;
+        Ok(self.file.get_or_init(|| file))
+    }
+
+    /// Frees the descriptor until the memory is next needed.
+    pub fn close(&mut self) {
+        self.file.take();
+    }
+
+    /// The first thread may have exited, and its file then shows nothing.
+    pub(super) fn reach_through(&mut self, tid: i32) {
+        self.tid = tid;
+    }
+
+    fn wants_planted(&self, address: u64, site: &Site) -> bool {
+        let for_client = site.client.is_some() && !self.is_held(address);
+        !site.is_promoted && (for_client || (site.is_hook && !self.are_hooks_lifted))
+    }
+
+    /// Takes the hooks out of the code, or puts them back.
+    pub(super) fn set_hooks_lifted(&mut self, are_lifted: bool) {
+        if std::mem::replace(&mut self.are_hooks_lifted, are_lifted) != are_lifted {
+            let hooks = self.sites.iter().filter(|(_, site)| site.is_hook).map(|(&address, _)| address);
+            // This fails only where the code is gone.
+            hooks.collect::<Vec<_>>().into_iter().for_each(|address| drop(self.update_site(address, |_| {})));
+        }
+    }
+
+    /// Whether every breakpoint could be taken out again.
+    pub fn can_be_restored(&self) -> bool {
+        self.sites.is_empty() || self.open().is_ok()
     }
 
     /// Reads up to `length` bytes, and at least one, whatever the pages' permissions.
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
-        self.read_with(address, length, |buffer| self.file.read_at(buffer, address))
+        self.read_with(address, length, |buffer| self.open()?.read_at(buffer, address))
     }
 
     /// Reads only pages that the program itself could read. [`Memory::read`] shows reserved pages as zeros.
@@ -124,14 +159,19 @@ impl Memory {
 
     pub fn write(&mut self, address: u64, data: &[u8]) -> io::Result<()> {
         let mut data = data.to_vec();
-        for (&at, site) in self.sites.range_mut(overlapping(address, data.len())) {
+        for at in Vec::from_iter(self.sites.range(overlapping(address, data.len())).map(|(&at, _)| at)) {
             let (in_data, in_instruction) = overlap(at, address, data.len());
-            site.original[in_instruction.clone()].copy_from_slice(&data[in_data.clone()]);
-            if site.is_planted(self.held.contains(&at)) {
+            let written = &data[in_data.clone()];
+            self.sites.entry(at).and_modify(|site| site.original[in_instruction.clone()].copy_from_slice(written));
+            if self.is_planted(at) {
                 data[in_data].copy_from_slice(&BREAKPOINT[in_instruction]);
             }
         }
-        self.file.write_all_at(&data, address)
+        self.write_raw(address, &data)
+    }
+
+    fn write_raw(&self, address: u64, data: &[u8]) -> io::Result<()> {
+        self.open()?.write_all_at(data, address)
     }
 
     /// Writes to pages that the program itself could write and that hold no code. For megabytes this is much faster.
@@ -146,7 +186,7 @@ impl Memory {
     }
 
     pub(super) fn is_planted(&self, address: u64) -> bool {
-        self.site(address).is_some_and(|site| site.is_planted(self.is_held(address)))
+        self.site(address).is_some_and(|site| self.wants_planted(address, site))
     }
 
     pub(super) fn is_held(&self, address: u64) -> bool {
@@ -169,7 +209,7 @@ impl Memory {
     /// What is really there, which may be a breakpoint.
     pub(super) fn raw_instruction(&self, address: u64) -> io::Result<Instruction> {
         let mut instruction = Instruction::default();
-        self.file.read_exact_at(&mut instruction, address).map(|()| instruction)
+        self.open()?.read_exact_at(&mut instruction, address).map(|()| instruction)
     }
 
     /// Changes who wants a breakpoint at `address`, and the instruction there to match.
@@ -182,8 +222,8 @@ impl Memory {
             return Ok(());
         }
         site.original = self.read_array(address)?;
-        let instruction = if site.is_planted(self.is_held(address)) { BREAKPOINT } else { site.original };
-        self.file.write_all_at(&instruction, address)?;
+        let instruction = if self.wants_planted(address, &site) { BREAKPOINT } else { site.original };
+        self.write_raw(address, &instruction)?;
         self.sites.insert(address, site);
         Ok(())
     }
@@ -200,13 +240,13 @@ impl Memory {
         if let Some(site) =
             self.sites.get(&address).filter(|_| self.raw_instruction(address).is_ok_and(|found| found == BREAKPOINT))
         {
-            let _ = self.file.write_all_at(&site.original, address);
+            let _ = self.write_raw(address, &site.original);
         }
     }
 
     pub(super) fn replant(&self, address: u64) {
         if self.is_planted(address) {
-            let _ = self.file.write_all_at(&BREAKPOINT, address);
+            let _ = self.write_raw(address, &BREAKPOINT);
         }
     }
 

@@ -126,7 +126,10 @@ pub fn path_in(pid: i32, path: &str) -> PathBuf {
 
 /// As [`path_in`], for a name that may be relative to the process's working directory.
 pub fn resolve_in(pid: i32, name: &std::ffi::CStr) -> PathBuf {
-    let name = Path::new(OsStr::from_bytes(name.to_bytes()));
+    resolve_path_in(pid, Path::new(OsStr::from_bytes(name.to_bytes())))
+}
+
+pub fn resolve_path_in(pid: i32, name: &Path) -> PathBuf {
     name.strip_prefix("/").map_or_else(
         |_| Path::new(&format!("/proc/{pid}/cwd")).join(name),
         |rest| Path::new(&format!("/proc/{pid}/root")).join(rest),
@@ -145,6 +148,27 @@ pub fn status(tid: i32) -> Option<Status> {
 /// Returns `None` once the thread has ended. The process's own `stat` would add up all its threads, which is slow.
 pub fn stat(tid: i32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{tid}/task/{tid}/stat")).ok()
+}
+
+/// As [`stat`], with the fields that only a whole process has.
+pub fn whole_stat(pid: i32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+/// The living processes below `ancestor`, parents first. Those of its children that `is_wanted` refuses are left out,
+/// with all that is below them.
+pub fn descendants(ancestor: i32, is_wanted: impl Fn(i32) -> bool) -> Vec<i32> {
+    let mut children = std::collections::HashMap::<i32, Vec<i32>>::new();
+    for stat in pids().into_iter().flatten().filter_map(stat).filter(|stat| stat.state != 'Z' || stat.num_threads > 1) {
+        children.entry(stat.ppid).or_default().push(stat.pid);
+    }
+    let mut found: Vec<i32> = children.remove(&ancestor).into_iter().flatten().filter(|&pid| is_wanted(pid)).collect();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
 }
 
 pub fn start_time(pid: i32) -> Option<u64> {

@@ -46,6 +46,24 @@ pub fn wait(tid: i32, block: bool) -> Option<(i32, Status)> {
     }
 }
 
+/// What job control has done to a child.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobChange {
+    Stopped(i32),
+    Continued,
+}
+
+/// This is only for the caller's own child. From any other process it would take news that is meant for the parent.
+pub fn job_change(pid: i32) -> Option<JobChange> {
+    use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+    let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG;
+    match waitid(Id::Pid(nix::unistd::Pid::from_raw(pid)), flags).ok()? {
+        WaitStatus::Stopped(_, signal) => Some(JobChange::Stopped(signal as i32)),
+        WaitStatus::Continued(_) => Some(JobChange::Continued),
+        _ => None,
+    }
+}
+
 /// # Safety
 /// `address` and `data` must be what `request` takes, and any memory behind them must be large enough for it.
 unsafe fn ptrace(request: c_uint, tid: i32, address: usize, data: *mut c_void) -> io::Result<i64> {
@@ -63,6 +81,8 @@ pub enum Command {
     Continue = libc::PTRACE_CONT,
     Step = libc::PTRACE_SINGLESTEP,
     UntilSyscall = libc::PTRACE_SYSCALL,
+    /// Leaves a thread that job control has stopped as it is, until a SIGCONT.
+    Listen = libc::PTRACE_LISTEN,
     Detach = libc::PTRACE_DETACH,
 }
 

@@ -47,6 +47,11 @@ impl Runtime {
         })
     }
 
+    /// Gives the runtime's tasks a turn during long work.
+    pub fn take_turn(self) {
+        self.block_on(tokio::task::yield_now());
+    }
+
     /// Waits for `work`, and returns `None` if the deadline comes first.
     pub fn block_until<T>(self, deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
         self.block_on(async {

@@ -16,6 +16,8 @@ use nix::sys::personality::{self, Persona};
 use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, setpgid};
 
+use super::inherited;
+
 /// What to execute, and in what surroundings.
 #[derive(Debug)]
 pub struct Program<'a> {
@@ -25,11 +27,15 @@ pub struct Program<'a> {
     pub environment: &'a [(OsString, OsString)],
     pub directory: Option<&'a Path>,
     pub randomizes_addresses: bool,
-    /// The program reads nothing, and its output goes to the stub's standard error.
-    pub avoids_stdio: bool,
+    /// It stays in the stub's process group, and inherits what the stub did. Otherwise it gets a group of its own, and
+    /// no signal is blocked.
+    pub is_as_if_alone: bool,
+    pub has_no_input: bool,
+    /// Its output goes to the stub's standard error.
+    pub avoids_stdout: bool,
 }
 
-/// A new process, in a process group of its own, that has yet to execute its program.
+/// A new process that has yet to execute its program.
 #[derive(Debug)]
 pub struct Child {
     pid: i32,
@@ -65,7 +71,9 @@ struct Prepared {
     environment: StringList,
     directory: Option<CString>,
     randomizes_addresses: bool,
+    is_as_if_alone: bool,
     empty_input: Option<File>,
+    avoids_stdout: bool,
 }
 
 impl Prepared {
@@ -83,28 +91,36 @@ impl Prepared {
             environment: StringList::new(assignments)?,
             directory: program.directory.map(c_string).transpose()?,
             randomizes_addresses: program.randomizes_addresses,
-            empty_input: program.avoids_stdio.then(|| File::open("/dev/null")).transpose()?,
+            is_as_if_alone: program.is_as_if_alone,
+            empty_input: program.has_no_input.then(|| File::open("/dev/null")).transpose()?,
+            avoids_stdout: program.avoids_stdout,
         })
     }
 
     /// Runs in the child, and returns only if it fails.
     fn execute(&self) -> nix::Result<std::convert::Infallible> {
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         if !self.randomizes_addresses {
             // Containers forbid this, and the program can still be debugged there.
             let _ = personality::get().and_then(|current| personality::set(current | Persona::ADDR_NO_RANDOMIZE));
         }
         if let Some(input) = &self.empty_input {
             dup2_stdin(input)?;
+        }
+        if self.avoids_stdout {
             // SAFETY: standard error is open for as long as the process lives.
             dup2_stdout(unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) })?;
         }
         if let Some(directory) = &self.directory {
             nix::unistd::chdir(directory.as_c_str())?;
         }
-        // SAFETY: no handler is installed. Rust ignores this signal at start-up, and the program must not inherit that.
-        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-        SigSet::empty().thread_set_mask()?;
+        if self.is_as_if_alone {
+            inherited::restore()?;
+        } else {
+            setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+            // Rust ignores this signal at start-up, and the program must not inherit that.
+            inherited::set_disposition(libc::SIGPIPE, libc::SIG_DFL);
+            SigSet::empty().thread_set_mask()?;
+        }
         let execute = |path: &std::ffi::CStr, arguments: &StringList| {
             // SAFETY: both lists end with a null pointer, and their strings outlive the call.
             unsafe { libc::execve(path.as_ptr(), arguments.pointers.as_ptr(), self.environment.pointers.as_ptr()) };
@@ -144,7 +160,7 @@ impl Child {
         self.release.write_all(&[0])
     }
 
-    /// Why the process, which has ended, could not execute its program. Returns `None` if it did.
+    /// Waits until the released process has executed its program, or returns why it could not.
     pub fn failure(mut self) -> Option<io::Error> {
         let mut number = [0; size_of::<i32>()];
         self.failure.read_exact(&mut number).ok().map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(number)))

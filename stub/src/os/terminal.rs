@@ -19,23 +19,10 @@ impl Terminal {
         }
     }
 
-    /// Takes the terminal until [`Terminal::give_back`], so that Ctrl-C comes to the stub.
-    pub fn borrow(&self) {
-        if self.holder.is_some() {
-            let _ = tcsetpgrp(stdin(), getpgrp());
-        }
-    }
-
-    pub fn give_back(&self) {
-        if let Some(pid) = self.holder {
-            let _ = tcsetpgrp(stdin(), Pid::from_raw(pid));
-        }
-    }
-
-    /// Takes the terminal for good, if this process has it.
+    /// Takes the terminal back, if this process has it.
     pub fn take_from(&mut self, pid: i32) {
         if self.holder == Some(pid) {
-            self.borrow();
+            let _ = tcsetpgrp(stdin(), getpgrp());
             self.holder = None;
         }
     }

@@ -1,24 +1,26 @@
 //! The debugged processes, each with its CUDA side. They outlive any one client.
 
 use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gpu_target::Gpu;
 use gpu_target::input_file::InputFile;
-use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::{SigSet, Signal};
+use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
+use super::follower::{Follower, Unwatched};
 use crate::config::options::{GpuMode, GpuOptions, Switch};
 use crate::config::preferences::{Arming, Preferences};
 use crate::cuda::{Coverage, CudaProcess, driver, embedded, warp_thread};
 use crate::host::{InternalEvent, Launch, Tracer};
 use crate::log;
 use crate::os::procfs;
-use crate::os::runtime::Runtime;
-use crate::os::signals::Signals;
+use crate::os::runtime::{Runtime, Watched, is_readable};
+use crate::os::signals;
 use crate::os::terminal::Terminal;
 
 /// What kind of thing is being debugged.
@@ -52,7 +54,9 @@ pub struct Debugger {
     /// What was rewritten in the processes that are gone.
     past_coverage: Coverage,
     terminal: Terminal,
-    stop_signals: Signals,
+    /// With no client, a process gets its CUDA side only once it has loaded the driver.
+    follower: Option<Follower>,
+    stop_requests: Watched,
     runtime: Runtime,
 }
 
@@ -65,7 +69,14 @@ pub fn check_driver(mode: GpuMode, program: Option<&Path>) -> Result<()> {
 }
 
 impl Debugger {
-    pub fn new(launch: Launch, GpuOptions { gpu: gpu_mode, faults, rewrite }: GpuOptions) -> Result<Self> {
+    /// From now on, a signal that would kill the stub asks it to end, so that it can let go of its processes first.
+    pub fn new(launch: Launch, options: GpuOptions) -> Result<Self> {
+        Self::with_stop_requests(launch, options, signals::descriptor_for(signals::fatal())?.into())
+    }
+
+    /// Input on `stop_requests`, which must not block, asks the stub to end.
+    pub(super) fn with_stop_requests(launch: Launch, options: GpuOptions, stop_requests: OwnedFd) -> Result<Self> {
+        let GpuOptions { gpu: gpu_mode, faults, rewrite } = options;
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
@@ -82,7 +93,8 @@ impl Debugger {
             left_running: Vec::new(),
             past_coverage: Coverage::default(),
             terminal: Terminal::default(),
-            stop_signals: Signals::catch(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT])?,
+            follower: None,
+            stop_requests: Watched::new(stop_requests)?,
             runtime: Runtime::get()?,
         })
     }
@@ -137,13 +149,17 @@ impl Debugger {
         &self.preferences
     }
 
-    pub fn terminal(&self) -> &Terminal {
-        &self.terminal
+    /// This is readable while the stub is being asked to end.
+    pub fn stop_requests(&self) -> &Watched {
+        &self.stop_requests
     }
 
-    /// The signals that ask the stub to end.
-    pub fn stop_signals(&self) -> &Signals {
-        &self.stop_signals
+    pub fn is_asked_to_stop(&self) -> bool {
+        is_readable(self.stop_requests.source().as_fd())
+    }
+
+    pub fn forget_stop_requests(&self) {
+        while nix::unistd::read(self.stop_requests.source(), &mut [0; 1024]).is_ok_and(|count| count > 0) {}
     }
 
     pub(super) fn runtime(&self) -> Runtime {
@@ -152,14 +168,6 @@ impl Debugger {
 
     pub fn pids(&self) -> Vec<i32> {
         if self.target.is_file() { self.cuda.keys().copied().collect() } else { self.tracer.pids() }
-    }
-
-    /// Passes on to a program's group the signals that would have ended the stub.
-    pub fn forward_signals(&self, pid: i32) {
-        for signal in self.stop_signals.take() {
-            // This fails only if the group has ended.
-            let _ = killpg(Pid::from_raw(pid), signal);
-        }
     }
 
     /// Whether a client that connected now would find anything to debug.
@@ -197,7 +205,7 @@ impl Debugger {
         self.ensure_live()?;
         let pid = self.tracer.launch(&self.launch)?;
         log::status(format_args!("Process {} created; pid = {pid}", self.launch.command[0].display()));
-        if !self.launch.avoids_stdio {
+        if !self.launch.has_no_input && !self.launch.is_as_if_alone {
             self.terminal.give_to(pid);
         }
         self.add_cuda(pid);
@@ -205,11 +213,34 @@ impl Debugger {
         Ok((pid, check_driver(self.gpu_mode, program.as_deref()).err().map(|error| format!("warpstub: {error}\n"))))
     }
 
+    /// Starts the program running for no client. It and its descendants are traced only where there is a driver.
+    pub(super) fn start_followed_program(&mut self) -> Result<i32> {
+        self.tracer.be_transparent();
+        if !self.has_gpu {
+            return self.launch.start_untraced();
+        }
+        self.tracer.interests().forks = true;
+        let pid = self.tracer.launch(&self.launch)?;
+        self.tracer.set_motion(pid, Some(Motion::Continue), None);
+        self.follower.insert(Follower::default()).on_exec(&mut self.tracer, pid)?;
+        Ok(pid)
+    }
+
+    pub(super) fn note_unwatched(&mut self, pid: i32, reason: Unwatched) {
+        self.follower.iter_mut().for_each(|follower| follower.note_unwatched(pid, reason));
+    }
+
+    /// A line for each program in which a fault would have gone unseen.
+    pub fn unwatched_programs(&self) -> Vec<String> {
+        self.follower.iter().flat_map(Follower::unwatched).map(|(name, reason)| format!("{name}: {reason}")).collect()
+    }
+
     pub fn attach(&mut self, pid: i32) -> Result<()> {
         self.ensure_live()?;
         self.tracer.attach(pid)?;
         log::status(format_args!("Attached; pid = {pid}"));
         self.add_cuda(pid);
+        self.tracer.lift_idle_hooks();
         Ok(())
     }
 
@@ -270,28 +301,44 @@ impl Debugger {
     fn forget_process(&mut self, pid: i32) {
         self.remove_cuda(pid);
         self.terminal.take_from(pid);
+        self.follower.iter_mut().for_each(|follower| follower.forget(pid));
     }
 
     /// Acts on what the tracer has found. Until then the tracer keeps the threads concerned stopped.
     pub fn handle_internal_events(&mut self) {
         for event in self.tracer.take_internal_events() {
             match event {
-                InternalEvent::Hook { thread, address } => {
-                    if let Some((cuda, tracer)) = self.cuda_and_tracer(thread.pid) {
-                        cuda.on_hook(tracer, thread, address);
+                InternalEvent::Hook { thread, address } => self.on_hook(thread, address),
+                InternalEvent::Forked { parent, child } => match (&mut self.follower, self.cuda.get(&parent)) {
+                    (Some(follower), cuda) => {
+                        follower.on_fork(parent, child, cuda.is_some_and(|cuda| !cuda.waits_for_cuda()))
                     }
-                    self.tracer.release(thread.tid);
-                }
-                InternalEvent::Forked { parent, child } => {
-                    self.cuda.extend(self.cuda(parent).map(|cuda| (child, cuda.for_child(child))));
-                }
+                    (None, cuda) => self.cuda.extend(cuda.map(|cuda| (child, cuda.for_child(child)))),
+                },
                 InternalEvent::Executed(pid) => {
                     self.remove_cuda(pid);
-                    self.add_cuda(pid);
+                    match &mut self.follower {
+                        // This fails only for a process that has been killed.
+                        Some(follower) => drop(follower.on_exec(&mut self.tracer, pid)),
+                        None => self.add_cuda(pid),
+                    }
                 }
                 InternalEvent::Ended(pid) => self.forget_process(pid),
             }
         }
+    }
+
+    fn on_hook(&mut self, thread: ThreadId, address: u64) {
+        if let Some(follower) = self.follower.as_mut().filter(|_| !self.cuda.contains_key(&thread.pid))
+            && follower.on_hook(&mut self.tracer, thread, address).unwrap_or(false)
+        {
+            self.tracer.pause(Some(thread.pid));
+            self.add_cuda(thread.pid);
+        }
+        if let Some((cuda, tracer)) = self.cuda_and_tracer(thread.pid) {
+            cuda.on_hook(tracer, thread, address);
+        }
+        self.tracer.release(thread.tid);
     }
 
     pub fn detach(&mut self, pid: i32) -> Result<()> {

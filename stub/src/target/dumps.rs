@@ -48,7 +48,7 @@ impl Writing<'_> {
         let end = async {
             tokio::select! {
                 () = self.answer.readable() => {}
-                () = self.debugger.stop_signals().watched().readable() => {}
+                () = self.debugger.stop_requests().readable() => {}
             }
         };
         self.debugger.runtime().block_until(Some(Instant::now() + time), end).is_none()

@@ -18,12 +18,13 @@ pub struct Wakeup<T> {
 
 /// Waits until anything happens, and takes in what the processes and their GPUs have to say.
 pub fn wait<T>(debugger: &mut Debugger, client: impl Future<Output = T>, deadline: Option<Instant>) -> Wakeup<T> {
-    let mut client = pin!(client);
+    debugger.tracer_mut().lift_idle_hooks();
+    let (mut client, collection) = (pin!(client), debugger.tracer().next_collection());
     // Every source is polled at each turn, so that a busy one cannot starve the others.
     let anything = poll_fn(|context| {
         let wakeup = Wakeup {
             client: if let Poll::Ready(output) = client.as_mut().poll(context) { Some(output) } else { None },
-            must_stop: debugger.stop_signals().watched().poll_readable(context).is_ready(),
+            must_stop: debugger.stop_requests().poll_readable(context).is_ready(),
         };
         let has_statuses = debugger.tracer().poll_statuses(context).is_ready();
         let with_events = debugger.cuda_processes().filter(|cuda| cuda.poll_events(context).is_ready());
@@ -31,9 +32,9 @@ pub fn wait<T>(debugger: &mut Debugger, client: impl Future<Output = T>, deadlin
         let is_ready = wakeup.client.is_some() || wakeup.must_stop || has_statuses || !pids.is_empty();
         if is_ready { Poll::Ready((wakeup, has_statuses, pids)) } else { Poll::Pending }
     });
-    let Some((wakeup, has_statuses, pids)) = debugger.runtime().block_until(deadline, anything) else {
-        return Wakeup { client: None, must_stop: false };
-    };
+    let woken = debugger.runtime().block_until(deadline.into_iter().chain(collection).min(), anything);
+    let nothing = || (Wakeup { client: None, must_stop: false }, collection.is_some(), Vec::new());
+    let (wakeup, has_statuses, pids) = woken.unwrap_or_else(nothing);
     if has_statuses {
         debugger.tracer_mut().collect();
         debugger.handle_internal_events();

@@ -3,8 +3,12 @@
 mod debugger;
 pub mod dumps;
 mod event_loop;
+mod follower;
+mod job_signals;
 pub mod recording;
 pub mod supervisor;
+mod wrapped_command;
 
 pub use debugger::{Debugger, Target, check_driver};
 pub use event_loop::{Wakeup, wait};
+pub use wrapped_command::WrappedCommand;

@@ -1,33 +1,36 @@
 //! Running a command and all its descendants with no client, until something happens on a GPU.
 
 use std::future::pending;
+use std::path::Path;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
 use gpu_target::{Client, Gpu, Stop, Verdict, Viewpoint};
+use nix::libc::SIGKILL;
 use protocol_ext::request::Motion;
 
 use super::debugger::{Debugger, check_driver};
 use super::event_loop;
+use super::follower::{Follower, Unwatched};
+use super::wrapped_command::WrappedCommand;
 use crate::config::options::GpuOptions;
 use crate::config::preferences::Preferences;
 use crate::cuda::CudaProcess;
 use crate::host::{Event, EventKind, Launch};
 use crate::log;
-use crate::os::programs::look_up;
+use crate::os::proxy::Termination;
+use crate::os::{procfs, signals};
 
 pub enum Outcome {
-    /// The command has ended with this status, as a shell would give it.
-    Ended(u8),
-    Stopped {
-        pid: i32,
-        stop: Stop,
-    },
+    Ended(Termination),
+    Stopped { pid: i32, stop: Stop },
     TimedOut,
 }
 
 pub struct Supervisor {
     debugger: Debugger,
+    command: WrappedCommand,
     root: i32,
 }
 
@@ -45,18 +48,22 @@ impl Client for NoClient {
 }
 
 impl Supervisor {
-    pub fn start(launch: Launch, options: GpuOptions, prefer: impl FnOnce(&mut Preferences)) -> Result<Self> {
-        check_driver(options.gpu, Some(&look_up(&launch.command[0], launch.lookup)?))?;
-        let mut debugger = Debugger::new(launch, options)?;
+    /// `outputs` are the files that the stub may write later.
+    pub fn start(
+        launch: Launch,
+        options: GpuOptions,
+        outputs: &[&Path],
+        prefer: impl FnOnce(&mut Preferences),
+    ) -> Result<Self> {
+        check_driver(options.gpu, Some(&launch.program_file()?))?;
+        let (mut command, mut debugger) = WrappedCommand::prepare(launch, options)?;
         debugger.prefer(|preferences| {
             preferences.arming.by_user = Some(false);
             prefer(preferences);
         });
-        let interests = debugger.tracer_mut().interests();
-        (interests.forks, interests.vforks, interests.passed_signals) = (true, true, (1..=64).collect());
-        let (root, _) = debugger.start_program()?;
-        debugger.tracer_mut().set_motion(root, Some(Motion::Continue), None);
-        Ok(Self { debugger, root })
+        let root = debugger.start_followed_program()?;
+        command.adopt(&mut debugger, root, outputs)?;
+        Ok(Self { debugger, command, root })
     }
 
     pub fn debugger(&mut self) -> &mut Debugger {
@@ -66,25 +73,84 @@ impl Supervisor {
     /// When this returns, the processes that are left may still be running.
     pub fn run(&mut self, deadline: Option<Instant>) -> Outcome {
         loop {
-            self.debugger.handle_internal_events();
-            while let Some(event) = self.debugger.tracer_mut().next_event() {
-                if let Some(status) = self.pass_on(event) {
-                    self.debugger.for_each_process(Debugger::detach);
-                    return Outcome::Ended(status);
-                }
-            }
-            let pids = self.debugger.pids();
-            if let Some((pid, stop)) = pids.into_iter().find_map(|pid| Some((pid, self.serve_gpu(pid)?))) {
+            if let Some((pid, stop)) = self.handle_events() {
                 return Outcome::Stopped { pid, stop };
             }
-            self.debugger.tracer_mut().proceed();
+            if let Some(termination) = self.command.follow(&self.debugger) {
+                self.let_go_of_leftovers();
+                return Outcome::Ended(termination);
+            }
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Outcome::TimedOut;
             }
-            if !self.debugger.tracer().has_pending_events() {
-                let due = self.debugger.cuda_processes().filter_map(CudaProcess::next_look).chain(deadline).min();
-                if event_loop::wait(&mut self.debugger, pending::<()>(), due).must_stop {
-                    self.debugger.forward_signals(self.root);
+            self.wait(deadline);
+        }
+    }
+
+    /// Lets every thread go on that can. Returns a stop on a GPU, with its process.
+    fn handle_events(&mut self) -> Option<(i32, Stop)> {
+        self.debugger.handle_internal_events();
+        while let Some(event) = self.debugger.tracer_mut().next_event() {
+            self.pass_on(event);
+        }
+        let pids: Vec<i32> = self.debugger.cuda_processes().map(CudaProcess::pid).collect();
+        let stop = pids.into_iter().find_map(|pid| Some((pid, self.serve_gpu(pid)?)));
+        if stop.is_none() {
+            self.debugger.tracer_mut().proceed();
+        }
+        stop
+    }
+
+    fn wait(&mut self, deadline: Option<Instant>) {
+        if !self.debugger.tracer().has_pending_events() {
+            let due = self.debugger.cuda_processes().filter_map(CudaProcess::next_look).chain(deadline).min();
+            // The command has the signal too, and decides what comes of it.
+            if event_loop::wait(&mut self.debugger, pending::<()>(), due).must_stop {
+                self.debugger.forget_stop_requests();
+            }
+        }
+    }
+
+    fn pass_on(&mut self, Event { thread, kind }: Event) {
+        if let EventKind::SyscallEntry(_) = kind {
+            for (pid, reason) in Follower::on_syscall(self.debugger.tracer_mut(), thread).unwrap_or_default() {
+                // Nobody would come to its faults, and it would wait at the first for ever.
+                if reason == Unwatched::LeakCheck || !self.holds_faults(pid) {
+                    self.debugger.note_unwatched(pid, reason);
+                    self.let_go(pid);
+                }
+            }
+        }
+        let signal = if let EventKind::Signal(signal) = kind { Some(signal) } else { None };
+        self.debugger.tracer_mut().set_motion(thread.tid, Some(Motion::Continue), signal);
+    }
+
+    fn holds_faults(&self, pid: i32) -> bool {
+        self.debugger.cuda(pid).is_some_and(CudaProcess::holds_faults)
+    }
+
+    /// Detaches from a process, unless it would keep a hook.
+    fn let_go(&mut self, pid: i32) {
+        if self.debugger.tracer().memory(pid).is_ok_and(|memory| memory.can_be_restored()) {
+            // A detach from an armed driver would run every thread, also one that must not move while it is traced.
+            if let Some((cuda, tracer)) = self.debugger.cuda_and_tracer(pid).filter(|(cuda, _)| cuda.is_armed()) {
+                cuda.go_dormant(tracer);
+            }
+            self.debugger.detach(pid).unwrap_or_else(log::problem);
+        }
+    }
+
+    /// The command has ended. Of the processes that it leaves behind, the stub keeps those that cannot do without it.
+    fn let_go_of_leftovers(&mut self) {
+        let mut seen = std::collections::HashSet::new();
+        // A process can fork while another is being let go.
+        while let fresh @ [_, ..] = &*Vec::from_iter(self.debugger.pids().into_iter().filter(|&pid| seen.insert(pid))) {
+            for &pid in fresh {
+                self.debugger.handle_internal_events();
+                if self.holds_faults(pid) {
+                    self.debugger.note_unwatched(pid, Unwatched::LeftRunning);
+                } else {
+                    self.let_go(pid);
                 }
             }
         }
@@ -94,13 +160,7 @@ impl Supervisor {
     /// the deadline.
     pub fn run_on_after_fault(&mut self, mut faulted: i32, deadline: Option<Instant>) -> bool {
         loop {
-            if let Err(error) = self.debugger.pass_fault_on(faulted) {
-                log::problem(error);
-                self.debugger.kill(faulted).unwrap_or_else(log::problem);
-                if faulted == self.root {
-                    return true;
-                }
-            }
+            self.give_fault_back(faulted);
             faulted = match self.run(deadline) {
                 Outcome::Ended(_) => return true,
                 Outcome::TimedOut => return false,
@@ -111,18 +171,11 @@ impl Supervisor {
         }
     }
 
-    /// Lets a thread go on from an event. Returns the command's status, if the event is its end.
-    fn pass_on(&mut self, Event { thread, kind }: Event) -> Option<u8> {
-        let tracer = self.debugger.tracer_mut();
-        if let EventKind::Fork(child) | EventKind::Vfork(child) = kind {
-            tracer.set_motion(child, Some(Motion::Continue), None);
+    fn give_fault_back(&mut self, pid: i32) {
+        if let Err(error) = self.debugger.pass_fault_on(pid) {
+            log::problem(error);
+            self.debugger.kill(pid).unwrap_or_else(log::problem);
         }
-        tracer.set_motion(
-            thread.tid,
-            Some(Motion::Continue),
-            if let EventKind::Signal(signal) = kind { Some(signal) } else { None },
-        );
-        kind.exit_status().filter(|_| thread.pid == self.root)
     }
 
     fn serve_gpu(&mut self, pid: i32) -> Option<Stop> {
@@ -134,5 +187,54 @@ impl Supervisor {
         let stop = cuda.give_up_on_error(checked.map_err(Into::into), tracer);
         log::program_output(cuda.take_messages().as_bytes());
         stop?
+    }
+
+    /// The command's living processes that are not traced. The stub's own workers are none of them.
+    fn untraced(&self) -> Vec<i32> {
+        let own_file = std::env::current_exe().ok();
+        let is_of_command = |pid| pid == self.root || procfs::executable(pid).ok() != own_file;
+        let all = procfs::descendants(std::process::id() as i32, is_of_command);
+        all.into_iter().filter(|&pid| !self.debugger.tracer().is_tracing(pid)).collect()
+    }
+
+    /// Makes the stub the parent of processes that lose theirs, so that [`Supervisor::attach_to_all`] finds them.
+    pub fn keep_orphans_in_reach(&self) {
+        // Without this, only orphans that are not traced are missed.
+        let _ = nix::sys::prctl::set_child_subreaper(true);
+    }
+
+    /// Traces every process of the command, so that it can be looked at. Returns the failures.
+    pub fn attach_to_all(&mut self) -> Vec<anyhow::Error> {
+        self.untraced().into_iter().filter_map(|pid| self.debugger.attach(pid).err()).collect()
+    }
+
+    /// Ends as the command is to seem to have ended. A command that is still running is killed first.
+    pub fn finish(mut self, termination: Termination) -> Result<ExitCode> {
+        if self.command.follow(&self.debugger).is_none() {
+            self.kill_all();
+        } else if !self.debugger.pids().is_empty() {
+            self.command.end_ahead_of_stub(termination)?;
+            self.serve_leftovers();
+        }
+        Ok(self.command.end(termination))
+    }
+
+    fn kill_all(&mut self) {
+        // The children of a process that is gone can no longer be found, so these are listed first.
+        for pid in [self.untraced(), self.debugger.pids()].concat() {
+            // This fails for a process that has ended, or that is another user's.
+            let _ = signals::send(pid, SIGKILL);
+        }
+        self.debugger.for_each_process(Debugger::kill);
+    }
+
+    fn serve_leftovers(&mut self) {
+        loop {
+            match self.handle_events() {
+                Some((pid, _)) => self.give_fault_back(pid),
+                None if self.debugger.pids().is_empty() => return,
+                None => self.wait(None),
+            }
+        }
     }
 }

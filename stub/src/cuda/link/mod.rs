@@ -138,6 +138,15 @@ impl DriverLink {
         self.phase == Phase::Started && self.driver().is_none()
     }
 
+    /// Whether the process waits for a debugger at a fault, or soon will.
+    pub fn holds_faults(&self) -> bool {
+        match self.phase {
+            Phase::Starting => self.hooks.gethostname.is_some(),
+            Phase::Started => !matches!(self.holding, Holding::No),
+            Phase::Waiting | Phase::OutOfReach | Phase::File => false,
+        }
+    }
+
     pub fn has_fault_waiting(&self) -> bool {
         matches!(self.connection, Connection::Awaited)
     }

@@ -51,6 +51,13 @@ impl Tracer {
         process.memory.update_site(address, |site| (site.is_hook, site.is_blocking) = (true, true))
     }
 
+    /// Sets a blocking hook on a function that does nothing. Threads pass it by going to the return instruction at `bypass`.
+    pub fn set_bypassed_hook(&mut self, pid: i32, address: u64, bypass: u64) -> io::Result<()> {
+        self.process(pid)?
+            .memory
+            .update_site(address, |site| (site.is_hook, site.is_blocking, site.bypass) = (true, true, Some(bypass)))
+    }
+
     /// Says that a thread's hit of a hook has been handled.
     pub fn release(&mut self, tid: i32) {
         self.threads.entry(tid).and_modify(|thread| thread.awaits_handler = false);
@@ -131,7 +138,8 @@ impl Tracer {
         if is_long_form || (is_embedded && !self.interests.embedded_breakpoints) {
             return Ok(Some(EventKind::Signal(SIGTRAP)));
         }
-        registers.set_pc(address);
+        let bypass = site.as_ref().filter(|site| site.client.is_none()).and_then(|site| site.bypass);
+        registers.set_pc(bypass.unwrap_or(address));
         self.set_registers(id.tid, &registers)?;
         // With no site and no instruction, the breakpoint was removed between the hit and now.
         let Some(site) = site else { return Ok(is_embedded.then_some(EventKind::Breakpoint(address))) };
@@ -149,7 +157,7 @@ impl Tracer {
         {
             return Ok(Some(EventKind::Breakpoint(address)));
         }
-        self.threads.get_mut(&id.tid).ok_or_else(gone)?.stuck_at = Some(address);
+        self.threads.get_mut(&id.tid).ok_or_else(gone)?.stuck_at = bypass.is_none().then_some(address);
         Ok(None)
     }
 }

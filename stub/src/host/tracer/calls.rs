@@ -69,7 +69,9 @@ impl Tracer {
     ) -> anyhow::Result<bool> {
         let (pid, passed_signals) = (run.pid, (1..=64).collect());
         // Only the threads that the client has resumed can hit its breakpoints.
-        let unattended = Interests { passed_signals, attended: Some(run.resumed.clone()), ..Interests::default() };
+        let mut unattended = Interests { passed_signals, attended: Some(run.resumed.clone()), ..Interests::default() };
+        // Other processes fork meanwhile, and with no client their children must still be followed.
+        unattended.forks = self.is_transparent && self.interests.forks;
         let interests = std::mem::replace(&mut self.interests, unattended);
         let motions: HashMap<i32, Option<Motion>> =
             self.threads.iter().map(|(&tid, thread)| (tid, thread.motion)).collect();
@@ -98,7 +100,8 @@ impl Tracer {
         self.pause(Some(pid));
         self.internal_events.splice(..0, put_aside);
         for (tid, thread) in &mut self.threads {
-            thread.motion = motions.get(tid).copied().unwrap_or(was_running.then_some(Motion::Continue));
+            let of_new_thread = if thread.pid == pid { was_running.then_some(Motion::Continue) } else { thread.motion };
+            thread.motion = motions.get(tid).copied().unwrap_or(of_new_thread);
         }
         self.interests = interests;
         result
@@ -111,7 +114,8 @@ impl Tracer {
             let is_notified = run.notifications.as_ref().is_some_and(|source| source.poll_arrival(context).is_ready());
             if is_notified { Poll::Ready(()) } else { self.poll_statuses(context) }
         });
-        self.runtime.block_until(Some(deadline.min(Instant::now() + LONGEST_WAIT)), woken);
+        let due = self.next_collection().unwrap_or(Instant::now() + LONGEST_WAIT);
+        self.runtime.block_until(Some(deadline.min(due)), woken);
     }
 
     /// Borrows a stopped thread to call a function, and returns its result. `meanwhile` is called each time the run
@@ -128,7 +132,11 @@ impl Tracer {
         let ThreadId { pid, tid } = thread;
         // The entry point never runs again, so it makes a safe place to return to.
         let return_address = procfs::auxiliary_value(tid, AT_ENTRY).context("the process has ended")?;
-        let (general, extended) = (self.registers(tid)?, arch::Extended::read(tid)?);
+        let (mut general, extended) = (self.registers(tid)?, arch::Extended::read(tid)?);
+        if ptrace::is_entering_syscall(tid) == Some(true) {
+            // Borrowing the thread cancels the system call, so it has to make it again.
+            general.go_back_before_syscall();
+        }
         let calling = general.prepare_call(function, arguments, return_address, &mut self.process(pid)?.memory)?;
         self.set_hook(pid, return_address, true)?;
         self.set_registers(tid, &calling)?;

@@ -45,15 +45,15 @@ impl Tracer {
         if let Err(error) = ptrace::command(Command::Seize, pid, TRACE_OPTIONS) {
             bail!("{}: {}", context(), explain_refusal(pid, &error));
         }
-        self.add_process(pid, Memory::open(pid).with_context(context)?, true);
-        self.add_thread(pid, pid).is_running = true;
+        self.add_process(pid, Memory::new(pid), true).memory.open().with_context(context)?;
+        self.add_thread(pid, pid);
         // A thread that is not seized yet can start more.
         loop {
             let mut found = procfs::tids(pid);
             found.retain(|tid| {
                 !self.threads.contains_key(tid) && ptrace::command(Command::Seize, *tid, TRACE_OPTIONS).is_ok()
             });
-            found.iter().for_each(|&tid| self.add_thread(pid, tid).is_running = true);
+            found.iter().for_each(|&tid| _ = self.add_thread(pid, tid));
             self.pause(Some(pid));
             if found.is_empty() {
                 break;
@@ -68,12 +68,22 @@ impl Tracer {
         Ok(())
     }
 
-    pub(super) fn check_architecture(&mut self, pid: i32) -> anyhow::Result<()> {
+    pub fn check_architecture(&mut self, pid: i32) -> anyhow::Result<()> {
         match arch::General::read(self.live_tid(pid)) {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => {
                 bail!("it is not a 64-bit program; use gdbserver for it")
             }
             result => result.map(drop).context("it has exited"),
+        }
+    }
+
+    /// A process that was attached to outlives the stub, and would die at a hook if the stub were killed. So while
+    /// nothing in it runs, it has none.
+    pub fn lift_idle_hooks(&mut self) {
+        let attached =
+            self.processes.values_mut().take_while(|_| !self.is_transparent).filter(|found| found.was_attached);
+        for process in attached.filter(|process| process.tids.is_subset(&self.stopped)) {
+            process.memory.set_hooks_lifted(true);
         }
     }
 
@@ -107,8 +117,7 @@ impl Tracer {
             // This fails for a thread that has been killed meanwhile, which `collect` then reaps.
             let _ = ptrace::command(Command::Detach, tid, signal.unwrap_or(0));
         }
-        self.forget_threads(pid);
-        self.processes.remove(&pid);
+        self.forget_process(pid);
         Ok(())
     }
 

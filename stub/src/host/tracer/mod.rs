@@ -5,22 +5,26 @@
 
 mod breakpoints;
 mod calls;
+mod collecting;
+mod collection_plan;
 mod lifecycle;
 mod promotion;
 mod resume;
 mod starting;
 mod statuses;
+mod transparency;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::io;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 pub use calls::RunnableThreads;
 use nix::sys::signal::Signal;
 use protocol_ext::request::{Motion, Point};
 use protocol_ext::thread_id::ThreadId;
 
-use super::{Event, InternalEvent, Memory, arch};
+use super::{ChildState, Event, InternalEvent, Memory, arch};
 use crate::os::ptrace::Status;
 use crate::os::runtime::Runtime;
 use crate::os::signals::Signals;
@@ -51,6 +55,9 @@ impl Interests {
 #[derive(Debug)]
 struct Process {
     memory: Memory,
+    tids: BTreeSet<i32>,
+    /// The thread that made it by a vfork, until it execs.
+    vfork_parent: Option<i32>,
     was_attached: bool,
     /// System calls to stop at. An empty list means all of them.
     caught_syscalls: Option<Vec<u64>>,
@@ -69,7 +76,10 @@ struct Thread {
     /// Threads are listed in the order in which they appeared.
     serial: u64,
     motion: Option<Motion>,
-    is_running: bool,
+    /// Job control has stopped it.
+    is_job_stopped: bool,
+    /// When its wait with a time limit was first interrupted.
+    waits_since: Option<Instant>,
     /// It was last resumed for one instruction.
     is_stepping: bool,
     /// It has been asked to stop.
@@ -94,11 +104,14 @@ struct Thread {
 #[derive(Debug)]
 pub struct Tracer {
     interests: Interests,
-    /// A child whose status is kept here when it ends, whether or not it is traced then.
-    awaited: Option<(i32, Option<u8>)>,
+    is_transparent: bool,
+    awaited: Option<(i32, ChildState)>,
     processes: BTreeMap<i32, Process>,
     threads: BTreeMap<i32, Thread>,
+    /// The threads that are not running.
+    stopped: BTreeSet<i32>,
     thread_count: u64,
+    collection: collection_plan::CollectionPlan,
     events: VecDeque<Event>,
     internal_events: Vec<InternalEvent>,
     /// New threads whose first stop arrived before their parent's event.
@@ -117,10 +130,13 @@ impl Tracer {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             interests: Interests::default(),
+            is_transparent: false,
             awaited: None,
             processes: BTreeMap::new(),
             threads: BTreeMap::new(),
+            stopped: BTreeSet::new(),
             thread_count: 0,
+            collection: Default::default(),
             events: VecDeque::new(),
             internal_events: Vec::new(),
             unclaimed: HashMap::new(),
@@ -137,15 +153,6 @@ impl Tracer {
 
     pub fn interests(&mut self) -> &mut Interests {
         &mut self.interests
-    }
-
-    /// Keeps a child's exit status for [`Tracer::awaited_status`], also if it is detached meanwhile.
-    pub fn await_exit(&mut self, pid: i32) {
-        self.awaited = Some((pid, None));
-    }
-
-    pub fn awaited_status(&self) -> Option<u8> {
-        self.awaited?.1
     }
 
     pub fn pids(&self) -> Vec<i32> {
@@ -202,7 +209,10 @@ impl Tracer {
     }
 
     pub fn threads_of(&self, pid: i32) -> Vec<ThreadId> {
-        self.threads().into_iter().filter(|thread| thread.pid == pid).collect()
+        let mut tids =
+            if self.processes.get(&pid).is_some_and(|found| found.is_hidden) { Vec::new() } else { self.tids_of(pid) };
+        tids.sort_by_key(|tid| self.threads.get(tid).map(|thread| thread.serial));
+        tids.into_iter().map(|tid| ThreadId { pid, tid }).collect()
     }
 
     pub fn thread(&self, tid: i32) -> Option<ThreadId> {
@@ -215,7 +225,11 @@ impl Tracer {
     }
 
     fn tids_of(&self, pid: i32) -> Vec<i32> {
-        self.threads.iter().filter(|(_, thread)| thread.pid == pid).map(|(&tid, _)| tid).collect()
+        self.processes.get(&pid).map(|process| process.tids.iter().copied().collect()).unwrap_or_default()
+    }
+
+    fn is_running(&self, tid: i32) -> bool {
+        self.threads.contains_key(&tid) && !self.stopped.contains(&tid)
     }
 
     pub fn take_internal_events(&mut self) -> Vec<InternalEvent> {
@@ -236,8 +250,10 @@ impl Tracer {
         registers.write(tid)
     }
 
+    /// The thread counts as running.
     fn add_thread(&mut self, pid: i32, tid: i32) -> &mut Thread {
         self.thread_count += 1;
+        self.processes.entry(pid).and_modify(|process| _ = process.tids.insert(tid));
         self.threads.entry(tid).insert_entry(Thread { pid, serial: self.thread_count, ..Thread::default() }).into_mut()
     }
 
@@ -245,6 +261,8 @@ impl Tracer {
         let debug_registers = Default::default();
         let process = Process {
             memory,
+            tids: BTreeSet::new(),
+            vfork_parent: None,
             was_attached,
             caught_syscalls: None,
             debug_registers,

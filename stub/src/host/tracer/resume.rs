@@ -40,21 +40,22 @@ impl Tracer {
 
     /// Stops the threads of one process, or of all, until the next [`Tracer::proceed`].
     pub fn pause(&mut self, pid: Option<i32>) {
-        let running =
-            self.threads.iter().filter(|(_, thread)| thread.is_running && pid.is_none_or(|pid| pid == thread.pid));
-        self.pause_threads(&running.map(|(&tid, _)| tid).collect::<Vec<_>>());
+        let tids = pid.map_or_else(|| self.threads.keys().copied().collect(), |pid| self.tids_of(pid));
+        self.pause_threads(&tids);
     }
 
     pub fn pause_threads(&mut self, tids: &[i32]) {
         for tid in tids {
-            if let Some(thread) = self.threads.get_mut(tid).filter(|thread| thread.is_running && !thread.is_pausing) {
+            if let Some(thread) =
+                self.threads.get_mut(tid).filter(|thread| !self.stopped.contains(tid) && !thread.is_pausing)
+            {
                 thread.is_pausing = true;
                 // One that cannot be interrupted is exiting, and says so.
                 let _ = ptrace::command(Command::Interrupt, *tid, 0);
             }
         }
         for tid in tids {
-            while self.threads.get(tid).is_some_and(|thread| thread.is_running) {
+            while self.is_running(*tid) {
                 // Asking for one thread is quick. But it may be waiting for another, as an exec does for exits.
                 match ptrace::wait(*tid, false) {
                     Some((tid, status)) => self.handle_status(tid, status),
@@ -92,9 +93,9 @@ impl Tracer {
 
     fn ready(&self) -> Vec<ThreadId> {
         let reporting: HashSet<i32> = self.events.iter().map(|event| event.thread.tid).collect();
-        let ready = self.threads.iter().filter(|(tid, thread)| {
-            thread.motion.is_some() && !thread.is_running && !thread.awaits_handler && !reporting.contains(tid)
-        });
+        let stopped = self.stopped.iter().filter_map(|tid| self.threads.get_key_value(tid));
+        let ready = stopped
+            .filter(|(tid, thread)| thread.motion.is_some() && !thread.awaits_handler && !reporting.contains(tid));
         ready.map(|(&tid, thread)| ThreadId { pid: thread.pid, tid }).collect()
     }
 
@@ -127,10 +128,13 @@ impl Tracer {
     }
 
     fn try_run(&mut self, id: ThreadId, force_step: bool) -> io::Result<()> {
-        let process = self.processes.get(&id.pid).ok_or_else(gone)?;
+        let process = self.processes.get_mut(&id.pid).ok_or_else(gone)?;
         let thread = self.threads.get_mut(&id.tid).ok_or_else(gone)?;
+        process.memory.set_hooks_lifted(false);
+        self.stopped.remove(&id.tid);
+        self.collection.note_resumed(id.tid);
         thread.is_stepping = force_step || matches!(thread.motion, Some(Motion::Step | Motion::Range { .. }));
-        (thread.is_running, thread.registers) = (true, None);
+        thread.registers = None;
         if let Err(error) = process.debug_registers.apply(id.tid, &mut thread.debug_values) {
             tracing::warn!("watchpoints could not be set in thread {}: {error}", id.tid);
         }
@@ -139,10 +143,15 @@ impl Tracer {
             ptrace::signal_thread(id.pid, id.tid, extra)?;
             thread.signals_in_flight.push(extra);
         }
-        let command = match (thread.is_stepping, &process.caught_syscalls) {
-            (true, _) => Command::Step,
-            (false, Some(_)) => Command::UntilSyscall,
-            (false, None) => Command::Continue,
+        let is_for_stub = thread.is_stepping || self.interests.attended.is_some();
+        let command = if self.is_transparent && thread.is_job_stopped && !is_for_stub {
+            Command::Listen
+        } else if thread.is_stepping {
+            Command::Step
+        } else if process.caught_syscalls.is_some() || thread.waits_since.is_some() {
+            Command::UntilSyscall
+        } else {
+            Command::Continue
         };
         ptrace::command(command, id.tid, signal.unwrap_or(0))
     }

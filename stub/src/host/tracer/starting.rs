@@ -1,6 +1,6 @@
 //! Starting a program, stopped before its first instruction.
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use nix::libc::{PTRACE_EVENT_EXEC, PTRACE_O_EXITKILL, PTRACE_O_TRACECLONE, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
 
 use super::Tracer;
@@ -26,9 +26,13 @@ impl Tracer {
             bail!("{}: {}", context(), child.failure().map_or(end, |error| error.to_string()));
         }
         ptrace::command(Command::SetOptions, pid, options)?;
-        self.add_process(pid, Memory::open(pid)?, false);
+        let opened = self.add_process(pid, Memory::new(pid), false).memory.open().map(drop);
         self.add_thread(pid, pid);
-        if let Err(error) = self.check_architecture(pid) {
+        self.stopped.insert(pid);
+        // With no client, a program that cannot be debugged can still be let go.
+        if !self.is_transparent
+            && let Err(error) = opened.context("it cannot be read").and_then(|()| self.check_architecture(pid))
+        {
             self.kill(pid)?;
             return Err(error.context(context()));
         }

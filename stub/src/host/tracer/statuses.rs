@@ -1,34 +1,17 @@
 //! Turning wait statuses into events.
 
 use std::io;
-use std::time::{Duration, Instant};
 
 use nix::libc::*;
 use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
-use super::{Tracer, gone};
-use crate::host::{Event, EventKind, InternalEvent, Memory};
+use super::{Process, Tracer, gone};
+use crate::host::{ChildState, Event, EventKind, InternalEvent, Memory};
+use crate::os::proxy::Termination;
 use crate::os::ptrace::{self, Command, Status};
 
 impl Tracer {
-    /// Takes in whatever the kernel has to say, without waiting. Threads that stopped stay so until
-    /// [`Tracer::proceed`].
-    pub fn collect(&mut self) {
-        self.child_signals.take();
-        while let Some((tid, status)) = ptrace::wait(-1, false) {
-            self.handle_status(tid, status);
-        }
-    }
-
-    /// Waits until a child has a new status, and takes it in.
-    pub(super) fn collect_next(&mut self) {
-        // Only a kernel that drops a SIGCHLD makes the wait last this long.
-        const LONGEST_WAIT: Duration = Duration::from_millis(100);
-        self.runtime.block_until(Some(Instant::now() + LONGEST_WAIT), self.child_signals.watched().arrival());
-        self.collect();
-    }
-
     /// The next event of a thread that the client has resumed. That thread then counts as stopped.
     pub fn next_event(&mut self) -> Option<Event> {
         loop {
@@ -74,8 +57,8 @@ impl Tracer {
             self.processes.get(&id.pid).inspect(|process| process.memory.replant(address));
         }
         let result = match status {
-            Status::Exited(code) => self.end(tid, EventKind::Exited(code)),
-            Status::Killed(signal) => self.end(tid, EventKind::Killed(signal)),
+            Status::Exited(code) => self.end(tid, Termination::Exited(code)),
+            Status::Killed(signal) => self.end(tid, Termination::Killed(signal)),
             Status::Event(PTRACE_EVENT_EXIT, _) => self.note_exiting(tid),
             Status::Event(PTRACE_EVENT_EXEC, _) => self.replace_program(tid),
             _ if !self.threads.contains_key(&tid) => {
@@ -98,10 +81,14 @@ impl Tracer {
         }
         let (id, was_stepping) = (ThreadId { pid: thread.pid, tid }, thread.is_stepping);
         let was_pausing = std::mem::take(&mut thread.is_pausing);
-        thread.is_running = false;
+        self.stopped.insert(tid);
         thread.stop_signal = if let Status::Signal(signal) = status { Some(signal) } else { None };
+        thread.is_job_stopped = matches!(status, Status::Event(PTRACE_EVENT_STOP, signal) if signal != SIGTRAP);
+        if self.is_transparent {
+            self.hide_stop(id, status)?;
+        }
         let kind = match status {
-            Status::Signal(SIGTRAP) if !thread.signals_in_flight.contains(&SIGTRAP) => {
+            Status::Signal(SIGTRAP) if !self.threads[&tid].signals_in_flight.contains(&SIGTRAP) => {
                 self.explain_trap(id, was_stepping)?
             }
             // gdb's calls into the program return to a breakpoint on the stack, which faults before it can trap.
@@ -118,9 +105,11 @@ impl Tracer {
                 self.adopt_process(id, event == PTRACE_EVENT_VFORK)?
             }
             Status::Event(PTRACE_EVENT_VFORK_DONE, _) => {
-                thread.vfork_child = None;
+                self.threads.entry(tid).and_modify(|thread| thread.vfork_child = None);
                 // Whatever was lifted for the child's sake is put back.
-                self.process(id.pid)?.memory.update_all_sites(|_| {});
+                if !self.is_transparent {
+                    self.process(id.pid)?.memory.update_all_sites(|_| {});
+                }
                 self.interests.vforks.then_some(EventKind::VforkDone)
             }
             // Job control has stopped the process.
@@ -151,8 +140,16 @@ impl Tracer {
 
     fn explain_syscall(&mut self, id: ThreadId) -> io::Result<Option<EventKind>> {
         let registers = self.registers(id.tid)?;
-        let (number, caught) = (registers.syscall(), self.process(id.pid)?.caught_syscalls.as_ref());
         let is_entry = ptrace::is_entering_syscall(id.tid).unwrap_or(registers.result() == -i64::from(ENOSYS));
+        if !is_entry {
+            self.note_syscall_return(id.tid)?;
+        }
+        // A thread that runs for the stub's own purposes has nobody to report to.
+        let is_unattended = self.interests.attended.as_ref().is_some_and(|attended| !attended.contains(&id.tid));
+        if is_unattended && self.motion(id.tid).is_some() {
+            return Ok(None);
+        }
+        let (number, caught) = (registers.syscall(), self.process(id.pid)?.caught_syscalls.as_ref());
         let kind = if is_entry { EventKind::SyscallEntry(number) } else { EventKind::SyscallReturn(number) };
         Ok(caught.is_some_and(|caught| caught.is_empty() || caught.contains(&number)).then_some(kind))
     }
@@ -181,17 +178,31 @@ impl Tracer {
 
     fn adopt_process(&mut self, parent: ThreadId, is_vfork: bool) -> io::Result<Option<EventKind>> {
         let (pid, status) = self.claim_child(parent)?;
-        let original = self.process(parent.pid)?;
+        let original = self.processes.get(&parent.pid).ok_or_else(gone)?;
         let promoted = original.promoted.clone();
-        let (memory, debug_registers) = (original.memory.of_child(pid)?, original.debug_registers.clone());
+        let (memory, debug_registers) = (original.memory.of_child(pid), original.debug_registers.clone());
+        // A client says for itself which system calls it wants in a child.
+        let caught_syscalls = original.caught_syscalls.clone().filter(|_| self.is_transparent);
         let was_attached = original.was_attached;
+        if !self.is_transparent {
+            // If this fails, so does each request that needs the memory.
+            let _ = memory.open();
+        }
         let child = self.add_process(pid, memory, was_attached);
         (child.debug_registers, child.promoted, child.is_hidden) = (debug_registers, promoted, true);
+        child.caught_syscalls = caught_syscalls;
         if is_vfork {
+            child.vfork_parent = Some(parent.tid);
             child.memory.forget_hooks();
             self.threads.entry(parent.tid).and_modify(|thread| thread.vfork_child = Some(pid));
         }
         self.add_child(pid, pid, status);
+        if self.is_transparent && self.interests.forks {
+            self.process(pid)?.is_hidden = false;
+            self.set_motion(pid, Some(Motion::Continue), None);
+            self.internal_events.push(InternalEvent::Forked { parent: parent.pid, child: pid });
+            return Ok(None);
+        }
         if !(if is_vfork { self.interests.vforks } else { self.interests.forks }) {
             return self.detach(pid).map(|()| None);
         }
@@ -205,11 +216,14 @@ impl Tracer {
         let motion = former.map_or(Some(Motion::Continue), |thread| thread.motion);
         self.forget_threads(pid);
         self.add_thread(pid, pid).motion = motion;
-        self.threads
-            .values_mut()
-            .for_each(|thread| thread.vfork_child = thread.vfork_child.filter(|&child| child != pid));
-        let process = self.process(pid)?;
-        (process.memory, process.debug_registers, process.is_dying) = (Memory::open(pid)?, Default::default(), false);
+        self.stopped.insert(pid);
+        let process = self.processes.get_mut(&pid).ok_or_else(gone)?;
+        if let Some(parent) = process.vfork_parent.take().and_then(|parent| self.threads.get_mut(&parent)) {
+            parent.vfork_child.take_if(|&mut child| child == pid);
+        }
+        (process.memory, process.debug_registers, process.is_dying) = (Memory::new(pid), Default::default(), false);
+        // A program that cannot be read has no memory to open.
+        let _ = process.memory.open();
         process.promoted = None;
         self.internal_events.push(InternalEvent::Executed(pid));
         self.events.push_back(Event { thread: ThreadId { pid, tid: pid }, kind: EventKind::Exec });
@@ -223,7 +237,7 @@ impl Tracer {
             let is_alone = self.registers(tid).is_ok_and(|registers| registers.syscall() == SYS_exit as u64);
             let code = ptrace::event_message(tid).map_or(0, |status| (status >> 8) as u8);
             self.forget_thread(tid);
-            let is_last = !self.threads.values().any(|thread| thread.pid == id.pid);
+            let is_last = self.process(id.pid)?.tids.is_empty();
             self.process(id.pid)?.is_dying |= !is_alone || is_last;
             if self.interests.threads && is_alone && !is_last {
                 self.events.push_back(Event { thread: id, kind: EventKind::ThreadExited(code) });
@@ -232,16 +246,19 @@ impl Tracer {
         ptrace::command(Command::Continue, tid, 0)
     }
 
-    fn end(&mut self, tid: i32, kind: EventKind) -> io::Result<()> {
+    fn end(&mut self, tid: i32, termination: Termination) -> io::Result<()> {
         self.unclaimed.remove(&tid);
-        self.awaited = self.awaited.map(|(pid, status)| (pid, if pid == tid { kind.exit_status() } else { status }));
+        self.note_child_state(tid, ChildState::Ended(termination));
         if let Some(id) = self.thread(tid) {
             // Only a thread that is killed with its whole process ends without stopping on its way out.
             self.forget_thread(tid);
             self.process(id.pid)?.is_dying = true;
         }
-        if let Some(process) = self.processes.remove(&tid) {
-            self.forget_threads(tid);
+        if let Some(process) = self.forget_process(tid) {
+            let kind = match termination {
+                Termination::Exited(code) => EventKind::Exited(code),
+                Termination::Killed(signal) => EventKind::Killed(signal),
+            };
             self.internal_events.push(InternalEvent::Ended(tid));
             self.events.extend((!process.is_hidden).then_some(Event { thread: ThreadId { pid: tid, tid }, kind }));
         }
@@ -249,7 +266,11 @@ impl Tracer {
     }
 
     fn forget_thread(&mut self, tid: i32) {
-        self.threads.remove(&tid);
+        self.stopped.remove(&tid);
+        if let Some(process) = self.threads.remove(&tid).and_then(|thread| self.processes.get_mut(&thread.pid)) {
+            process.tids.remove(&tid);
+            process.tids.first().copied().into_iter().for_each(|other| process.memory.reach_through(other));
+        }
         for event in std::mem::take(&mut self.events) {
             match event.kind {
                 _ if event.thread.tid != tid => self.events.push_back(event),
@@ -260,7 +281,12 @@ impl Tracer {
         }
     }
 
-    pub(super) fn forget_threads(&mut self, pid: i32) {
+    pub(super) fn forget_process(&mut self, pid: i32) -> Option<Process> {
+        self.is_tracing(pid).then(|| self.forget_threads(pid))?;
+        self.processes.remove(&pid)
+    }
+
+    fn forget_threads(&mut self, pid: i32) {
         self.tids_of(pid).into_iter().for_each(|tid| self.forget_thread(tid));
         self.events.retain(|event| event.thread.pid != pid);
     }

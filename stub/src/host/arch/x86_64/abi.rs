@@ -8,6 +8,8 @@ pub const PC_PAST_BREAKPOINT: u64 = 1;
 pub const NO_OPERATION: [u8; 1] = [0x90];
 /// Memory that is filled with this byte holds no instruction.
 pub const INVALID_INSTRUCTION: u8 = 0x06;
+/// This calls `execve` with a function's first three arguments, and exits with status 126 if that fails.
+pub const EXECUTE_PROGRAM: &[u8] = b"\x6a\x3b\x58\x0f\x05\x6a\x7e\x5f\x6a\x3c\x58\x0f\x05";
 /// Where a thread's control block points to its table of thread-local blocks.
 pub const THREAD_LOCAL_TABLE: u64 = 8;
 
@@ -17,6 +19,11 @@ pub type UnwindCache = framehop::x86_64::CacheX86_64;
 /// Whether a `SIGTRAP` with this `si_code` came from a breakpoint instruction.
 pub fn is_breakpoint_trap(code: i32) -> bool {
     code == nix::libc::SI_KERNEL
+}
+
+/// Where `code` holds an instruction that returns from a function.
+pub fn return_instructions(code: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(0xc3, code)
 }
 
 /// Whether the two bytes before the PC are `int 3`, which programs may use in place of `int3`.

@@ -6,8 +6,8 @@ mod layout;
 mod registers;
 
 pub use abi::{
-    BREAKPOINT, INVALID_INSTRUCTION, NO_OPERATION, PC_PAST_BREAKPOINT, THREAD_LOCAL_TABLE, TRIPLE, UnwindCache,
-    Unwinder, is_breakpoint_trap, is_long_breakpoint, static_thread_local_block,
+    BREAKPOINT, EXECUTE_PROGRAM, INVALID_INSTRUCTION, NO_OPERATION, PC_PAST_BREAKPOINT, THREAD_LOCAL_TABLE, TRIPLE,
+    UnwindCache, Unwinder, is_breakpoint_trap, is_long_breakpoint, return_instructions, static_thread_local_block,
 };
 pub use debug_registers::{DebugRegisters, DebugValues, WATCHPOINT_COUNT};
 pub use layout::{FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER, layout};

@@ -10,6 +10,7 @@ use crate::host::arch::stack::Stack;
 use crate::os::ptrace;
 
 const ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::RCX, libc::R8, libc::R9];
+const SYSCALL_ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::R10, libc::R8, libc::R9];
 
 /// The general registers, in the order of `user_regs_struct`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +68,18 @@ impl General {
         self.get(libc::ORIG_RAX)
     }
 
+    pub fn syscall_argument(&self, index: usize) -> u64 {
+        self.get(SYSCALL_ARGUMENTS[index])
+    }
+
+    /// For a thread at the entry of a system call.
+    pub fn go_back_before_syscall(&mut self) {
+        const INSTRUCTION_SIZE: u64 = 2;
+        self.set_pc(self.pc() - INSTRUCTION_SIZE);
+        self.set(libc::RAX, self.syscall());
+        self.set(libc::ORIG_RAX, u64::MAX);
+    }
+
     /// Whether the thread was asleep in a system call when it was stopped.
     pub fn is_waiting(&self) -> bool {
         const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
@@ -75,6 +88,10 @@ impl General {
 
     pub fn result(&self) -> i64 {
         self.get(libc::RAX) as i64
+    }
+
+    pub fn set_result(&mut self, result: i64) {
+        self.set(libc::RAX, result as u64);
     }
 
     /// Where an integer argument is that is not in a register. The return address lies before these.

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use gpu_target::output_file::{OutputFile, Readers};
 
-use super::cli;
+use crate::commands::cli;
 
 /// A bad path is better found before a long run.
 pub fn check(options: &cli::Report) -> Result<()> {
