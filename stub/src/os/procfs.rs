@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub use procfs::process::MMPermissions as Permissions;
-use procfs::process::{MMapPath, MemoryMaps, Process, Stat, Status};
+pub use procfs::process::{MMPermissions as Permissions, Status};
+use procfs::process::{MMapPath, MemoryMaps, Process, Stat};
 use procfs::{FromBufRead, FromRead};
 
 #[derive(Debug, Clone)]
@@ -187,27 +187,24 @@ pub struct Socket {
     pub inode: u64,
 }
 
+/// The library has a type for each protocol's rows, with the same fields and no trait for them.
+macro_rules! sockets_in {
+    ($($table:expr),*) => {
+        [$($table),*].into_iter().flatten().flatten().map(|row| Socket {
+            local: row.local_address,
+            remote: row.remote_address,
+            state: row.state.to_u8(),
+            uid: row.uid,
+            inode: row.inode,
+        })
+    };
+}
+
 /// The TCP sockets of both families. A machine may lack either.
 pub fn tcp_sockets() -> Vec<Socket> {
-    let entries = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
-    let socket = |entry: procfs::net::TcpNetEntry| Socket {
-        local: entry.local_address,
-        remote: entry.remote_address,
-        state: entry.state.to_u8(),
-        uid: entry.uid,
-        inode: entry.inode,
-    };
-    entries.map(socket).collect()
+    sockets_in!(procfs::net::tcp(), procfs::net::tcp6()).collect()
 }
 
 pub fn udp_sockets() -> Vec<Socket> {
-    let entries = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
-    let socket = |entry: procfs::net::UdpNetEntry| Socket {
-        local: entry.local_address,
-        remote: entry.remote_address,
-        state: entry.state.to_u8(),
-        uid: entry.uid,
-        inode: entry.inode,
-    };
-    entries.map(socket).collect()
+    sockets_in!(procfs::net::udp(), procfs::net::udp6()).collect()
 }

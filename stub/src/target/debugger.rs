@@ -219,7 +219,7 @@ impl Debugger {
         if !self.has_gpu {
             return self.launch.start_untraced();
         }
-        self.tracer.interests().forks = true;
+        self.tracer.follow_descendants();
         let pid = self.tracer.launch(&self.launch)?;
         self.tracer.set_motion(pid, Some(Motion::Continue), None);
         self.follower.insert(Follower::default()).on_exec(&mut self.tracer, pid)?;
@@ -322,6 +322,7 @@ impl Debugger {
                         Some(follower) => drop(follower.on_exec(&mut self.tracer, pid)),
                         None => self.add_cuda(pid),
                     }
+                    self.tracer.release(pid);
                 }
                 InternalEvent::Ended(pid) => self.forget_process(pid),
             }

@@ -148,7 +148,7 @@ impl Tracer {
             self.internal_events.push(InternalEvent::Hook { thread: id, address });
             self.threads.get_mut(&id.tid).ok_or_else(gone)?.awaits_handler = site.is_blocking;
         }
-        let is_attended = self.interests.attended.as_ref().is_none_or(|attended| attended.contains(&id.tid));
+        let is_attended = !self.interests.is_unattended(id);
         let memory = &self.process(id.pid)?.memory;
         let client = site.client.filter(|_| is_attended && !memory.is_held(address));
         // Stepping over the program's own breakpoint instruction would only hit it again.

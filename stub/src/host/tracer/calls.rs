@@ -69,9 +69,10 @@ impl Tracer {
     ) -> anyhow::Result<bool> {
         let (pid, passed_signals) = (run.pid, (1..=64).collect());
         // Only the threads that the client has resumed can hit its breakpoints.
-        let mut unattended = Interests { passed_signals, attended: Some(run.resumed.clone()), ..Interests::default() };
+        let mut unattended =
+            Interests { passed_signals, unattended: Some((pid, run.resumed.clone())), ..Interests::default() };
         // Other processes fork meanwhile, and with no client their children must still be followed.
-        unattended.forks = self.is_transparent && self.interests.forks;
+        unattended.forks = self.is_following();
         let interests = std::mem::replace(&mut self.interests, unattended);
         let motions: HashMap<i32, Option<Motion>> =
             self.threads.iter().map(|(&tid, thread)| (tid, thread.motion)).collect();

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Tracer;
-use crate::os::ptrace;
+use crate::os::procfs;
+use crate::os::ptrace::{self, Command};
 
 impl Tracer {
     /// Takes in whatever the kernel has to say, without waiting. Threads that stopped stay so until
@@ -29,6 +30,17 @@ impl Tracer {
             start = Instant::now();
         }
         self.collection.note_complete(start, self.threads.len());
+        self.release_orphans();
+    }
+
+    /// A parent that is killed as it forks never tells of its child, which would then stay stopped for ever.
+    fn release_orphans(&mut self) {
+        let has_parent = |parent| parent == std::process::id() as i32 || self.processes.contains_key(&parent);
+        let is_orphan = |status: procfs::Status| status.pid == status.tgid && !has_parent(status.ppid);
+        for (tid, _) in self.unclaimed.extract_if(|&tid, _| procfs::status(tid).is_some_and(is_orphan)) {
+            // This fails only if it has been killed too.
+            let _ = ptrace::command(Command::Detach, tid, 0);
+        }
     }
 
     /// Waits until a child has a new status, and takes it in.

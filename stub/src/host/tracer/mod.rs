@@ -41,11 +41,16 @@ pub struct Interests {
     pub passed_signals: HashSet<i32>,
     /// Signals that a detach may deliver, once the client has said which.
     pub program_signals: Option<HashSet<i32>>,
-    /// While the stub runs a process by itself, only these threads stop at the client's breakpoints.
-    attended: Option<HashSet<i32>>,
+    /// A process that the stub is running by itself, and those of its threads that the client has resumed.
+    unattended: Option<(i32, HashSet<i32>)>,
 }
 
 impl Interests {
+    /// Whether the thread runs only for the stub's own purposes, so that nobody is to hear of what it does.
+    fn is_unattended(&self, thread: ThreadId) -> bool {
+        self.unattended.as_ref().is_some_and(|(pid, resumed)| thread.pid == *pid && !resumed.contains(&thread.tid))
+    }
+
     /// What was said of signals still holds for a detach on the client's behalf.
     pub fn forget_client(&mut self) {
         *self = Self { program_signals: self.program_signals.take(), ..Self::default() };
@@ -91,7 +96,7 @@ struct Thread {
     signals_in_flight: Vec<i32>,
     /// A breakpoint that it has hit with nothing to report, and must be stepped past.
     stuck_at: Option<u64>,
-    /// It is at a blocking hook, and stays there until [`Tracer::release`].
+    /// It is at a blocking hook, or at an exec that is being followed, and stays there until [`Tracer::release`].
     awaits_handler: bool,
     /// The child of its vfork, until that execs or exits.
     vfork_child: Option<i32>,

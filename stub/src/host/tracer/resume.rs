@@ -143,7 +143,7 @@ impl Tracer {
             ptrace::signal_thread(id.pid, id.tid, extra)?;
             thread.signals_in_flight.push(extra);
         }
-        let is_for_stub = thread.is_stepping || self.interests.attended.is_some();
+        let is_for_stub = thread.is_stepping || self.interests.is_unattended(id);
         let command = if self.is_transparent && thread.is_job_stopped && !is_for_stub {
             Command::Listen
         } else if thread.is_stepping {

@@ -144,9 +144,7 @@ impl Tracer {
         if !is_entry {
             self.note_syscall_return(id.tid)?;
         }
-        // A thread that runs for the stub's own purposes has nobody to report to.
-        let is_unattended = self.interests.attended.as_ref().is_some_and(|attended| !attended.contains(&id.tid));
-        if is_unattended && self.motion(id.tid).is_some() {
+        if self.interests.is_unattended(id) {
             return Ok(None);
         }
         let (number, caught) = (registers.syscall(), self.process(id.pid)?.caught_syscalls.as_ref());
@@ -163,12 +161,14 @@ impl Tracer {
 
     fn add_child(&mut self, pid: i32, tid: i32, first_status: Status) {
         self.add_thread(pid, tid).is_pausing = true;
+        self.trim_options(ThreadId { pid, tid });
         self.handle_status(tid, first_status);
     }
 
     fn adopt_thread(&mut self, parent: ThreadId) -> io::Result<()> {
         let (tid, status) = self.claim_child(parent)?;
         self.add_child(parent.pid, tid, status);
+        self.trim_options(parent);
         self.threads.get_mut(&tid).ok_or_else(gone)?.motion = Some(Motion::Continue);
         if self.interests.threads {
             self.raise(ThreadId { tid, ..parent }, EventKind::Created);
@@ -197,7 +197,11 @@ impl Tracer {
             self.threads.entry(parent.tid).and_modify(|thread| thread.vfork_child = Some(pid));
         }
         self.add_child(pid, pid, status);
-        if self.is_transparent && self.interests.forks {
+        if self.is_following() {
+            // A helper that the driver starts for the stub must not wait until the stub is done with the driver.
+            if self.interests.is_unattended(parent) {
+                return self.detach(pid).map(|()| None);
+            }
             self.process(pid)?.is_hidden = false;
             self.set_motion(pid, Some(Motion::Continue), None);
             self.internal_events.push(InternalEvent::Forked { parent: parent.pid, child: pid });
@@ -226,7 +230,11 @@ impl Tracer {
         let _ = process.memory.open();
         process.promoted = None;
         self.internal_events.push(InternalEvent::Executed(pid));
-        self.events.push_back(Event { thread: ThreadId { pid, tid: pid }, kind: EventKind::Exec });
+        if self.is_following() {
+            self.threads.entry(pid).and_modify(|thread| thread.awaits_handler = true);
+        } else {
+            self.events.push_back(Event { thread: ThreadId { pid, tid: pid }, kind: EventKind::Exec });
+        }
         Ok(())
     }
 
@@ -250,9 +258,10 @@ impl Tracer {
         self.unclaimed.remove(&tid);
         self.note_child_state(tid, ChildState::Ended(termination));
         if let Some(id) = self.thread(tid) {
-            // Only a thread that is killed with its whole process ends without stopping on its way out.
+            // Unless it is only followed, a thread that has not stopped on its way out was killed with its process.
             self.forget_thread(tid);
-            self.process(id.pid)?.is_dying = true;
+            let is_killed = !self.is_following();
+            self.process(id.pid)?.is_dying |= is_killed;
         }
         if let Some(process) = self.forget_process(tid) {
             let kind = match termination {
@@ -260,7 +269,8 @@ impl Tracer {
                 Termination::Killed(signal) => EventKind::Killed(signal),
             };
             self.internal_events.push(InternalEvent::Ended(tid));
-            self.events.extend((!process.is_hidden).then_some(Event { thread: ThreadId { pid: tid, tid }, kind }));
+            let is_news = !process.is_hidden && !self.is_following();
+            self.events.extend(is_news.then_some(Event { thread: ThreadId { pid: tid, tid }, kind }));
         }
         Ok(())
     }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use nix::libc::*;
 use protocol_ext::thread_id::ThreadId;
 
+use super::lifecycle::TRACE_OPTIONS;
 use super::{Tracer, gone};
 use crate::host::ChildState;
-use crate::os::ptrace::{self, JobChange, Status};
+use crate::os::ptrace::{self, Command, JobChange, Status};
 
 /// These fail with EINTR at any stop, where other calls start again. Nothing has happened by then.
 const INTERRUPTED_BY_STOPS: [c_long; 17] = [
@@ -38,6 +39,26 @@ impl Tracer {
     pub fn be_transparent(&mut self) {
         self.is_transparent = true;
         self.interests.passed_signals = (1..=64).collect();
+    }
+
+    /// Makes a transparent tracer follow every descendant.
+    pub fn follow_descendants(&mut self) {
+        self.interests.forks = true;
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        self.is_transparent && self.interests.forks
+    }
+
+    /// Spares a stopped thread that is being followed the stops that nobody needs. Only a first thread that has others
+    /// stops at its exit, since it would give no other sign of that.
+    pub(super) fn trim_options(&self, ThreadId { pid, tid }: ThreadId) {
+        if let Some(process) = self.processes.get(&pid).filter(|process| self.is_following() && !process.was_attached) {
+            let at_exit = if tid == pid && process.tids.len() > 1 { 0 } else { PTRACE_O_TRACEEXIT };
+            let options = (TRACE_OPTIONS | PTRACE_O_EXITKILL) & !(PTRACE_O_TRACEVFORKDONE | at_exit);
+            // This fails only for a thread that has been killed.
+            let _ = ptrace::command(Command::SetOptions, tid, options);
+        }
     }
 
     /// Keeps track of a child for [`Tracer::awaited_child`], whether or not it is traced.
