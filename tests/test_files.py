@@ -8,7 +8,7 @@ import shutil
 import stat
 import subprocess
 
-from .harness import DATA, WARPSTUB, Case, Gdb, dump
+from .harness import DATA, WARPSTUB, Case, Gdb, dump, find_tool
 
 FAULT = "Warp Illegal Address"
 RECORDING = DATA / "bitreverse.rec"
@@ -72,6 +72,24 @@ class Input(Case):
         self.assertIn("extended-remote", gdb("info connections"))
         gdb.begin("quit")
         self.assertEqual(gdb.finish(), 0)
+
+    def test_a_dump_that_is_cut_short_during_a_request(self):
+        # Explaining a fault runs nvdisasm, and goes on to read the dump.
+        work = self.folder()
+        path, cue, tool = work / "core", work / "cue", work / "nvdisasm"
+        tool.write_text(f'#!/bin/sh\n[ -e {cue} ] && truncate -s 100 {path}\nexec {find_tool("nvdisasm")} "$@"\n')
+        tool.chmod(0o755)
+        self.environment = {"PATH": f"{work}:{os.environ['PATH']}"}
+        shutil.copy(dump("stencil"), path)
+        gdb = self.start(WARPSTUB, "gdb", "--core", path, "--", *Gdb.OPTIONS, kind=Gdb)
+        gdb.until_prompt()
+        cue.touch()
+        answer = gdb("monitor cuda explain")
+        self.assertEqual((path.stat().st_size, "cut short" in answer, FAULT in answer), (100, True, False), answer)
+        self.assertIn("extended-remote", gdb("info connections"))
+
+        shutil.copy(dump("stencil"), path)
+        self.assertRefuses(["report", "--core", path], str(path), "cut short")
 
 
 class Output(Case):

@@ -16,7 +16,7 @@ const BETWEEN_PROGRESS_LINES: u64 = 1 << 29;
 /// `zstd --long=31` needs a window of this many bits.
 const LARGEST_ZSTD_WINDOW: u32 = 31;
 
-/// A file's unpacked contents, which can be mapped and read more than once.
+/// A file's unpacked contents, which can be read at any place and more than once.
 #[derive(Debug)]
 pub struct InputFile {
     path: PathBuf,
@@ -48,7 +48,7 @@ impl InputFile {
         self.file.read_exact_at(&mut start, 0).is_ok() && start == signature
     }
 
-    /// Fails once the file has been written to. Reading a mapping past the file's new end would be fatal.
+    /// Fails once the file has been written to. What has been read since then cannot be trusted.
     pub fn ensure_unchanged(&self) -> Result<()> {
         if size_and_time(&self.file).is_ok_and(|now| now == self.at_opening) {
             return Ok(());

@@ -31,8 +31,10 @@ pub enum Samples {
 }
 
 pub fn dump(path: &Path) -> Result<(Process, CudaProcess)> {
-    let mut cuda = CudaProcess::for_file(&InputFile::open(path)?)?;
-    let gpu = Some(cuda.gpu_mut().findings(None)?);
+    let file = InputFile::open(path)?;
+    let mut cuda = CudaProcess::for_file(&file)?;
+    let findings = cuda.gpu_mut().findings(None);
+    let gpu = Some(file.ensure_unchanged().and(findings)?);
     Ok((Process { command: path.display().to_string(), gpu, ..Process::default() }, cuda))
 }
 

@@ -1,45 +1,31 @@
 //! The bytes of a core dump, which can be as large as the GPU's memory.
 
 use std::fs::File;
-use std::io;
 use std::ops::{Deref, Range};
+use std::os::unix::fs::FileExt;
 
-use bytes::Bytes;
+use crate::error::{Error, Result};
 
 pub(super) enum Contents {
-    /// Parts of these can be handed out without a copy.
-    Shared(Bytes),
-    /// A caller's own buffer, which may be tied to this thread and so cannot become [`Bytes`].
-    Foreign(Box<dyn Deref<Target = [u8]>>),
+    /// A file is not mapped, because touching a mapping after the file has been cut short would end the process.
+    File(File),
+    Memory(Box<dyn Deref<Target = [u8]>>),
 }
 
 impl Contents {
-    pub fn open(file: &File) -> io::Result<Self> {
-        map(file).map(|mapping| Self::Shared(Bytes::from_owner(mapping)))
+    /// The range must have been inside the dump when that was opened.
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let file = match self {
+            Self::File(file) => file,
+            Self::Memory(bytes) => return Ok(bytes[range].to_vec()),
+        };
+        let mut bytes = Vec::new();
+        // A sparse file can claim any size.
+        bytes.try_reserve_exact(range.len()).map_err(|_| Error::Dump("a part of the core dump is too large".into()))?;
+        bytes.resize(range.len(), 0);
+        file.read_exact_at(&mut bytes, range.start as u64).map_err(|error| {
+            Error::Dump(format!("the core dump was cut short or became unreadable ({error}); open it again"))
+        })?;
+        Ok(bytes)
     }
-
-    pub fn share(&self, range: Range<usize>) -> Bytes {
-        match self {
-            Self::Shared(bytes) => bytes.slice(range),
-            Self::Foreign(bytes) => Bytes::copy_from_slice(&bytes[range]),
-        }
-    }
-}
-
-impl Deref for Contents {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Shared(bytes) => bytes,
-            Self::Foreign(bytes) => bytes,
-        }
-    }
-}
-
-#[allow(unsafe_code)]
-fn map(file: &File) -> io::Result<memmap2::Mmap> {
-    // SAFETY: the mapping is only read, and every offset into it is checked. Reading it after another process has
-    // shortened the dump raises SIGBUS, so a caller that keeps it open asks `InputFile::ensure_unchanged` first.
-    unsafe { memmap2::Mmap::map(file) }
 }

@@ -24,6 +24,7 @@ impl Session<'_> {
         self.synthetic.focus_switch.end();
         // gdb shows an error reply only as "Protocol error with Rcmd", so a mistake is told as text.
         let result = Command::parse(line).map_err(Into::into).and_then(|command| self.execute(command));
+        let result = self.debugger.ensure_dump_is_unchanged().and(result);
         let output = self.take_console() + &result.unwrap_or_else(|error| format!("warpstub: {error:#}\n"));
         if self.dump_progress.end_command() {
             self.console.write(output);

@@ -47,22 +47,33 @@ impl Session<'_> {
                 | Request::WriteRegister { .. }
                 | Request::Insert(_))
         );
-        let reply = request.map_err(Into::into).and_then(|request| self.dispatch(request)).unwrap_or_else(|error| {
-            tracing::debug!("refused: {error:#}");
-            Some(self.profile.dialect().error(&format!("{error:#}"), shows_text))
-        });
+        let reply =
+            request.map_err(Into::into).and_then(|request| self.dispatch_checked(request)).unwrap_or_else(|error| {
+                tracing::debug!("refused: {error:#}");
+                Some(self.profile.dialect().error(&format!("{error:#}"), shows_text))
+            });
         drop(heartbeat);
         if let Some(payload) = reply {
             self.connection.send(&payload);
         }
     }
 
+    /// A dump can change in the middle of a request, and the answer would then rest on what is missing.
+    fn dispatch_checked(&mut self, request: Request) -> Result<Reply> {
+        if matches!(request, Request::Detach(_) | Request::KillProcess(_) | Request::KillAll) {
+            return self.dispatch(request);
+        }
+        // Clients hide the text of most errors.
+        let check = |session: &Self| {
+            session.debugger.ensure_dump_is_unchanged().inspect_err(|error| crate::log::problem_once(error))
+        };
+        check(self)?;
+        let reply = self.dispatch(request);
+        check(self).and(reply)
+    }
+
     fn dispatch(&mut self, request: Request) -> Result<Reply> {
         let is_multiprocess = self.profile.dialect().multiprocess;
-        if !matches!(request, Request::Detach(_) | Request::KillProcess(_) | Request::KillAll) {
-            // Clients hide the text of most errors.
-            self.debugger.ensure_dump_is_unchanged().inspect_err(|error| crate::log::problem_once(error))?;
-        }
         match request {
             Request::SupportedMotions | Request::Resume(_) if self.profile.is_disabled(Packet::Resume) => {
                 return unsupported();
