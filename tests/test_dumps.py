@@ -14,7 +14,8 @@ class Stencil(Case):
         gdb = self.open_dump(dump("stencil"))
         store = line_of("stencil.cu", "cells[at] = value")
         self.assertIn(f"Warp Illegal Address in store at stencil.cu:{store}", gdb("cuda status"))
-        self.assertIn(f"Line {store} of", gdb("info line *$errorpc"))
+        if Gdb.has_xml():
+            self.assertIn(f"Line {store} of", gdb("info line *$errorpc"))
         self.assertEqual((gdb.functions(), gdb.line()), (["stencil"], line_of("stencil.cu", "+ pass + launches")))
 
     def test_values(self):

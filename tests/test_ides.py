@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import Case, dump, find_tool, group, standin
+from .harness import Case, Gdb, dump, find_tool, group, standin
 from .test_walkthrough import LAUNCH, REVERSED, STORE
 
 
@@ -31,9 +31,8 @@ class MachineInterface(Case):
         thread = re.search(r'thread-id="(\d+)"', stop)[1]
         threads = ask("-thread-info")
         self.assertIn(f'current-thread-id="{thread}"', threads)
-        self.assertRegex(
-            threads, rf'id="{thread}",[^}}]*details="block \(0,0,0\) thread \(170,0,0\)",name="{re.escape(LAUNCH)}"'
-        )
+        name = f',name="{re.escape(LAUNCH)}"' if Gdb.has_xml() else ""
+        self.assertRegex(threads, rf'id="{thread}",[^}}]*details="block \(0,0,0\) thread \(170,0,0\)"{name}')
         self.assertEqual(re.findall(r'func="(\w+)"', ask(f"-stack-list-frames --thread {thread}")), ["bitreverse"])
         variables = ask(f"-stack-list-variables --thread {thread} --frame 0 --simple-values")
         self.assertIn(f'name="value",type="unsigned int",value="{REVERSED[170]}"', variables)

@@ -99,7 +99,7 @@ class OnStandin(Job):
             gdb(f"inferior {inferior}", f"cuda thread {165 + inferior}")
             self.assertEqual((gdb.functions(), gdb.value("threadIdx.x")), (["bitreverse"], str(165 + inferior)))
         threads = gdb("set cuda all_warps on", "info threads")
-        self.assertEqual((threads.count("bitreverse<<<"), threads.count("(running)")), (2 + 8, 0))
+        self.assertEqual((threads.count("(block (0,0,0)"), threads.count("(running)")), (2 + 8, 0))
         gdb.begin("continue")
         gdb.expect("Continuing")
         time.sleep(1)
@@ -107,6 +107,17 @@ class OnStandin(Job):
         self.assertNotIn("(running)", gdb("info threads"))
         gdb.begin("quit")
         self.assertEqual(gdb.finish(), 0)
+
+    def test_a_rank_has_faulted_before_gdb_comes(self):
+        work, (program, self.environment) = self.folder(), standin()
+        for rank, fate in enumerate(["hang", "fault"]):
+            variables = [f"RANK={rank}", f"CUDA_STANDIN_FATE={fate}", "CUDA_DEVICE_WAITS_ON_EXCEPTION=1"]
+            self.start("env", *variables, WARPSTUB, "rank", "--job", work, program).expect("launched")
+        gdb = self.open_ranks(work, "0-1")
+        self.assertRegex(gdb.transcript, r"(?s)is rank 1.*Warp Illegal Address in bitreverse at bitreverse.cu")
+        self.assertEqual(gdb.transcript.count("Warp Illegal Address"), 1, gdb.transcript)
+        gdb("inferior 2")
+        self.assertEqual(self.rows(gdb("info cuda kernels"))[0]["BlockDim"], "(256,1,1)")
 
     def test_two_ranks_stop_and_step_in_their_kernels(self):
         gdb = self.two_ranks("", "--wait", "0-1", ready="waits for")

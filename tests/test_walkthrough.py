@@ -34,8 +34,12 @@ class Walkthrough:
     def test_01_breakpoints_before_run_stop_on_the_device_only(self):
         gdb = self.debug(self.program, "break main", "break bitreverse", f"break bitreverse.cu:{STORE}", "set args 3")
         self.assertIn("Breakpoint 1, main (argc=2", gdb("run"))
-        self.assertRegex(gdb("continue"), rf'"{re.escape(LAUNCH)}" hit Breakpoint 2\S*, bitreverse .*:{FIRST_LINE}\n')
-        self.assertRegex(gdb("continue"), rf'"{re.escape(LAUNCH)}" hit Breakpoint 3\S*, bitreverse .*:{STORE}\n')
+        self.assertRegex(
+            gdb("continue"), rf"Thread \S+{Gdb.named(LAUNCH)} hit Breakpoint 2\S*, bitreverse .*:{FIRST_LINE}\n"
+        )
+        self.assertRegex(
+            gdb("continue"), rf"Thread \S+{Gdb.named(LAUNCH)} hit Breakpoint 3\S*, bitreverse .*:{STORE}\n"
+        )
         self.assertIn("exited normally", gdb("delete", "continue"))
         self.stub.expect(output(3))
         self.assertIn("Temporary breakpoint 4, main", gdb("start"))
@@ -49,8 +53,8 @@ class Walkthrough:
     def test_03_host_threads_are_beside_the_warp(self):
         gdb = self.stopped_at(FIRST_LINE)
         threads, warp = gdb("info threads"), gdb.value("$_thread")
-        self.assertRegex(threads, r'1 +Thread \S+ "bitreverse" ')
-        self.assertRegex(threads, rf'\* {warp} +Thread \S+ "{re.escape(LAUNCH)}" \(block \(0,0,0\) thread \(0,0,0\)\)')
+        self.assertRegex(threads, rf"1 +Thread \S+{Gdb.named('bitreverse')} ")
+        self.assertRegex(threads, rf"\* {warp} +Thread \S+{Gdb.named(LAUNCH)} \(block \(0,0,0\) thread \(0,0,0\)\)")
         gdb("thread 1")
         self.assertEqual(gdb.functions()[-2:], ["cudaDeviceSynchronize", "main"])
         gdb(f"thread {warp}")
@@ -211,7 +215,9 @@ class Walkthrough:
         script = self.folder() / "script"
         script.write_text(f"#!/bin/sh\nexec {self.program}\n")
         gdb = self.debug("/bin/sh", "set breakpoint pending on", f"break bitreverse.cu:{STORE}")
-        self.assertRegex(gdb(f"run {script}"), rf'"{re.escape(LAUNCH)}" hit Breakpoint 1\S*, bitreverse .*:{STORE}\n')
+        self.assertRegex(
+            gdb(f"run {script}"), rf"Thread \S+{Gdb.named(LAUNCH)} hit Breakpoint 1\S*, bitreverse .*:{STORE}\n"
+        )
 
     def test_device_memory_from_a_host_frame(self):
         gdb = self.stopped_at(FIRST_LINE)

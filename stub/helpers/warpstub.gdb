@@ -45,8 +45,9 @@ end
 
 define _warpstub_send
   # Reading two bytes instead of four also tells the stub that this helper can poll for a dump's progress.
+  # A gdb without XML has no GPU registers. Reading one byte says that this helper can do without them too.
   if $_thread
-    set $_warpstub_switched = {short} 0xffff900000002000
+    set $_warpstub_switched = $_isvoid($gpufocus) ? {char} 0xffff900000002000 : {short} 0xffff900000002000
   end
   if $_isvoid($_warpstub_gathers_tables)
     eval "monitor %s", $_warpstub_words
@@ -62,7 +63,7 @@ define _warpstub_send
     maintenance flush register-cache
     set $_warpstub_inferior = $_inferior
     set $_warpstub_thread = $_thread
-    thread apply all -q -s set $_warpstub_thread = $_inferior == $_warpstub_inferior && $gpufocus ? $_thread : $_warpstub_thread
+    thread apply all -q -s set $_warpstub_thread = $_inferior == $_warpstub_inferior && ($_isvoid($gpufocus) ? {int} 0xffff900000002008 : $gpufocus) ? $_thread : $_warpstub_thread
     eval "thread %d", $_warpstub_thread
   end
 end

@@ -15,6 +15,7 @@ from small_floats import decode_small_float
 
 _FIRST_CODE = 0xFFFFA << 44
 _INSTRUCTION_SIZE = 16
+_VDSO = 0xFFFF900000010000
 
 
 def _monitor(command: str) -> str:
@@ -253,6 +254,19 @@ class _Libraries:
             gdb.execute(f"set solib-search-path {gdb.parameter('solib-search-path') or ''}", to_string=True)
 
 
+def _find_vdso_after_exec(event: gdb.NewObjFileEvent) -> None:
+    """After an exec the stub lists its vDSO among the libraries, but a gdb without XML cannot read that list."""
+    objfile = event.new_objfile
+    if "/libc.so" not in (objfile.filename or "") or objfile.owner or objfile.progspace != gdb.current_progspace():
+        return
+    if any(re.match("system-supplied DSO|shared object read", other.filename or "") for other in gdb.objfiles()):
+        return
+    # Reading there fails if the stub is not warpstub, or has no GPU side.
+    with contextlib.suppress(gdb.error):
+        gdb.selected_inferior().read_memory(_VDSO, 1)
+        gdb.execute(f"add-symbol-file-from-memory {_VDSO:#x}", to_string=True)
+
+
 def _follow_runs() -> None:
     runs, libraries = _Runs(), _Libraries()
 
@@ -277,3 +291,5 @@ if hasattr(gdb, "RemoteTargetConnection") and hasattr(gdb, "BreakpointLocation")
     _gather_tables()
     _register_disassembler()
     _follow_runs()
+    if "--without-expat" in str(gdb.execute("show configuration", to_string=True)):
+        gdb.events.new_objfile.connect(_find_vdso_after_exec)

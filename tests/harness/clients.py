@@ -1,5 +1,6 @@
 """These classes wrap the processes and connections that a test drives."""
 
+import functools
 import json
 import os
 import re
@@ -100,6 +101,17 @@ class Gdb(Process):
         "-iex",
         "set height 0",
     )
+
+    @staticmethod
+    @functools.cache
+    def has_xml():
+        """A gdb without XML has no GPU registers and shows no thread's name."""
+        return b"--with-expat" in subprocess.check_output([os.environ.get("GDB", "gdb"), "--configuration"])
+
+    @classmethod
+    def named(cls, name):
+        """A pattern for what follows a thread's number or id, if the thread has this name."""
+        return f' "{re.escape(name)}"' if cls.has_xml() else ""
 
     def until_prompt(self):
         found = self.expect(re.escape(self.PROMPT))

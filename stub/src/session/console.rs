@@ -16,6 +16,8 @@ enum LaneWarning {
 #[derive(Debug, Default)]
 pub(super) struct Console {
     text: String,
+    /// This waits for `monitor helper news`. Other text goes to standard error where the connection cannot carry it.
+    news: String,
     lane_warning: LaneWarning,
     has_warned_of_constant_watch: bool,
 }
@@ -35,6 +37,14 @@ impl Console {
         if !self.text.contains(problem) {
             self.warn(problem);
         }
+    }
+
+    pub fn keep_as_news(&mut self, text: String) {
+        self.news += &text;
+    }
+
+    pub fn take_news(&mut self) -> String {
+        std::mem::take(&mut self.news)
     }
 
     pub fn take(&mut self) -> String {

@@ -20,7 +20,7 @@ const HELPER_SILENCE: Duration = Duration::from_secs(3);
 /// The probe yields this plus the megabytes written. Lower values are about the focus.
 const BUSY: u32 = 2;
 const PROBE_LENGTH: usize = size_of::<u32>();
-/// A helper that can poll probes with this length before a command. Earlier ones, which users have saved, cannot.
+/// A helper that can poll probes with at most this length before a command. Earlier ones, which users have saved, cannot.
 const POLLING_PROBE_LENGTH: usize = 2;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(super) struct DumpProgress(Polling);
 
 impl DumpProgress {
     pub fn note_probe(&mut self, length: usize) {
-        self.0 = if length == POLLING_PROBE_LENGTH { Polling::Offered } else { Polling::Unable };
+        self.0 = if length <= POLLING_PROBE_LENGTH { Polling::Offered } else { Polling::Unable };
     }
 
     /// Ends a `monitor` command. Returns whether it has had its reply already.

@@ -126,6 +126,7 @@ pub(super) struct ClientProfile {
     client: Client,
     dialect: Dialect,
     is_extended: bool,
+    is_gdb_18_or_later: bool,
     disabled: Vec<Packet>,
     gpu_registers: GpuRegisters,
 }
@@ -133,6 +134,11 @@ pub(super) struct ClientProfile {
 impl ClientProfile {
     pub fn new(disabled: &[Packet]) -> Self {
         Self { disabled: disabled.into(), ..Self::default() }
+    }
+
+    /// gdb 18.1 fails an assertion if it connects in non-stop mode and finds a thread stopped by a signal.
+    pub fn aborts_at_earlier_signals(&self) -> bool {
+        self.is_gdb_18_or_later
     }
 
     /// Takes in the client's `qSupported`.
@@ -145,6 +151,7 @@ impl ClientProfile {
             (false, true) => Client::Gdb,
             (false, false) => Client::Other,
         };
+        self.is_gdb_18_or_later = offered.contains(&"single-inf-arg+");
         if has_gpu {
             self.gpu_registers = GpuRegisters::new(self.client == Client::Lldb);
         }
@@ -154,7 +161,10 @@ impl ClientProfile {
     pub fn features(&self, can_reverse: bool) -> String {
         let own = if self.client == Client::Lldb { LLDB_FEATURES } else { GDB_FEATURES };
         let lists = [COMMON_FEATURES, own].into_iter().chain(can_reverse.then_some(REPLAY_FEATURES));
-        let features: String = lists.flat_map(str::split_whitespace).map(|name| format!(";{name}+")).collect();
+        // Offered a list of threads that it cannot parse, gdb does not ask for their details either.
+        let is_usable = |name: &&str| *name != "qXfer:threads:read" || !self.is_gdb_without_xml();
+        let features: String =
+            lists.flat_map(str::split_whitespace).filter(is_usable).map(|name| format!(";{name}+")).collect();
         format!("PacketSize={MAX_PACKET:x}{features}")
     }
 
@@ -195,7 +205,11 @@ impl ClientProfile {
         self.dialect.has_read_description = self.dialect.parses_xml;
     }
 
-    /// A gdb without XML knows no GPU register, and both the helper and `set $lane` need them.
+    pub fn is_gdb_without_xml(&self) -> bool {
+        self.client == Client::Gdb && !self.dialect.parses_xml
+    }
+
+    /// A gdb without XML knows no GPU register, which `set $lane` and earlier helpers need.
     pub fn knows_gpu_registers(&self) -> bool {
         self.client == Client::Lldb || self.dialect.has_read_description
     }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use nix::libc::SIGTRAP;
 use protocol_ext::reply::Reason;
 use protocol_ext::thread_id::ThreadId;
 
@@ -182,8 +183,12 @@ impl RunControl {
     }
 
     /// Starts the queue of stops again with one for each of these threads, and returns the first.
-    pub fn restate(&mut self, stopped: Vec<ThreadId>) -> Option<StopReport> {
-        let reports = stopped.into_iter().map(|thread| self.stop_of(thread)).collect();
+    pub fn restate(&mut self, stopped: Vec<ThreadId>, hides_signals: bool) -> Option<StopReport> {
+        let restated = |thread| match self.stop_of(thread) {
+            StopReport::Thread { signal, .. } if hides_signals && signal != SIGTRAP => StopReport::paused(thread),
+            report => report,
+        };
+        let reports = stopped.into_iter().map(restated).collect();
         let Mode::NonStop(state) = &mut self.mode else { return None };
         state.unacknowledged = reports;
         state.unacknowledged.front().cloned()

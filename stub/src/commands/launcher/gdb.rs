@@ -162,6 +162,7 @@ fn open_ranks(job: &Path, ranks: &Ranks, workspace: &Workspace, stderr: &OwnedFd
         commands.extend([
             format!("echo Inferior {inferior} is rank {rank}.\\n"),
             format!("target extended-remote {endpoint}"),
+            "monitor helper news".into(),
         ]);
     }
     commands.push("inferior 1".into());

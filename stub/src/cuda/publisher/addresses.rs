@@ -11,6 +11,8 @@ pub const DESCRIPTOR: u64 = BASE + 0x1000;
 pub const HELPER_PROBE: u64 = BASE + 0x2000;
 /// The helper reads this in each thread, to find one whose resume the stub will only pretend to carry out.
 pub const FAKE_RESUME_PROBE: u64 = HELPER_PROBE + 4;
+/// In a gdb that has no GPU registers, the helper reads this in each thread to find the one with the focus.
+pub const FOCUS_PROBE: u64 = HELPER_PROBE + 8;
 pub const VDSO: u64 = BASE + 0x10000;
 /// Each object has a range of this size: its list entry, and then its bytes.
 pub(super) const OBJECT_STRIDE: u64 = 1 << 28;

@@ -77,7 +77,7 @@ impl Session<'_> {
                 let pid = current.pid()?;
                 self.recording.request(current.gpu()?, pid, &file, limit)?
             }
-            Command::News => String::new(),
+            Command::News => self.console.take_news(),
             Command::ShowFocus(axes) => focus::show(current, &axes)?,
             Command::Focus { coordinates, by_helper } => {
                 let wanted = current.selection(&coordinates)?;

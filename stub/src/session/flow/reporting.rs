@@ -132,7 +132,11 @@ impl Session<'_> {
         if self.run.is_non_stop() {
             self.release_attached_threads();
             threads.retain(|&thread| !self.is_resumed(thread));
-            return self.run.restate(threads).map_or_else(ok, |report| text(self.encode(&report)));
+            // The stop may lose its signal, so the fault is put into words too.
+            self.debugger
+                .for_each_cuda(|cuda, _| self.console.keep_as_news(cuda.gpu_mut().explain_fault().unwrap_or_default()));
+            let first = self.run.restate(threads, self.profile.aborts_at_earlier_signals());
+            return first.map_or_else(ok, |report| text(self.encode(&report)));
         }
         let last = self.run.last_stop().filter(|report| report.thread().is_some()).cloned();
         let Some(report) = last.or(threads.first().copied().map(StopReport::paused)) else { return text("W00") };

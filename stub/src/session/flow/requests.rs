@@ -9,7 +9,7 @@ use protocol_ext::thread_id::{ThreadId, Threads};
 
 use super::Session;
 use crate::config::options::Packet;
-use crate::cuda::publisher::addresses::{FAKE_RESUME_PROBE, HELPER_PROBE};
+use crate::cuda::publisher::addresses::{FAKE_RESUME_PROBE, FOCUS_PROBE, HELPER_PROBE};
 use crate::cuda::warp_of;
 use crate::host::arch;
 use crate::os::ptrace;
@@ -146,7 +146,9 @@ impl Session<'_> {
             }
             Request::DescribeThread(wanted) => {
                 let thread = self.find_thread(Some(wanted))?;
-                return text(hex(threads::detail(self.debugger, thread).unwrap_or_default()));
+                // After one empty reply gdb asks no more, and one without XML has no other way to learn the details.
+                let name = self.profile.is_gdb_without_xml().then(|| threads::name(self.debugger, thread)).flatten();
+                return text(hex(threads::detail(self.debugger, thread).or(name).unwrap_or_default()));
             }
             Request::ThreadLocalAddress { thread, offset, link_map } => {
                 let thread = self.find_thread(Some(thread))?;
@@ -259,7 +261,9 @@ impl Session<'_> {
             HELPER_PROBE => focus::answer_probe(
                 &mut CurrentProcess::new(self.debugger, &self.threads),
                 &mut self.synthetic.focus_switch,
+                length,
             ),
+            FOCUS_PROBE => focus::is_in_selected_thread(&mut CurrentProcess::new(self.debugger, &self.threads)),
             FAKE_RESUME_PROBE => self.offer_fake_resume(),
             _ => {
                 self.synthetic.replay_steps.note_read(self.threads.selected());

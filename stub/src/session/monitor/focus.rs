@@ -28,7 +28,7 @@ pub fn switch(
 ) -> Result<String> {
     const LATE_SYMBOLS: &str =
         "warpstub: gdb takes in this kernel's symbols only while the program runs; `stepi` is enough.\n";
-    if !profile.knows_gpu_registers() {
+    if !(profile.knows_gpu_registers() || switch.needs_no_registers()) {
         return give_directions(current, profile, switch, view);
     }
     switch.begin();
@@ -80,11 +80,18 @@ pub fn give_directions(
 
 /// The helper reads its probe before a command, so that the focus follows the user's `thread N`, and again after it, to
 /// learn whether the focus has moved. This returns whether it has.
-pub fn answer_probe(current: &mut CurrentProcess, switch: &mut FocusSwitch) -> bool {
+pub fn answer_probe(current: &mut CurrentProcess, switch: &mut FocusSwitch, length: usize) -> bool {
+    switch.note_probe(length);
     let has_moved = switch.end();
     let selected = current.threads().selected().and_then(|thread| warp_of(thread.tid));
     if let (Some(warp), Ok(cuda), false) = (selected, current.cuda(), has_moved) {
         cuda.gpu_mut().focus_on_warp(warp);
     }
     has_moved
+}
+
+pub fn is_in_selected_thread(current: &mut CurrentProcess) -> bool {
+    let selected = current.threads().selected().and_then(|thread| warp_of(thread.tid));
+    selected
+        .is_some_and(|warp| current.cuda().is_ok_and(|cuda| cuda.gpu_mut().focus().is_some_and(|at| at.warp == warp)))
 }

@@ -14,6 +14,8 @@ use protocol_ext::thread_id::ThreadId;
 pub struct FocusSwitch {
     /// The helper has moved the focus, and has yet to select its thread.
     is_pending: bool,
+    /// The helper's last probe said that it can finish a switch in a gdb that has no GPU registers.
+    needs_no_registers: bool,
     /// Where the next resume is to stop at once.
     next_stop: Option<(ThreadId, Viewpoint)>,
     /// The thread that the helper is about to resume, only so that gdb stops the new warps.
@@ -21,6 +23,15 @@ pub struct FocusSwitch {
 }
 
 impl FocusSwitch {
+    /// A helper says so by reading one byte of its probe. Earlier ones, which users have saved, read more.
+    pub fn note_probe(&mut self, length: usize) {
+        self.needs_no_registers = length == 1;
+    }
+
+    pub fn needs_no_registers(&self) -> bool {
+        self.needs_no_registers
+    }
+
     pub fn begin(&mut self) {
         self.is_pending = true;
     }
