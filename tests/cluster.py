@@ -1,11 +1,14 @@
-"""tests.test_jobs runs these tests on the head node of the cluster that scripts/slurm-cluster makes."""
+"""tests.test_jobs and tests.test_pytorch run these tests on the head node of scripts/slurm-cluster."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
 from .harness import WARPSTUB
 from .test_jobs import Job
+from .test_pytorch import TORCHRUN, TRAINING, Training
 
 SCRIPT = """import os, time
 def exchange(): time.sleep(200)
@@ -19,10 +22,10 @@ def output_of(command):
     return subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
 
 
-class Cluster(Job):
-    def submit(self, script, *options, ranks):
+class Batch(Job):
+    def submit(self, script, *options, ranks, folder=None):
         """Starts a batch job in which `rank` is a command that waits, and returns its id once the ranks are there."""
-        folder = self.folder()
+        folder = folder or self.folder()
         (folder / "rank").write_text(f"#!/bin/sh\nmktemp {folder}/ready.XXXXXX\nexec sleep 200\n")
         (folder / "rank").chmod(0o755)
         command = ["sbatch", "--parsable", "--output=/dev/null", *options]
@@ -33,6 +36,24 @@ class Cluster(Job):
         self.wait_until(lambda: len(list(folder.glob("ready.*"))) == ranks)
         return job
 
+
+class PyTorch(Batch, Training):
+    def check(self, launch, *options):
+        folder = self.folder()
+        torchrun = " ".join([os.environ["PYTHON_WITH_TORCH"], *TORCHRUN])
+        script = f"{launch.replace('torchrun', torchrun)} {TRAINING} {folder}"
+        job = self.submit(script, *options, ranks=3, folder=folder)
+        self.assertWaitsForRankOne(["--slurm-job", job], folder, 3)
+
+    def test_torchrun_in_the_batch_script(self):
+        self.check("torchrun --standalone --nproc-per-node=3")
+
+    def test_torchrun_on_each_node(self):
+        place = "--nnodes=3 --node-rank=$SLURM_NODEID --master-addr=node1"
+        self.check(f"""srun sh -c 'exec torchrun {place} "$@"' sh""", "-N3")
+
+
+class Cluster(Batch):
     def ranks_of(self, job):
         report = json.loads(self.report("--slurm-job", job, "--json"))
         self.assertEqual({process["command"] for process in report["processes"]}, {"sleep 200"})
@@ -57,6 +78,24 @@ class Cluster(Job):
         job = self.submit("srun @RANK : @RANK", "-n1", "-wnode1", ":", "-n2", "-wnode2", ranks=3)
         self.assertEqual(self.ranks_of(job), [0, 1, 2])
         self.assertEqual(self.ranks_of(f"{job}+1"), [1, 2])
+
+    def test_odd_words_pass_through_srun_and_ssh(self):
+        folder, odd = self.folder(), "-a  b : '\"\\ * %j $(touch ran)\n`touch ran` é"
+        waiting = [sys.executable, "-c", "import time; print('ready', flush=True); time.sleep(200)"]
+        script = ["sh", "-c", 'word=$1; shift; [ $SLURM_PROCID = 1 ] || word=; exec "$@" "$word"', "sh"]
+        odd = odd.replace("ran", f"{folder}/ran")
+        step = self.start_job("srun", "-n2", "-wnode1", *script, odd, *waiting, ranks=2)
+        job = output_of("squeue --noheader --format=%i").strip()
+        # srun is also given the path of warpstub itself.
+        copy = shutil.copy(WARPSTUB, folder / "caf\udce9 $(false) '\"")
+        for way in (["--slurm-job", job], ["--hosts", "node1"]):
+            report = self.start(copy, "report", "--json", f"--match={odd}", *way)
+            self.assertEqual(report.finish(), 0, report.transcript)
+            self.assertEqual([process["rank"] for process in json.loads(report.transcript)["processes"]], [1])
+        self.assertFalse((folder / "ran").exists())
+        output_of(f"scancel {job}")
+        step.finish()
+        self.wait_until(lambda: not output_of("squeue --noheader"))
 
     # This comes last by its name, since it takes a node down.
     def test_six_ranks_on_three_nodes(self):

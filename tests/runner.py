@@ -67,6 +67,10 @@ def choose(options: argparse.Namespace) -> Tests:
     if options.groups:
         tests = [test for test in tests if groups_of(test) & set(options.groups)]
     tests = [test for test in tests if not groups_of(test) & set(options.without)]
+    # Naming the group `slurm` does not ask for a test that is in `pytorch` too.
+    unasked = {name for name, group in GROUPS.items() if group.conda_packages} - set(options.groups or ())
+    if not (options.names or options.patterns):
+        tests = [test for test in tests if not groups_of(test) & unasked]
     if options.rest:
         return [test for test in tests if not is_main(test)]
     return tests if options.full or is_narrowed(options) else list(filter(is_main, tests))
@@ -98,6 +102,10 @@ def install(tests: Tests) -> None:
     with subprocess.Popen(["scripts/install-python-tools", *python_lists]) as pip:
         if missing := [package for package in packages if not is_on_path(package)]:
             subprocess.run(["scripts/install-packages", *missing], check=True)
+        for name in sorted({name for test in tests for name in groups_of(test) if GROUPS[name].conda_packages}):
+            subprocess.run(
+                ["scripts/conda-environment", *GROUPS[name].conda_packages], stdout=subprocess.DEVNULL, check=True
+            )
     if pip.returncode:
         raise subprocess.CalledProcessError(pip.returncode, pip.args)
 
@@ -177,8 +185,10 @@ def describe_groups() -> str:
     lines = ["groups:"]
     for name, group in GROUPS.items():
         needs = [*group.all_packages(), *(f"tests/requirements/{name}.txt" for name in group.python_lists)]
-        lines.append(f"  {name:8} {group.purpose}{'; they need root or sudo' * group.runs_as_root}")
-        lines.append(f"  {'':8}   installs, if missing: {' '.join(needs)}")
+        lines.append(f"  {name:13} {group.purpose}{'; they need root or sudo' * group.runs_as_root}")
+        lines.append(f"  {'':13}   installs, if missing: {' '.join(needs)}")
+        if group.conda_packages:
+            lines.append(f"  {'':13}   is not part of --full; from conda-forge: {' '.join(group.conda_packages)}")
     return "\n".join(lines)
 
 
@@ -196,7 +206,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--group", dest="groups", action="append", choices=GROUPS, metavar="GROUP", help="the tests of this group")
     add("--without", action="append", default=[], choices=GROUPS, metavar="GROUP", help="leave out this group")
     extent = parser.add_mutually_exclusive_group()
-    extent.add_argument("--full", action="store_true", help="the Rust tests and every group")
+    extent.add_argument("--full", action="store_true", help="the Rust tests and every group that needs no conda")
     extent.add_argument("--rest", action="store_true", help="what --full adds to a run with no arguments")
     add("--jobs", type=int, default=DEFAULT_JOBS, metavar="N", help="how many tests run at once (%(default)s)")
     add("--list", action="store_true", help="list the chosen tests and what they need, and run nothing")

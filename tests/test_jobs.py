@@ -13,6 +13,9 @@ from .test_walkthrough import FIRST_CALL, STORE
 
 
 class Job(Case):
+    # These words come before each `warpstub report`.
+    prefix = ()
+
     def start_job(self, *command, ranks):
         job = self.start(*command)
         for _ in range(ranks):
@@ -20,7 +23,7 @@ class Job(Case):
         return job
 
     def report(self, *arguments, status=0):
-        process = self.start(WARPSTUB, "report", *arguments)
+        process = self.start(*self.prefix, WARPSTUB, "report", *arguments)
         self.assertEqual(process.finish(), status, process.transcript)
         return process.transcript
 
@@ -166,17 +169,16 @@ class OnGpu(Job):
         self.assertEqual((gdb.finish(), job.finish()), (0, 0), job.transcript)
 
 
+def run_in_cluster(case, name, *variables):
+    path = f"PATH={WARPSTUB.parent}:{os.environ['PATH']}"
+    environment = ["env", path, f"WARPSTUB={WARPSTUB}", "PYTHONDONTWRITEBYTECODE=1", *variables]
+    inner = [ROOT / "scripts/slurm-cluster", sys.executable, "-m", "unittest", name]
+    result = subprocess.run([*AS_ROOT, *environment, *inner], cwd=ROOT, capture_output=True, text=True, timeout=400)
+    case.assertEqual(result.returncode, 0, result.stderr)
+    case.assertRegex(result.stderr, r"Ran [1-9]")
+
+
 @group("slurm")
 class Slurm(Case):
     def test_inside_a_cluster(self):
-        variables = [
-            f"PATH={WARPSTUB.parent}:{os.environ['PATH']}",
-            f"WARPSTUB={WARPSTUB}",
-            "PYTHONDONTWRITEBYTECODE=1",
-        ]
-        inner = [ROOT / "scripts/slurm-cluster", sys.executable, "-m", "unittest", "tests.cluster"]
-        result = subprocess.run(
-            [*AS_ROOT, "env", *variables, *inner], cwd=ROOT, capture_output=True, text=True, timeout=240
-        )
-        self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertTrue(re.search(r"Ran [1-9]", result.stderr))
+        run_in_cluster(self, "tests.cluster.Cluster")

@@ -1,19 +1,53 @@
 //! Python's own stacks, read from a process's memory. Only this module knows py-spy.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gpu_target::findings::Frame;
 use py_spy::config::LockingStrategy;
 use py_spy::{Config, PythonSpy, StackTrace};
 
 use crate::host::libraries;
+use crate::os::procfs::Mapping;
+
+/// How to get the stacks that cannot be read from outside.
+pub const REMEDY: &str =
+    "use a standard build of CPython with the GIL, or have the program print them with `faulthandler`";
+
+/// Whether a native frame is one that runs Python code.
+pub fn is_interpreter(frame: &Frame) -> bool {
+    frame.function.trim_start_matches('_').starts_with("PyEval_Eval")
+}
+
+fn interpreter_files(pid: i32) -> Vec<Mapping> {
+    ["python", "libpython"].map(|prefix| libraries::mapped_files(pid, prefix)).concat()
+}
+
+pub fn is_loaded(pid: i32) -> bool {
+    !interpreter_files(pid).is_empty()
+}
+
+/// From 3.13 on, the runtime's state starts with a signature, the version and this flag, for debuggers to read.
+fn is_free_threaded(pid: i32, file: &Mapping) -> bool {
+    let read = |address| {
+        let mut words = [[0; 8]; 3];
+        File::open(format!("/proc/{pid}/mem")).ok()?.read_exact_at(words.as_flattened_mut(), address).ok()?;
+        Some(words)
+    };
+    let start = libraries::exports(pid, file, |name| name == "_PyRuntime").into_values().find_map(read);
+    start.is_some_and(|[signature, _, flag]| &signature == b"xdebugpy" && flag != [0; 8])
+}
 
 /// A process that is not Python has none.
 fn traces(pid: i32, with_locals: bool) -> Result<Vec<StackTrace>> {
-    if ["python", "libpython"].iter().all(|prefix| libraries::mapped_files(pid, prefix).is_empty()) {
+    let files = interpreter_files(pid);
+    if files.is_empty() {
         return Ok(Vec::new());
     }
+    // Its objects are laid out differently, and py-spy would misread them.
+    ensure!(!files.iter().any(|file| is_free_threaded(pid, file)), "those of free-threaded Python cannot be read");
     let (blocking, dump_locals) = (LockingStrategy::NonBlocking, with_locals.into());
     let config = Config { blocking, dump_locals, full_filenames: true, ..Config::default() };
     std::panic::catch_unwind(|| PythonSpy::new(pid, &config)?.get_stack_traces()).ok().context("py-spy failed")?

@@ -10,6 +10,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from .groups import GROUPS
+
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
 DATA = ROOT / "tests/data"
@@ -31,6 +33,12 @@ def find_tool(name):
     found = next(filter(None, map(shutil.which, [name, *(f"{name}-{version}" for version in range(40, 15, -1))])), None)
     assert found, f"{name} is not installed"
     return found
+
+
+def conda_program(group, name):
+    """A program from a group's conda-forge packages, which are installed if need be."""
+    command = [ROOT / "scripts/conda-environment", *GROUPS[group].conda_packages]
+    return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip(), "bin", name)
 
 
 def _cached(name, inputs, recipe, make):

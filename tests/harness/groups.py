@@ -20,6 +20,8 @@ class Group:
     # These are the names of lists in tests/requirements.
     python_lists: tuple[str, ...] = ("cuda",)
     runs_as_root: bool = False
+    # These need micromamba or conda, which few machines have. So such a group runs only when it is asked for.
+    conda_packages: tuple[str, ...] = ()
 
     def all_packages(self) -> tuple[str, ...]:
         return (*BASIC_PACKAGES, *self.packages)
@@ -44,6 +46,9 @@ GROUPS = {
     "mpi": Group("jobs under mpirun", ("libopenmpi-dev", "openmpi-bin")),
     "remote": Group("other users, and other machines through ssh", (*SSH, "python3"), runs_as_root=True),
     "slurm": Group("jobs on a Slurm cluster", (*SSH, "munge", "slurm-wlm"), runs_as_root=True),
+    "container": Group("programs in containers; they need root or user namespaces"),
+    "free-threaded": Group("Python without the GIL", conda_packages=("python-freethreading=3.14",)),
+    "pytorch": Group("real PyTorch ranks over gloo", conda_packages=("pytorch-cpu=2.13=*generic*", "python=3.12")),
     GPU: Group("the real driver; these are skipped where there is no GPU"),
 }
 

@@ -35,7 +35,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Some(Command::Gdbinit) => std::io::stdout().write_all(launcher::gdb_helper().as_bytes())?,
         Some(Command::Lldbinit) => std::io::stdout().write_all(launcher::lldb_helper().as_bytes())?,
         Some(Command::Doctor) => return Ok(doctor::run()),
-        Some(Command::DriverWorker) => gpu_target::device::live::serve_as_worker()?,
+        Some(Command::DriverWorker { container }) => crate::cuda::driver::serve(container)?,
     }
     Ok(ExitCode::SUCCESS)
 }

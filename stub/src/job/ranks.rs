@@ -1,5 +1,6 @@
 //! Which process is which rank.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
@@ -87,7 +88,7 @@ fn parent_of(pid: i32) -> Option<i32> {
     procfs::stat(pid).map(|stat| stat.ppid)
 }
 
-fn uses_gpu(pid: i32) -> bool {
+pub fn uses_gpu(pid: i32) -> bool {
     procfs::tids(pid).into_iter().any(|tid| procfs::thread_name(tid).is_some_and(|name| name == DRIVER_THREAD))
 }
 
@@ -137,5 +138,8 @@ fn one_for_each_rank(processes: &[(i32, Environment)]) -> Vec<i32> {
 fn unlikeliness(pid: i32) -> impl Ord {
     let lacks = |library| libraries::mapped_files(pid, library).is_empty();
     let is_shell = procfs::executable(pid).is_ok_and(|path| path.as_os_str().as_encoded_bytes().ends_with(b"sh"));
-    (!uses_gpu(pid), lacks("libcuda.so"), lacks("libmpi"), is_shell, procfs::start_time(pid))
+    // What starts a container stays outside its process namespace.
+    let depth = Reverse(procfs::status(pid).and_then(|status| status.nspid).map(|ids| ids.len()));
+    let lacks_work = (!uses_gpu(pid), lacks("libcuda.so"), lacks("libmpi"));
+    (lacks_work, is_shell, !python::is_loaded(pid), depth, procfs::start_time(pid))
 }

@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use gpu_target::findings::Frame;
 use gpu_target::input_file::InputFile;
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
 use super::host_pointers::note_host_pointer;
-use super::model::{LaunchSite, Process, Thread};
+use super::model::{LaunchSite, Part, Process, Thread};
 use super::native::Stacks;
 use crate::cuda::CudaProcess;
-use crate::host::Tracer;
-use crate::job::ranks::rank_of;
+use crate::host::{Tracer, libraries};
+use crate::job::ranks::{rank_of, uses_gpu};
 use crate::os::procfs;
 use crate::python;
 use crate::target::Debugger;
@@ -43,7 +43,7 @@ pub fn process(debugger: &mut Debugger, pid: i32, samples: Samples) -> Process {
     let mut found = Process::default();
     let is_live = !debugger.target().is_file();
     if let Err(error) = look_at_gpu(debugger, pid, samples, &mut found) {
-        found.problems.push(format!("the GPU could not be examined: {error:#}"));
+        found.note_unread(Part::Gpu, format!("the GPU could not be examined: {error:#}"));
     }
     if is_live {
         (found.host, found.pid) = (Some(procfs::host_name()), Some(pid));
@@ -56,9 +56,9 @@ pub fn process(debugger: &mut Debugger, pid: i32, samples: Samples) -> Process {
 fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples: Samples, found: &mut Process) -> Result<()> {
     debugger.wake(pid)?;
     let is_file = debugger.target().is_file();
-    let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid) else { return Ok(()) };
-    found.problems.extend(cuda.take_messages().lines().map(|line| line.trim_start_matches("warpstub: ").into()));
-    if cuda.is_armed() || is_file {
+    let messages = debugger.cuda_mut(pid).map(CudaProcess::take_messages).unwrap_or_default();
+    found.problems.extend(messages.lines().map(|line| line.trim_start_matches("warpstub: ").into()));
+    if let Some((cuda, tracer)) = debugger.cuda_and_tracer(pid).filter(|(cuda, _)| cuda.is_armed() || is_file) {
         let gpu = cuda.gpu_mut();
         gpu.halt()?;
         let sample = (samples == Samples::Two && gpu.fatal_fault().is_none()).then(|| gpu.sample()).transpose()?;
@@ -69,19 +69,26 @@ fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples: Samples, found: &mut 
         if !is_file {
             note_host_pointer(findings, pid);
         }
+    } else if uses_gpu(pid) {
+        // The last message is the one with which the stub gave up.
+        let unknown = "the process uses one, but its driver is out of reach; `warpstub doctor` checks this machine";
+        let cause = found.problems.pop().unwrap_or(unknown.into());
+        let is_gone = libraries::mapped_files(pid, "libcuda.so").iter().any(|file| file.name.ends_with(" (deleted)"));
+        ensure!(!is_gone, "the driver has been removed or upgraded since the process started; start the job again");
+        bail!(cause);
     }
     Ok(())
 }
 
 fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
     tracer.pause(Some(pid));
-    let mut python = run_beside(|| python::stacks(pid)).unwrap_or_else(|error| {
-        found.problems.push(format!("no Python stacks: {error}"));
-        Default::default()
-    });
+    let (mut python, python_error) = match run_beside(|| python::stacks(pid)) {
+        Ok(stacks) => (stacks, None),
+        Err(error) => (Default::default(), Some(error)),
+    };
     let mut stacks = match Stacks::new(tracer.live_tid(pid)) {
         Ok(stacks) => stacks,
-        Err(error) => return found.problems.push(format!("no native stacks: {error}")),
+        Err(error) => return found.note_unread(Part::Native, format!("no native stacks: {error}")),
     };
     for ThreadId { tid, .. } in tracer.threads_of(pid) {
         // A thread that has no registers is exiting.
@@ -93,6 +100,12 @@ fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
             native: stacks.of_thread(&registers, memory),
             python: python.unwrap_or_default(),
         });
+    }
+    // A program can hold Python's library and never start it. Then no stack is missing.
+    let runs_python = found.threads.iter().flat_map(|thread| &thread.native).any(python::is_interpreter);
+    if runs_python && found.threads.iter().all(|thread| thread.python.is_empty()) {
+        let cause = python_error.map_or("the interpreter was not found".into(), |error| error.to_string());
+        found.note_unread(Part::Python, format!("no Python stacks: {cause}; {}", python::REMEDY));
     }
 }
 

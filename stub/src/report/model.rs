@@ -36,9 +36,37 @@ pub struct Process {
     pub gpu: Option<Findings>,
     /// What could not be found out, and why.
     pub problems: Vec<String>,
+    /// The parts that are missing altogether. Their reasons are among the problems too.
+    #[serde(default)]
+    pub unread: Vec<Unread>,
     /// The first is the main thread.
     pub threads: Vec<Thread>,
     pub launch_site: Option<LaunchSite>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Gpu,
+    Python,
+    Native,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unread {
+    pub part: Part,
+    pub reason: String,
+}
+
+impl Process {
+    pub fn note_unread(&mut self, part: Part, reason: String) {
+        self.problems.push(reason.clone());
+        self.unread.push(Unread { part, reason });
+    }
+
+    pub fn reason_for_unread(&self, part: Part) -> Option<String> {
+        self.unread.iter().find(|unread| unread.part == part).map(|unread| unread.reason.clone())
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,6 +110,11 @@ impl Report {
             }
             _ => parsed.map_err(|error| anyhow::anyhow!("it is not from `warpstub report --json` ({error})")),
         }
+    }
+
+    /// Whether a fault or a hang could hide in what was not read.
+    pub fn is_incomplete(&self) -> bool {
+        self.processes.iter().any(|process| !process.unread.is_empty())
     }
 
     pub fn has_fault(&self) -> bool {

@@ -1,11 +1,13 @@
 //! A report in words, as sections that the text and the page both show.
 
+use std::collections::BTreeSet;
+
 use gpu_target::findings::{
     Access, Barrier, Block, Deadlock, Fault, Frame, Group, Kernel, Nearest, Position, State, own_frames,
 };
 use gpu_target::{Dim3, ranges};
 
-use super::model::{Process, Report};
+use super::model::{Part, Process, Report};
 
 /// One screen is the aim. The JSON has everything.
 const MOST_FRAMES: usize = 6;
@@ -307,6 +309,29 @@ pub fn describe_process(process: &Process) -> Section {
     section
 }
 
+fn describe_unread(processes: &[Process]) -> Section {
+    let mut section = Section { title: "Incomplete".into(), is_alarming: true, rows: Vec::new() };
+    for (part, label) in [(Part::Gpu, "GPU"), (Part::Python, "Python"), (Part::Native, "Native")] {
+        let reason_of = |process| Some((process, Process::reason_for_unread(process, part)?));
+        let (affected, mut reasons): (Vec<&Process>, Vec<String>) = processes.iter().filter_map(reason_of).unzip();
+        let who = match affected.iter().map(|process| process.rank).collect::<Option<BTreeSet<u32>>>() {
+            _ if affected.is_empty() => continue,
+            Some(ranks) => format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges(ranks)),
+            None => {
+                let pids = affected.iter().filter_map(|process| Some(process.pid?.to_string()));
+                let pids = at_most(MOST_ROWS, pids.collect()).join(", ");
+                format!("process{} {pids}", if affected.len() == 1 { "" } else { "es" })
+            }
+        };
+        // A lone process's own section has given the reason.
+        reasons.retain(|_| processes.len() > 1);
+        reasons.dedup();
+        let reasons = at_most(MOST_DETAILED_PROCESSES, reasons);
+        section.add(label, [format!("not read in {who}")].into_iter().chain(reasons));
+    }
+    section
+}
+
 /// Of many processes only the first with faults are told of, or else the `odd` one.
 pub fn sections(report: &Report, odd: Option<&Process>) -> Vec<Section> {
     let faulted = report.processes.iter().filter(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some()));
@@ -319,6 +344,6 @@ pub fn sections(report: &Report, odd: Option<&Process>) -> Vec<Section> {
         let rank = found.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
         missing.add("Node", [format!("{}{rank}: {}", found.host, found.reason)]);
     }
-    sections.extend(Some(missing).filter(|section| !section.rows.is_empty()));
+    sections.extend([missing, describe_unread(&report.processes)].into_iter().filter(|found| !found.rows.is_empty()));
     sections
 }

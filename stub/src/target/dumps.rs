@@ -10,8 +10,8 @@ use protocol_ext::monitor::DumpKind;
 
 use super::debugger::Debugger;
 use crate::os::limits::WriteBan;
-use crate::os::procfs;
 use crate::os::runtime::{Watched, is_readable};
+use crate::os::{namespace, procfs};
 
 /// Fills in `%p`, `%h`, `%e` and `%t`: the process id, the host, the program and the time in seconds since 1970.
 fn file_name(pattern: &str, pid: i32) -> Result<PathBuf> {
@@ -72,6 +72,8 @@ pub fn write(
     let write = || {
         // A dump that fails must not cost the user an earlier one of that name.
         let partial = OutputFile::create(&path, Readers::Owner)?;
+        let is_shared = namespace::shares_file(driver.worker_pid() as i32, partial.draft_path());
+        ensure!(is_shared, "the program's container does not have that folder; name one that it shares");
         let writing =
             Writing { partial: partial.draft_path(), answer: Watched::copy_of(driver.answer_fd())?, debugger };
         let dump = driver.start_dump(partial.draft_path(), kind == DumpKind::Light)?;

@@ -137,7 +137,7 @@ impl Api {
         })?;
         // The driver would load this by itself, but fails with no explanation when it cannot.
         let engine = "libcudadebugger.so.1";
-        load(Path::new(engine)).or_else(|_| load(&libcuda.with_file_name(engine))).map_err(|error| {
+        load(&libcuda.with_file_name(engine)).or_else(|_| load(Path::new(engine))).map_err(|error| {
             Error::Setup(format!(
                 "the NVIDIA driver's debugger library cannot be loaded ({error}); install the driver's \
                  libcudadebugger package, or in a container mount it from the host"

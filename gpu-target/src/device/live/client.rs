@@ -31,7 +31,9 @@ pub struct LiveDriver {
 
 #[derive(Debug)]
 struct Worker {
+    /// The id by which the program knows it. In a container that is not the one by which the stub does.
     pid: u32,
+    outer_pid: u32,
     channel: UnixStream,
     event_pipe: PipeReader,
 }
@@ -78,7 +80,7 @@ impl LiveDriver {
             fcntl(&event_pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
             // In a group of its own it does not get the terminal's Ctrl-C.
             let pid = worker.stdin(OwnedFd::from(far_end)).stdout(event_writer).process_group(0).spawn()?.id();
-            io::Result::Ok(Worker { pid, channel, event_pipe })
+            io::Result::Ok(Worker { pid, outer_pid: pid, channel, event_pipe })
         };
         let worker =
             { start }().map_err(|error| Error::Setup(format!("cannot start the driver's process: {error}")))?;
@@ -93,12 +95,19 @@ impl LiveDriver {
 
     /// The process that hosts the driver's library.
     pub fn worker_pid(&self) -> u32 {
-        self.worker.pid
+        self.worker.outer_pid
     }
 
     /// What to write into the program's `libcuda` before [`Self::start`].
     pub fn introduction(&self) -> [(&'static str, u32); 3] {
         introduction(self.worker.pid)
+    }
+
+    /// Notes that the command has handed its work to a process in a container. This must come before any clone.
+    pub fn note_worker_ids(&mut self, outside: u32, inside: u32) {
+        if let Some(worker) = Rc::get_mut(&mut self.worker) {
+            (worker.outer_pid, worker.pid) = (outside, inside);
+        }
     }
 
     /// Connects to the program.

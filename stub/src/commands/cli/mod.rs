@@ -53,7 +53,7 @@ pub enum Command {
     /// Check that this machine can debug, and say how to mend what is wrong
     Doctor,
     #[command(name = crate::cuda::driver::WORKER_COMMAND, hide = true)]
-    DriverWorker,
+    DriverWorker { container: Option<i32> },
 }
 
 #[derive(Debug, Args)]

@@ -27,7 +27,8 @@ pub fn run(options: &cli::Report) -> Result<ExitCode> {
     }
     let report = look(options)?;
     output::write(&report, options)?;
-    Ok(if report.has_fault() || !report.missing.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let is_clean = !report.has_fault() && report.missing.is_empty() && !report.is_incomplete();
+    Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn look(options: &cli::Report) -> Result<Report> {
