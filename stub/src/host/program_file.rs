@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use nix::libc::{S_ISGID, S_ISUID};
-use object::read::elf::ProgramHeader;
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::read::elf::{ProgramHeader, Sym};
+use object::{Object, ObjectSection, ObjectSegment};
 
 use super::arch;
 use crate::os::elf::{Elf, inspect};
@@ -48,11 +48,10 @@ impl ProgramFile {
         inspect(path, |elf| {
             let interpreter = |header: &_| ProgramHeader::interpreter(header, elf.endian(), elf.data()).ok()?;
             let interpreter = elf.elf_program_headers().iter().find_map(interpreter);
-            let is_sign = |name: &str| SIGNS_OF_TRACING.contains(&name);
             Some(Self {
                 interpreter: interpreter.map(|name| OsStr::from_bytes(name).into()),
                 loader: loader_in(elf),
-                may_trace: elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(is_sign)),
+                may_trace: SIGNS_OF_TRACING.into_iter().any(|name| dynamic_symbol(elf, name).is_some()),
                 set_user: (metadata.mode() & S_ISUID != 0).then_some(metadata.uid()),
                 set_group: (metadata.mode() & S_ISGID != 0).then_some(metadata.gid()),
                 has_capabilities: rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok(),
@@ -80,13 +79,19 @@ impl ProgramFile {
     }
 }
 
+/// The address of a symbol that the file defines, or 0 for one that it only uses.
+fn dynamic_symbol(elf: &Elf, name: &str) -> Option<u64> {
+    // Asking each symbol for its name would read the file once for each.
+    let (names, wanted) = (elf.section_by_name(".dynstr")?.data().ok()?, [name.as_bytes(), b"\0"].concat());
+    let is_wanted = |start: u32| names.get(start as usize..).is_some_and(|rest| rest.starts_with(&wanted));
+    let symbol = elf.elf_dynamic_symbol_table().iter().find(|symbol| is_wanted(symbol.st_name(elf.endian())))?;
+    Some(symbol.st_value(elf.endian()))
+}
+
 fn loader_in(elf: &Elf) -> Option<Loader> {
     const STATE_IN_R_DEBUG: u64 = 24;
     const SEARCHED_BYTES: u64 = 64;
-    let address_of = |name| {
-        let symbol = elf.dynamic_symbols().find(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name))?;
-        Some(symbol.address())
-    };
+    let address_of = |name| dynamic_symbol(elf, name).filter(|&address| address != 0);
     let announcer = address_of("_dl_debug_state")?;
     // The hook replaces the function's own first instruction, so a later one is needed.
     let after = announcer + arch::BREAKPOINT.len() as u64;

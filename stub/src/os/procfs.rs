@@ -57,6 +57,14 @@ pub fn mappings(pid: i32) -> io::Result<Vec<Mapping>> {
     Ok(found.collect())
 }
 
+/// The text of a process's mappings. Searching this is several times quicker than [`mappings`].
+pub fn raw_mappings(tid: i32) -> io::Result<Vec<u8>> {
+    // The file gives no size, and would otherwise be read in many small pieces.
+    let mut text = Vec::with_capacity(16 << 10);
+    io::Read::read_to_end(&mut io::Read::take(fs::File::open(format!("/proc/{tid}/maps"))?, u64::MAX), &mut text)?;
+    Ok(text)
+}
+
 /// The entries in their order, which a client needs and the library's map loses.
 pub fn auxiliary_vector(pid: i32) -> io::Result<Vec<(u64, u64)>> {
     use bytes::Buf;

@@ -117,7 +117,7 @@ impl Proxy {
             let _ = poll(&mut sources, PollTimeout::NONE);
             let is_for_command =
                 |signal: &Received| signal.sender != self.stub && !(signal.number == SIGCHLD && signal.is_from_kernel);
-            signals::take(&self.signals).into_iter().filter(is_for_command).for_each(|signal| self.link.send(&signal));
+            signals::take(&self.signals).filter(is_for_command).for_each(|signal| self.link.send(&signal));
             let stub_status = self.reap_children();
             let has_stub = self.obey_orders(&mut ordered_end);
             match stub_status.or_else(|| Some(ptrace::wait((!has_stub).then_some(self.stub)?, true)?.1)) {

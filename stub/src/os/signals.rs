@@ -56,14 +56,13 @@ pub fn descriptor_for(signals: SigSet) -> io::Result<SignalFd> {
 }
 
 /// Takes the signals that have come.
-pub fn take(descriptor: &SignalFd) -> Vec<Received> {
-    let received = std::iter::from_fn(|| descriptor.read_signal().ok()?).map(|info| Received {
+pub fn take(descriptor: &SignalFd) -> impl Iterator<Item = Received> {
+    std::iter::from_fn(|| descriptor.read_signal().ok()?).map(|info| Received {
         number: info.ssi_signo as i32,
         sender: info.ssi_pid as i32,
         is_from_kernel: info.ssi_code > 0,
         value: (info.ssi_code == libc::SI_QUEUE).then_some(info.ssi_ptr),
-    });
-    received.collect()
+    })
 }
 
 /// Signals that the stub reads when it is ready to.
@@ -83,7 +82,7 @@ impl Signals {
         &self.0
     }
 
-    pub fn take(&self) -> Vec<Received> {
+    pub fn take(&self) -> impl Iterator<Item = Received> {
         take(self.0.source())
     }
 }

@@ -89,7 +89,7 @@ impl Follower {
         if address == loader.announcer && loader.state.is_some_and(is_changing) {
             return Ok(false);
         }
-        let files = match std::fs::read(format!("/proc/{tid}/maps")) {
+        let files = match procfs::raw_mappings(tid) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 self.note_unwatched(pid, Unwatched::Unreadable);
                 return Ok(false);

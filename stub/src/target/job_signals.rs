@@ -92,7 +92,7 @@ impl JobSignals {
                 return drop(signals::send(self.command, SIGKILL));
             }
             self.look_for_outside_stop();
-            self.own_signals.take().into_iter().for_each(|signal| self.note(signal, Receiver::Stub));
+            Vec::from_iter(self.own_signals.take()).into_iter().for_each(|signal| self.note(signal, Receiver::Stub));
             reported.into_iter().for_each(|signal| self.note(signal, Receiver::Proxy));
             self.settle_arrivals();
         }

@@ -10,7 +10,8 @@ impl Tracer {
     /// Takes in whatever the kernel has to say, without waiting. Threads that stopped stay so until
     /// [`Tracer::proceed`].
     pub fn collect(&mut self) {
-        let announced = self.child_signals.take();
+        // SIGCHLD is not queued, so there is one at most.
+        let announced = self.child_signals.take().next();
         self.ask_awaited_child();
         let Some(likely) = self.collection.choose(self.threads.len()) else { return self.collect_from_all() };
         for tid in announced.iter().map(|signal| signal.sender).chain(likely).filter(|&tid| tid > 0) {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail};
 use nix::libc::{PTRACE_EVENT_EXEC, PTRACE_O_EXITKILL, PTRACE_O_TRACECLONE, PTRACE_O_TRACEFORK, PTRACE_O_TRACEVFORK};
+use protocol_ext::thread_id::ThreadId;
 
 use super::Tracer;
 use super::lifecycle::TRACE_OPTIONS;
@@ -29,6 +30,7 @@ impl Tracer {
         let opened = self.add_process(pid, Memory::new(pid), false).memory.open().map(drop);
         self.add_thread(pid, pid);
         self.stopped.insert(pid);
+        self.trim_options(ThreadId { pid, tid: pid });
         // With no client, a program that cannot be debugged can still be let go.
         if !self.is_transparent
             && let Err(error) = opened.context("it cannot be read").and_then(|()| self.check_architecture(pid))
