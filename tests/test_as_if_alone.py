@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from .harness import WARPSTUB, Case, group, host_program, standin
+from .harness import WARPSTUB, Case, group, host_program, needs_gpu, shares_gpu, standin
 from .harness.clients import TIMEOUT
 from .harness.terminal import Shell
 
@@ -298,7 +298,8 @@ def more_threads_and_processes_than_descriptors(run):
 @probe([(["went on"], 0)] * 2)
 def a_leak_check_passes(run):
     programs = [host_program("probe", "-w", "-fsanitize=address", *flags) for flags in ([], ["-static-libasan"])]
-    # The stand-in driver frees nothing.
+    # The driver frees nothing, and needs addresses that the sanitizer would reserve.
+    run.environment["ASAN_OPTIONS"] = "protect_shadow_gap=0"
     (run.folder / "leaks").write_text("leak:libcuda.so\n")
     run.environment["LSAN_OPTIONS"] = "suppressions=leaks"
     ends = [run.output("sh", "-c", '"$0" raise 0 && echo clean', program) for program in programs]
@@ -343,6 +344,19 @@ def make_test(observe, expected, groups):
 
 for name, row in PROBES.items():
     setattr(AsIfAlone, f"test_{name}", make_test(*row))
+
+
+@needs_gpu
+class WithRealDriver(Case):
+    @shares_gpu
+    def test_a_process_that_has_started_cuda(self):
+        probes = [a_signal_reaches_only_the_program, a_signal_to_the_group_comes_once, an_ignored_signal_ends_no_wait]
+        probes += [the_parent_sees_a_stop, ctrl_z_and_fg, a_child_outlives_the_command, a_leak_check_passes]
+        for observe, expected, _ in probes:
+            with self.subTest(observe.__name__):
+                run = Run(self, "report with CUDA started")
+                run.environment |= {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+                self.assertEqual(observe(run), expected)
 
 
 class Reporting(Case):
