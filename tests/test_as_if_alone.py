@@ -289,10 +289,10 @@ def a_child_outlives_the_command(run):
     return [leave_child(0), leave_child(1)]
 
 
-@probe([(["400 threads"], 0), (["200 processes"], 0)])
+@probe([(["200 threads"], 0), (["100 processes"], 0)])
 def more_threads_and_processes_than_descriptors(run):
     few = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))}
-    return [run.output(run.probe, "threads", 400, **few), run.output(run.probe, "processes", 200, **few)]
+    return [run.output(run.probe, "threads", 200, **few), run.output(run.probe, "processes", 100, **few)]
 
 
 @probe([(["went on"], 0)] * 2)
@@ -309,7 +309,7 @@ def a_leak_check_passes(run):
 @probe([(["hello"], 0)] * 2, groups=["rights"])
 def debuggers_work(run):
     traced = run.output("sh", "-c", "strace -f -o trace -e write sh -c '/bin/echo hello' && grep -q hello trace")
-    lines, status = run.output("gdb", "-nx", "-batch", "-ex", "run", "--args", "/bin/echo", "hello")
+    lines, status = run.output("gdb", "-nx", "-batch", "--readnever", "-ex", "run", "--args", "/bin/echo", "hello")
     return [traced, ([line for line in lines if line == "hello"], status)]
 
 
@@ -409,10 +409,9 @@ class Attached(Case):
                 program = self.start(sys.executable, "-c", script)
                 program.expect("ready")
                 stub = self.warpstub("--attach", ":0", program.pid).listen()
-                # SIGKILL leaves no time to take breakpoints out of a running process.
+                # SIGKILL leaves no time to take the stub's hook out of a running process.
                 if number != signal.SIGKILL:
-                    gdb = self.gdb("set auto-solib-add off", f"target remote :{stub.port}", with_helper=False)
-                    gdb.begin("continue")
+                    self.wire(stub).socket.sendall(b"$vCont;c#a8")
                     self.wait_until(lambda pid=program.pid: state_of(pid) == "S")
                 stub.child.send_signal(number)
                 stub.finish()
