@@ -93,6 +93,12 @@ class Containers(Reach):
         (process,) = self.here(status=1)
         self.assertUnread(process["pid"], "gpu", "GPU", "libcudadebugger", "mount it from the host")
 
+    def test_a_fault_that_cannot_be_read(self):
+        command = [*self.container(), *self.standin_command("fault", has_debugger=False)]
+        text = self.report("--", *command, status=1)
+        self.assertRegex(text, r"(?s)GPU fault that cannot be read.*mount it from the host.*Incomplete\n  GPU ")
+        self.assertNotIn("no GPU fault was seen", text)
+
     def test_a_container_that_cannot_be_entered(self):
         job = self.start_container(*self.standin_command("hang"))
         job.expect("launched")

@@ -69,8 +69,8 @@ fn record(supervisor: &mut Supervisor, request: &RecordingRequest, options: &Rec
         log::problem("nothing was recorded: a fault came first");
     }
     let fault = gpu.explain_fault();
-    if fault.is_some() || user.wants_to_stop() {
-        log::program_output(fault.unwrap_or_default().as_bytes());
+    if fault.is_some() || matches!(stop, Stop::Fault { .. }) || user.wants_to_stop() {
+        log::program_output(fault.unwrap_or_else(|| debugger.take_messages()).as_bytes());
         return Ok(FAILED);
     }
     debugger.prefer(|preferences| preferences.gpu = Settings::default());

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::Result;
-use gpu_target::{Client, Gpu, Stop, Verdict, Viewpoint};
+use gpu_target::{Client, FaultKind, Gpu, Stop, Verdict, Viewpoint};
 use nix::libc::SIGKILL;
 use protocol_ext::request::Motion;
 
@@ -180,7 +180,13 @@ impl Supervisor {
 
     fn serve_gpu(&mut self, pid: i32) -> Option<Stop> {
         let (cuda, tracer) = self.debugger.cuda_and_tracer(pid)?;
+        let had_fault = cuda.has_fault_waiting();
         cuda.wake_if_needed(tracer);
+        // Its driver would wait at the fault for ever. The messages are left, since they say why it is out of reach.
+        if had_fault && !cuda.has_fault_waiting() && !cuda.is_armed() && tracer.is_alive(pid) {
+            log::problem(format_args!("process {pid} has a GPU fault that cannot be read, and cannot go on from it"));
+            return Some(Stop::Fault { warp: None, kind: FaultKind::Trap, name: "unknown".into() });
+        }
         cuda.look_for_lost_stop(true, tracer);
         let gpu = cuda.gpu_mut();
         let checked = gpu.acknowledge().and_then(|()| gpu.check(&mut NoClient));

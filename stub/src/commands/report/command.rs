@@ -37,7 +37,7 @@ pub(super) fn run(options: &cli::Report) -> Result<ExitCode> {
     let outcome = supervisor.run(deadline);
     let (report, termination) = match outcome {
         Outcome::Ended(termination) => (clean_run(supervisor.debugger(), options), termination),
-        Outcome::Stopped { pid, .. } => (examine_all(supervisor.debugger(), &[pid], options), TIMED_OUT),
+        Outcome::Stopped { pid, .. } => (examine_all(supervisor.debugger(), &[pid], options), FAILED),
         Outcome::TimedOut => (timed_out(&mut supervisor, options), TIMED_OUT),
     };
     let is_written = output::write(&report, options).map_err(log::problem).is_ok();
