@@ -117,13 +117,31 @@ def dump(name):
     return _unpacked(f"{name}.nvcudmp")
 
 
-def standin(hides_cubin=False, fate=""):
-    """The program bitreverse, linked against the stand-in driver, and the environment that it and the stub need."""
-    sources = [STANDIN / name for name in ("runtime.cpp", "debugger.cpp", "trace.h", "link.h")]
-    shared = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
-    libcuda = compile_to("libcuda.so.1", sources, shared)
+def driver_header(release):
+    """NVIDIA's cudadebugger.h from this release of CUDA."""
+    packed = STANDIN / f"headers/{release}.h.xz"
+
+    def unpack(output):
+        output.write_bytes(lzma.decompress(packed.read_bytes()).replace(b'"cuda_stdint.h"', b"<stdint.h>"))
+
+    return _cached("cudadebugger.h", [packed], "unpack", unpack)
+
+
+def standin_driver(release="13.1"):
+    """The stand-in's library, built with the header of this release."""
+    headers = [STANDIN / "trace.h", STANDIN / "link.h"]
+    compiler = ["g++", "-std=c++17", "-fPIC", "-pthread"]
+    runtime = compile_to("runtime.o", [STANDIN / "runtime.cpp", *headers], [*compiler, "-O1", "-c"])
+    options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1"]
+    libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):
         libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)
+    return libcuda
+
+
+def standin(hides_cubin=False, fate=""):
+    """The program bitreverse, linked against the stand-in driver, and the environment that it and the stub need."""
+    libcuda = standin_driver()
     linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{libcuda.parent}", "-l:libcuda.so.1"]
     command = ["nvcc", "-g", "-G", "-arch=sm_90", "-no-compress", *linking]
     program = compile_to("bitreverse", [PROGRAMS / "gpu/bitreverse.cu"], command)

@@ -1,8 +1,9 @@
 // This is the stand-in's debugger interface. It moves warps through the trace as the real driver was seen to move them.
+// It is built with NVIDIA's header of some release, so that release's slots and layouts are the judge of the stub's.
+#include <cudadebugger.h>
 #include <elf.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -15,10 +16,13 @@
 
 using u32 = uint32_t;
 using u64 = uint64_t;
-enum Result : u32 { OK, INVALID = 8, INVALID_WARP = 0xd, SUSPENDED = 0xf, RUNNING = 0x10, NO_EVENT = 0x16 };
+using Result = CUDBGResult;
+constexpr Result OK = CUDBG_SUCCESS, INVALID = CUDBG_ERROR_INVALID_MEMORY_ACCESS, INVALID_WARP = CUDBG_ERROR_INVALID_WARP;
+#define SINCE(major, minor) (CUDBG_API_VERSION_MAJOR * 100 + CUDBG_API_VERSION_MINOR >= major * 100 + minor)
 constexpr u32 SM = 124, ALL_LANES = ~0u;
-constexpr u64 MODULE = 0x1234;
-constexpr u32 DOOMED_WARP = 5, DOOMED_STATE = 12, ILLEGAL_ADDRESS = 14;
+constexpr u64 MODULE = 0x1234, FIRST_PARAMETER = 0x210;
+constexpr u32 DOOMED_WARP = 5, DOOMED_STATE = 12;
+constexpr CUDBGException_t ILLEGAL_ADDRESS = CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS;
 
 namespace {
 struct Warp {
@@ -33,8 +37,8 @@ Memory global, shared;
 Warp warps[WARPS];
 std::set<u64> breakpoints, barriers;
 std::string image, relocated;
-std::vector<std::array<u64, 2>> functions;
-std::deque<std::string> events;
+std::vector<CUDBGLoadedFunctionInfo> functions;
+std::deque<CUDBGEvent> events;
 bool is_launched, is_suspended, program_waits;
 int program = -1;
 void (*callback)(void *);
@@ -49,10 +53,18 @@ Result give(void *into, const std::string &bytes) {
   return OK;
 }
 
-void announce(std::string event) {
-  events.push_back(event);
+// Returns the event for the caller to fill in. Nobody can take it before the lock is released.
+auto &announce(CUDBGEventKind kind) {
   callback(callback_data);
+  return events.emplace_back(CUDBGEvent{kind, {}}).cases;
 }
+
+// By default these are the header's. A test can also make it an earlier release, whose table ends sooner.
+struct Release {
+  u32 major = CUDBG_API_VERSION_MAJOR, minor = CUDBG_API_VERSION_MINOR, revision = CUDBG_API_VERSION_REVISION;
+  u32 slots = sizeof(CUDBGAPI_st) / sizeof(void *), capabilities = SINCE(12, 9) ? 0xf : 1;
+  Release() { sscanf(getenv("CUDA_STANDIN_RELEASE") ?: "", "%u.%u.%u %u %u", &major, &minor, &revision, &slots, &capabilities); }
+} release;
 
 // A second device mirrors the first, with its code at other addresses.
 u32 device_count() { return getenv("CUDA_STANDIN_TWIN") ? 2 : 1; }
@@ -107,8 +119,12 @@ void run(u64 mask, u64 target) {
 
 void run_freely() {
   run(~0ull, 0);
-  is_suspended = mask_of([](u32 w) { return warps[w].is_trapped || has_fault(w); });
-  if (is_suspended) announce(pack(u32(0xe), u64(1), u64(0)));
+  if (!mask_of([](u32 w) { return warps[w].is_trapped || has_fault(w); })) return;
+#if SINCE(12, 9)
+  is_suspended = release.capabilities & CUDBG_DEBUGGER_CAPABILITY_SUSPEND_EVENTS;
+  if (is_suspended) return void(announce(CUDBG_EVENT_ALL_DEVICES_SUSPENDED).allDevicesSuspended = {1, 0});
+#endif
+  callback(callback_data);
 }
 
 void relocate() {
@@ -145,11 +161,11 @@ void serve_program(int listener) {
       relocate();
     }
     for (u32 device = 0; device < device_count(); device++) {
-      if (message == LOAD_MODULE) announce(pack(u32(1), device, u64(1), MODULE, u64(image.size()), MODULE));
-      if (message == UNLOAD_MODULE) announce(pack(u32(0xc), device, u64(1), MODULE, u64(image.size()), MODULE));
-      if (message == LOAD_FUNCTIONS) announce(pack(u32(0xd), device, u32(functions.size()), u64(1), MODULE));
+      if (message == LOAD_MODULE) announce(CUDBG_EVENT_ELF_IMAGE_LOADED).elfImageLoaded = {device, 1, MODULE, image.size(), MODULE, 0};
+      if (message == UNLOAD_MODULE) announce(CUDBG_EVENT_ELF_IMAGE_UNLOADED).elfImageUnloaded = {device, 1, MODULE, image.size(), MODULE};
+      if (message == LOAD_FUNCTIONS) announce(CUDBG_EVENT_FUNCTIONS_LOADED).functionsLoaded = {device, u32(functions.size()), 1, MODULE};
     }
-    if (message == ATTACHED) announce(pack(u32(0xa)));
+    if (message == ATTACHED) announce(CUDBG_EVENT_ATTACH_COMPLETE);
     program_waits = message == LOAD_MODULE || message == LOAD_FUNCTIONS || message == UNLOAD_MODULE;
     is_launched |= message == LAUNCH;
     if (message == LAUNCH && !is_suspended) run_freely();
@@ -169,14 +185,14 @@ Result initialize() {
   return OK;
 }
 
-Result next_event(u32 queue, char *event) {
-  if (queue != 0 || events.empty()) return NO_EVENT;
-  give(event, events.front());
+Result next_event(CUDBGEventQueueType queue, CUDBGEvent *event) {
+  if (queue != CUDBG_EVENT_QUEUE_TYPE_SYNC || events.empty()) return CUDBG_ERROR_NO_EVENT_AVAILABLE;
+  *event = events.front();
   events.pop_front();
   return OK;
 }
 
-Result step(u32, u32, u32 w, u32, u32, u32, u64 *moved) {
+Result step(u32 w, u64 *moved) {
   if (getenv("CUDA_STANDIN_CRASH")) abort();
   if (!is_live(w)) return INVALID_WARP;
   // At a barrier the driver takes the whole block past it, and ignores breakpoints on the way.
@@ -197,49 +213,67 @@ Result run_until(u32 device, u32, u64 mask, u64 target) {
   return OK;
 }
 
-Result warp_state(u32 device, u32, u32 w, char *into) {
-  if (!is_live(w)) return INVALID_WARP;
-  std::string bytes = pack(u64(1), u64(0), u32(0), u32(0), u32(0), ALL_LANES, ALL_LANES, u32(0));
-  for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc + shift(device), w * LANES + lane, u32(0), u32(0), u32(0));
-  return give(into, bytes);
-}
+u64 mask_in(u32 sm, bool (*has)(u32)) { return sm == SM ? mask_of(has) : 0; }
 
-Result device_info_sizes(u32, u32 *sizes) {
-  // The buffer, then 33 sizes each for devices, SMs, warps and lanes. The attributes are active SMs, exception and error PC.
-  sizes[0] = 8192, sizes[1] = 8, sizes[3] = 32, sizes[34] = 20, sizes[67] = 44, sizes[70] = 4, sizes[71] = 8, sizes[100] = 8;
+// These two serve each form that their structure has had.
+auto warp_state = [](u32 device, u32, u32 w, auto *into) {
+  if (!is_live(w)) return INVALID_WARP;
+  *into = {};
+  into->gridId = 1, into->validLanes = into->activeLanes = ALL_LANES;
+  if (has_fault(w)) into->errorPC = state(w).pc, into->errorPCValid = true;
+  for (u32 lane = 0; lane < LANES; lane++)
+    into->lane[lane] = {state(w).pc + shift(device), {w * LANES + lane, 0, 0}, has_fault(w) ? ILLEGAL_ADDRESS : CUDBG_EXCEPTION_NONE};
+  return OK;
+};
+
+auto grid_info = [](u32 device, u64, auto *into) {
+  give(into, trace->grid.substr(0, sizeof *into));
+  into->functionEntry += shift(device);
+  return OK;
+};
+
+#if SINCE(12, 4)
+Result device_info_sizes(u32, CUDBGDeviceInfoSizes *sizes) {
+  *sizes = {8192, sizeof(CUDBGDeviceInfo), {}, sizeof(CUDBGSMInfo), {}, sizeof(CUDBGWarpInfo), {}, sizeof(CUDBGLaneInfo), {}};
+  sizes->deviceInfoAttributeSizes[CUDBG_DEVICE_ATTRIBUTE_SM_ACTIVE_MASK] = 32;
+  sizes->warpInfoAttributeSizes[CUDBG_WARP_ATTRIBUTE_EXCEPTION] = 4;
+  sizes->warpInfoAttributeSizes[CUDBG_WARP_ATTRIBUTE_ERRORPC] = 8;
   return OK;
 }
 
-Result device_info(u32 device, u32, char *into, u32, u32 *used) {
-  if (!is_suspended) return RUNNING;
+Result device_info(u32 device, CUDBGDeviceInfoQueryType_t query, void *into, u32, u32 *used) {
+  if (!is_suspended) return CUDBG_ERROR_RUNNING_DEVICE;
   u64 valid = mask_of(is_live), trapped = mask_of([](u32 w) { return warps[w].is_trapped; });
-  std::string bytes = pack(u32(0), u32(2), u64(0), u64(valid != 0) << (SM - 64), u64(0), u64(0));
-  if (valid) bytes += pack(valid, trapped, u32(0));
+  std::string bytes = pack(CUDBGDeviceInfo{query, 1 << CUDBG_DEVICE_ATTRIBUTE_SM_ACTIVE_MASK});
+  bytes += pack(u64(0), u64(valid != 0) << (SM - 64), u64(0), u64(0));
+  if (valid) bytes += pack(CUDBGSMInfo{valid, trapped, 0});
   for (u32 w = 0; w < WARPS; w++) {
     if (!is_live(w)) continue;
-    bytes += pack(u64(1), u32(0), u32(0), u32(0), w * LANES, u32(0), u32(0), ALL_LANES, ALL_LANES, u32(12 * has_fault(w)));
+    u32 attributes = has_fault(w) * (1 << CUDBG_WARP_ATTRIBUTE_EXCEPTION | 1 << CUDBG_WARP_ATTRIBUTE_ERRORPC);
+    bytes += pack(CUDBGWarpInfo{1, {}, {w * LANES, 0, 0}, ALL_LANES, ALL_LANES, attributes});
     if (has_fault(w)) bytes += pack(ILLEGAL_ADDRESS, state(w).pc);
-    for (u32 lane = 0; lane < LANES; lane++) bytes += pack(state(w).pc + shift(device));
+    for (u32 lane = 0; lane < LANES; lane++) bytes += pack(CUDBGLaneInfo{state(w).pc + shift(device)});
   }
   *used = bytes.size();
   return give(into, bytes);
 }
+#endif
 
-Result loaded_functions(u32 device, u64, u64 *into, u32 first, u32 count) {
-  for (u32 i = first; i < first + count; i++) *into++ = functions[i][0], *into++ = functions[i][1] + shift(device);
+Result faulted_sms(u32, u64 *mask, u32 words) {
+  for (u32 word = 0; word < words; word++) mask[word] = u64(word == SM / 64 && mask_of(has_fault)) << SM % 64;
+  return is_suspended ? OK : CUDBG_ERROR_RUNNING_DEVICE;
+}
+
+Result loaded_functions(u32 device, u64, CUDBGLoadedFunctionInfo *into, u32 first, u32 count) {
+  for (u32 i = first; i < first + count; i++) *into++ = {functions[i].sectionIndex, functions[i].address + shift(device)};
   return OK;
 }
 
-Result return_addresses(u32 device, u32, u32 w, u32, u64 *callers, u32, u32 *depth, u32 *) {
-  *callers = state(w).caller + shift(device), *depth = state(w).caller != 0;
-  return OK;
-}
+Result fetch(const Memory &memory, u64 address, void *into, u32 size) { return memory.read(address, into, size) ? OK : INVALID; }
 
-Result fetch(const Memory &memory, u64 address, char *into, u32 size) { return memory.read(address, into, size) ? OK : INVALID; }
-
-Result store(Memory &memory, u64 address, const char *bytes, u32 size) {
+Result store(Memory &memory, u64 address, const void *bytes, u32 size) {
   if (!memory.count(address)) return INVALID;
-  memory.write(address, std::string(bytes, size));
+  memory.write(address, std::string((const char *)bytes, size));
   return OK;
 }
 
@@ -254,63 +288,95 @@ Result write_dump(const char *path, u32 is_light) {
 
 u32 *registers(u32 w, u32 lane) { return (u32 *)state(w).registers.data() + lane * REGISTERS; }
 
-void *table[148];
-
-// Puts a function into its slot, under the lock.
-template <int Slot, typename... Arguments> void provide(Result (*function)(Arguments...)) {
-  static auto provided = function;
-  table[Slot] = (void *)+[](Arguments... arguments) {
-    std::lock_guard guard(lock);
-    return provided(arguments...);
-  };
-}
-}  // namespace
-
-extern "C" Result cudbgGetAPIVersion(u32 *major, u32 *minor, u32 *revision) {
-  *major = 13, *minor = 0, *revision = 163;
+Result read_registers(u32, u32, u32 w, u32 lane, u32 first, u32 count, u32 *into) {
+  if (first + count > REGISTERS) return CUDBG_ERROR_INVALID_ARGS;
+  memcpy(into, registers(w, lane) + first, 4 * count);
   return OK;
 }
 
-extern "C" Result cudbgGetAPI(u32, u32, u32, void ***api) {
-  for (void *&slot : table) slot = (void *)+[] { return u32(0x2e); };
-  provide<0>(initialize);
-  provide<1>(+[] { return OK; });
-  provide<2>(+[](u32) { return std::exchange(is_suspended, true) ? SUSPENDED : OK; });
-  provide<3>(+[](u32 device) { return device + 1 == device_count() && std::exchange(is_suspended, false) && is_launched ? run_freely(), OK : OK; });
-  provide<10>(+[](u32, u32, u64 *mask) { return *mask = mask_of([](u32 w) { return warps[w].is_trapped; }), OK; });
-  provide<11>(+[](u32, u32, u64 *mask) { return *mask = mask_of(is_live), OK; });
-  provide<17>(+[](u32, u32, u32, u64 at, char *into, u32 size) { return fetch(global, trace->bank + at, into, size); });
-  provide<18>(+[](u32, u32, u32, u64 at, char *into, u32 size) { return fetch(shared, at, into, size); });
-  provide<26>(+[](u32, u32, u32, u64 at, const char *bytes, u32 size) { return store(shared, at, bytes, size); });
-  provide<28>(+[](u32, u32, u32 w, u32 lane, u32 index, u32 value) { return registers(w, lane)[index] = value, OK; });
-  provide<34>(+[](u32, char *text, u32) { return give(text, "sm_90"); });
-  provide<35>(+[](u32 *count) { return *count = device_count(), OK; });
-  provide<36>(+[](u32, u32 *count) { return *count = 132, OK; });
-  provide<37>(+[](u32, u32 *count) { return *count = 64, OK; });
-  provide<44>(+[](void (*function)(void *), void *data) { return callback = function, callback_data = data, OK; });
-  provide<60>(+[](u32, u64 address) { return breakpoints.insert(address), OK; });
-  provide<61>(+[](u32, u64 address) { return breakpoints.erase(address), OK; });
-  provide<79>(+[] { return events.empty() && std::exchange(program_waits, false) ? answer_program(), OK : OK; });
-  provide<89>(+[](u32) { return OK; });
-  provide<94>(next_event);
-  provide<95>(+[](u32, u64, u32 is_relocated, char *into, u64) { return give(into, is_relocated ? relocated : image); });
-  provide<96>(run_until);
-  provide<98>(+[](u32, u32, u32 w, u32 lane, u32, u32 count, u32 *into) { return memcpy(into, registers(w, lane), 4 * count), OK; });
-  provide<99>(+[](u32, u32, u32, u32, u64 at, char *into, u32 size) { return fetch(global, at, into, size); });
-  provide<100>(+[](u32, u32, u32, u32, u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
-  provide<101>(+[](u64 at, char *into, u32 size) { return fetch(global, at, into, size); });
-  provide<102>(+[](u64 at, const char *bytes, u32 size) { return store(global, at, bytes, size); });
-  provide<111>(+[](u32, char *text, u32) { return give(text, "Stand-in"); });
-  provide<126>(loaded_functions);
-  provide<127>(write_dump);
-  provide<129>(device_info_sizes);
-  provide<130>(device_info);
-  provide<131>(+[](u32, u64, u32, u64 *address, u32 *) { return *address = trace->bank, OK; });
-  provide<132>(step);
-  provide<133>(return_addresses);
-  provide<137>(+[](u32 device, u64, u64 *into) { return give(into, trace->grid), into[5] += shift(device), OK; });
-  provide<141>(+[](u32, u32, u32, u32 *resources) { return resources[0] = 2048, resources[1] = REGISTERS, OK; });
-  provide<143>(warp_state);
-  *api = table;
+// Puts a function into its slot, under the lock.
+template <typename Function, typename... Arguments> void put(Result (*&slot)(Arguments...), Function function) {
+  static Function kept = function;
+  slot = [](Arguments... arguments) {
+    std::lock_guard guard(lock);
+    return kept(arguments...);
+  };
+}
+
+// The lambda gives each use a type of its own.
+#define PROVIDE(name, ...) put(table.api.name, [](auto... arguments) { return (__VA_ARGS__)(arguments...); })
+
+// A call past the end of the table aborts.
+union {
+  CUDBGAPI_st api;
+  Result (*slots[256])();
+} table;
+}  // namespace
+
+Result cudbgGetAPIVersion(u32 *major, u32 *minor, u32 *revision) {
+  *major = release.major, *minor = release.minor, *revision = release.revision;
+  return OK;
+}
+
+Result cudbgGetAPI(u32, u32, u32 revision, CUDBGAPI *api) {
+  if (revision > release.revision || revision != cudbgApiClientRevision) return CUDBG_ERROR_INCOMPATIBLE_API;
+  for (auto &slot : table.slots) slot = [] { return CUDBG_ERROR_UNKNOWN; };
+  PROVIDE(initialize, initialize);
+  PROVIDE(finalize, [] { return OK; });
+  PROVIDE(suspendDevice, [](u32) { return std::exchange(is_suspended, true) ? CUDBG_ERROR_SUSPENDED_DEVICE : OK; });
+  PROVIDE(resumeDevice, [](u32 device) { return device + 1 == device_count() && std::exchange(is_suspended, false) && is_launched ? run_freely(), OK : OK; });
+  PROVIDE(readBrokenWarps, [](u32, u32 sm, u64 *mask) { return *mask = mask_in(sm, [](u32 w) { return warps[w].is_trapped; }), OK; });
+  PROVIDE(readValidWarps, [](u32, u32 sm, u64 *mask) { return *mask = mask_in(sm, is_live), OK; });
+  PROVIDE(readParamMemory, [](u32, u32, u32, u64 at, void *into, u32 size) { return at < FIRST_PARAMETER ? INVALID : fetch(global, trace->bank + at, into, size); });
+  PROVIDE(readSharedMemory, [](u32, u32, u32, u64 at, void *into, u32 size) { return fetch(shared, at, into, size); });
+  PROVIDE(writeSharedMemory, [](u32, u32, u32, u64 at, const void *bytes, u32 size) { return store(shared, at, bytes, size); });
+  PROVIDE(writeRegister, [](u32, u32, u32 w, u32 lane, u32 index, u32 value) { return registers(w, lane)[index] = value, OK; });
+  PROVIDE(getSmType, [](u32, char *text, u32) { return give(text, "sm_90"); });
+  PROVIDE(getNumDevices, [](u32 *count) { return *count = device_count(), OK; });
+  PROVIDE(getNumSMs, [](u32, u32 *count) { return *count = 132, OK; });
+  PROVIDE(getNumWarps, [](u32, u32 *count) { return *count = 64, OK; });
+  PROVIDE(getNumRegisters, [](u32, u32 *count) { return *count = 255, OK; });
+  PROVIDE(setNotifyNewEventCallback31, [](void (*function)(void *), void *data) { return callback = function, callback_data = data, OK; });
+  PROVIDE(setBreakpoint, [](u32, u64 address) { return breakpoints.insert(address), OK; });
+  PROVIDE(unsetBreakpoint, [](u32, u64 address) { return breakpoints.erase(address), OK; });
+  PROVIDE(readCallDepth, [](u32, u32, u32 w, u32, u32 *depth) { return *depth = state(w).caller != 0, OK; });
+  PROVIDE(readVirtualReturnAddress, [](u32 device, u32, u32 w, u32, u32, u64 *caller) { return *caller = state(w).caller + shift(device), OK; });
+  PROVIDE(acknowledgeSyncEvents, [] { return events.empty() && std::exchange(program_waits, false) ? answer_program(), OK : OK; });
+  PROVIDE(setKernelLaunchNotificationMode, [](u32) { return OK; });
+  PROVIDE(getNextEvent, next_event);
+  PROVIDE(getElfImageByHandle, [](u32, u64, u32 is_relocated, void *into, u64) { return give(into, is_relocated ? relocated : image); });
+  PROVIDE(resumeWarpsUntilPC, run_until);
+  PROVIDE(readRegisterRange, read_registers);
+  PROVIDE(readGenericMemory, [](u32, u32, u32, u32, u64 at, void *into, u32 size) { return fetch(global, at, into, size); });
+  PROVIDE(writeGenericMemory, [](u32, u32, u32, u32, u64 at, const void *bytes, u32 size) { return store(global, at, bytes, size); });
+  PROVIDE(readGlobalMemory, [](u64 at, void *into, u32 size) { return fetch(global, at, into, size); });
+  PROVIDE(writeGlobalMemory, [](u64 at, const void *bytes, u32 size) { return store(global, at, bytes, size); });
+  PROVIDE(getDeviceName, [](u32, char *text, u32) { return give(text, "Stand-in"); });
+  PROVIDE(readDeviceExceptionState, faulted_sms);
+  PROVIDE(getGridInfo, grid_info);
+  PROVIDE(readWarpState, warp_state);
+#if SINCE(12, 4)
+  PROVIDE(singleStepWarp, [](u32, u32, u32 w, u32, u32, u32, u64 *moved) { return step(w, moved); });
+  PROVIDE(getLoadedFunctionInfo, loaded_functions);
+  PROVIDE(generateCoredump, write_dump);
+  PROVIDE(getDeviceInfoSizes, device_info_sizes);
+  PROVIDE(getDeviceInfo, device_info);
+  PROVIDE(getConstBankAddress, [](u32, u64, u32, u64 *address, u32 *) { return *address = trace->bank, OK; });
+#else
+  PROVIDE(singleStepWarp, [](u32, u32, u32 w, u32, u64 *moved) { return step(w, moved); });
+  PROVIDE(getLoadedFunctionInfo, [](u32 device, u64, auto *into, u32 count) { return loaded_functions(device, 0, into, 0, count); });
+#endif
+#if SINCE(12, 9)
+  PROVIDE(singleStepWarp65, [](u32, u32, u32 w, u32, u64 *moved) { return step(w, moved); });
+  PROVIDE(getGridInfo120, grid_info);
+  PROVIDE(readWarpState120, warp_state);
+  PROVIDE(readAllVirtualReturnAddresses, [](u32 device, u32, u32 w, u32, u64 *callers, u32, u32 *depth, u32 *) {
+    return *callers = state(w).caller + shift(device), *depth = state(w).caller != 0, OK;
+  });
+  PROVIDE(getSupportedDebuggerCapabilities, [](CUDBGCapabilityFlags *flags) { return *flags = CUDBGCapabilityFlags(release.capabilities), OK; });
+  PROVIDE(readWarpResources, [](u32, u32, u32, CUDBGWarpResources *into) { return into->sharedMemSize = 2048, into->numRegisters = REGISTERS, OK; });
+#endif
+  for (u32 slot = release.slots; slot < 256; slot++) table.slots[slot] = []() -> Result { abort(); };
+  *api = &table.api;
   return OK;
 }

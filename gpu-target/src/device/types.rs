@@ -69,6 +69,11 @@ pub struct Exception {
     pub pc: Option<u64>,
 }
 
+impl Exception {
+    /// The code of an exception whose kind the driver does not tell.
+    pub(crate) const UNKNOWN: u32 = u32::MAX;
+}
+
 /// A resident warp.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warp {

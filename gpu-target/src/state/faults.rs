@@ -117,6 +117,7 @@ fn classify(code: u32) -> (String, FaultKind) {
         32 => ("Uncorrectable Error in a Cluster Access", BadAddress),
         33 => ("Warp API Stack Overflow", BadAddress),
         36 => ("Tensor Copy Syscall Error", BadInstruction),
+        Exception::UNKNOWN => ("Unknown Exception", BadInstruction),
         _ => return (format!("Unknown Exception {code}"), BadInstruction),
     };
     (name.into(), kind)

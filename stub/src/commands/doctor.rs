@@ -82,7 +82,7 @@ fn check_kernel_driver() -> Finding {
     match banner.split_whitespace().find(|word| word.contains('.') && word.starts_with(|first: char| first.is_ascii_digit())) {
         Some(version) => Good(format!("NVIDIA {version} in the kernel")),
         None if Path::new("/dev/nvidiactl").exists() => Good("an NVIDIA device is present".into()),
-        None => Bad("no NVIDIA kernel driver is loaded, so only host code and core dumps can be debugged; install driver 580 or later, or start the container with --gpus".into()),
+        None => Bad("no NVIDIA kernel driver is loaded, so only host code and core dumps can be debugged; install driver 535 or later, or start the container with --gpus".into()),
     }
 }
 
@@ -95,7 +95,14 @@ fn check_libraries() -> Finding {
             .find_map(|mapping| mapping.name.rsplit_once("/libcuda.so.").filter(|(_, end)| end.contains('.')));
         let release = release.map(|(_, release)| format!(" {release}")).unwrap_or_default();
         let [major, minor, revision] = driver.version();
-        Good(format!("libcuda{release} and libcudadebugger load; debugger interface {major}.{minor}.{revision}"))
+        let found = format!("libcuda{release} and libcudadebugger load; debugger interface {major}.{minor}.{revision}");
+        let (series, gaps) = (driver.revision().series(), driver.revision().gaps().join(", "));
+        let untested = format!("{found}; driver {series} is supported, but has not been tested on hardware as 580 has");
+        match gaps.as_str() {
+            _ if driver.revision().has_met_hardware() => Good(found),
+            "" => Note(untested),
+            _ => Note(format!("{untested}; it lacks {gaps}")),
+        }
     };
     driver::probe().map_or_else(|error| Bad(error.to_string()), describe)
 }

@@ -15,6 +15,8 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
+use super::api::slot;
+use super::revisions::Revision;
 use super::terms::{DEADLINE, introduction};
 use super::wire::{self, Request};
 use crate::device::interface::Device;
@@ -27,6 +29,7 @@ use crate::waiting;
 pub struct LiveDriver {
     worker: Rc<Worker>,
     version: [u32; 3],
+    revision: Revision,
 }
 
 #[derive(Debug)]
@@ -84,13 +87,19 @@ impl LiveDriver {
         };
         let worker =
             { start }().map_err(|error| Error::Setup(format!("cannot start the driver's process: {error}")))?;
-        let driver = Self { worker: Rc::new(worker), version: [0; 3] };
-        Ok(Self { version: driver.call(Request::Open(libcuda.into()))?, ..driver })
+        let driver = Self { worker: Rc::new(worker), version: [0; 3], revision: Revision::default() };
+        let (version, revision) = driver.call(Request::Open(libcuda.into()))?;
+        Ok(Self { version, revision, ..driver })
     }
 
     /// The version of the driver's debugger interface: major, minor and revision.
     pub fn version(&self) -> [u32; 3] {
         self.version
+    }
+
+    /// The revision of the interface that is spoken, which may be older than the driver's own.
+    pub fn revision(&self) -> Revision {
+        self.revision
     }
 
     /// The process that hosts the driver's library.
@@ -100,7 +109,13 @@ impl LiveDriver {
 
     /// What to write into the program's `libcuda` before [`Self::start`].
     pub fn introduction(&self) -> [(&'static str, u32); 3] {
-        introduction(self.worker.pid)
+        introduction(self.worker.pid, self.revision)
+    }
+
+    /// Has the worker's copy of the driver read its environment, in which `variable` is set or not, and find no GPU.
+    /// The worker can then be looked at, and is of no other use.
+    pub fn start_without_gpu(&self, variable: &str, is_set: bool) -> Result<()> {
+        self.call(Request::StartWithoutGpu(variable.into(), is_set))
     }
 
     /// Notes that the command has handed its work to a process in a container. This must come before any clone.
@@ -137,6 +152,7 @@ impl LiveDriver {
 
     /// Starts a core dump of the halted devices. A light one has no memory.
     pub fn start_dump(&self, path: &Path, is_light: bool) -> Result<PendingDump<'_>> {
+        self.revision.require(slot::generateCoredump, "a core dump of a running program")?;
         self.send(&Request::WriteDump(path.into(), is_light)).map(|()| PendingDump(self))
     }
 

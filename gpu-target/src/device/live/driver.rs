@@ -1,6 +1,7 @@
 //! The driver as a [`Device`], inside the worker process.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,10 +10,10 @@ use std::time::{Duration, Instant};
 use cuda_code::cubin::{Outline, SectionOutline};
 use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex, WARP_SIZE, lanes_in};
 
-use super::api::Api;
+use super::api::{Api, slot};
 use super::breakpoints::DriverBreakpoints;
-use super::device_info;
 use super::terms::DEADLINE;
+use super::{device_info, survey};
 use crate::device::interface::Device;
 use crate::device::record::Record;
 use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId};
@@ -42,12 +43,10 @@ struct Module {
 }
 
 impl Module {
-    fn place(&mut self, sections: &[(u32, u64)]) {
-        for &(index, address) in sections {
-            if let Ok(found) = self.code.binary_search_by_key(&SectionIndex(index), |section| section.index) {
-                self.code[found].address = address;
-            }
-        }
+    /// Returns whether the address is news.
+    fn place(&mut self, index: u32, address: u64) -> bool {
+        let found = self.code.binary_search_by_key(&SectionIndex(index), |section| section.index);
+        found.ok().is_none_or(|found| std::mem::replace(&mut self.code[found].address, address) != address)
     }
 
     fn holds(&self, address: u64) -> bool {
@@ -64,6 +63,9 @@ pub(super) struct Driver {
     grids: HashMap<LaunchId, Grid>,
     breakpoints: DriverBreakpoints,
     unacknowledged: bool,
+    /// The driver tells of a breakpoint or an exception only by a callback that comes with no event.
+    must_look_for_stops: bool,
+    is_halted: bool,
     /// About the longest that a call has taken of late. On a GPU that is shared it can be seconds.
     latency: Duration,
 }
@@ -79,8 +81,41 @@ impl Driver {
             grids,
             breakpoints,
             unacknowledged: false,
+            must_look_for_stops: false,
+            is_halted: false,
             latency: Duration::ZERO,
         }
+    }
+
+    pub fn start(&mut self, event_pipe: &'static File) -> Result<()> {
+        self.api.start(event_pipe)?;
+        self.must_look_for_stops = !self.api.announces_stops()?;
+        Ok(())
+    }
+
+    pub fn prepare_detach(&mut self, resume_flag: u32) -> Result<()> {
+        // A device that was suspended now would stay so.
+        self.must_look_for_stops = false;
+        self.api.prepare_detach(resume_flag)
+    }
+
+    /// The device's warps, and the SMs that have had an exception.
+    fn warps_of(&mut self, device: u32) -> Result<(Vec<Warp>, Vec<u32>)> {
+        let mut warps = Vec::new();
+        if !self.api.has(slot::getDeviceInfo) {
+            for slot in survey::valid_slots(&self.api, device)? {
+                warps.extend(self.warp(slot)?);
+            }
+            return Ok((warps, survey::faulted_sms(&self.api, device)?));
+        }
+        let (sizes, stream) = self.api.device_info(device)?;
+        let info = device_info::parse(device, &sizes, &stream)?;
+        for (mut warp, first_thread) in info.warps {
+            let grid = self.grid(device, warp.id.grid)?;
+            warp.id.rank = grid.block_dim.flatten(first_thread) / WARP_SIZE;
+            warps.push(warp);
+        }
+        Ok((warps, info.faulted_sms))
     }
 
     fn translate(&mut self, record: Record) -> Result<Option<Event>> {
@@ -114,9 +149,10 @@ impl Driver {
                 // The event counts every function loaded so far.
                 let first = std::mem::replace(&mut known.loaded_functions, record.u32(8));
                 let count = record.u32(8).saturating_sub(first);
-                let placed = (count > 0).then(|| self.api.loaded_functions(module, first, count)).transpose()?;
-                known.place(placed.as_deref().unwrap_or_default());
-                placed.map(|placed| Event::CodePlaced(module, placed))
+                let mut placed = if count > 0 { self.api.loaded_functions(module, first, count)? } else { Vec::new() };
+                let may_repeat = placed.len() > count as usize;
+                placed.retain(|&(index, address)| known.place(index, address) || !may_repeat);
+                (count > 0).then_some(Event::CodePlaced(module, placed))
             }
             event::IMAGE_UNLOADED => {
                 let module = ModuleId { device, handle: record.u64(32) };
@@ -183,11 +219,17 @@ impl Device for Driver {
     }
 
     fn events(&mut self) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
+        let (mut events, mut unexplained) = (Vec::new(), self.api.take_callback_count());
         for synchronous in [false, true] {
             while let Some(record) = self.api.next_event(synchronous)? {
                 self.unacknowledged |= synchronous;
+                unexplained = unexplained.saturating_sub(1);
                 events.extend(self.translate(Record(&record))?);
+            }
+        }
+        if self.must_look_for_stops && unexplained > 0 && !self.is_halted {
+            for &device in &self.used_devices {
+                events.extend(survey::has_stopped(&self.api, device)?.then_some(Event::Halted));
             }
         }
         Ok(events)
@@ -205,13 +247,17 @@ impl Device for Driver {
     fn residents(&mut self) -> Result<Residents> {
         let mut residents = Residents::default();
         for device in self.used_devices.clone() {
-            let (sizes, stream) = self.api.device_info(device)?;
-            let info = device_info::parse(device, &sizes, &stream)?;
-            for (mut warp, first_thread) in info.warps {
-                warp.id.rank = self.grid(device, warp.id.grid)?.block_dim.flatten(first_thread) / WARP_SIZE;
-                residents.warps.push(warp);
+            let (warps, faulted_sms) = self.warps_of(device)?;
+            residents.warps.extend(warps);
+            if !self.api.has(slot::readSmException) {
+                // Such a driver says only that there was an exception. A warp that is left may show which.
+                let is_shown = residents.warps.iter().any(|warp| warp.exception.is_some() || warp.trapped);
+                if !faulted_sms.is_empty() && !is_shown {
+                    residents.exceptions.push((device, Exception { code: Exception::UNKNOWN, pc: None }));
+                }
+                continue;
             }
-            for sm in info.faulted_sms {
+            for sm in faulted_sms {
                 let is_known =
                     |warp: &Warp| (warp.slot.device, warp.slot.sm) == (device, sm) && warp.exception.is_some();
                 match self.api.sm_exception(device, sm) {
@@ -279,7 +325,10 @@ impl Device for Driver {
     }
 
     fn shared_size(&mut self, slot: Slot) -> Result<u32> {
-        Ok(self.api.resources(slot)?[0])
+        if self.api.has(slot::readWarpResources) {
+            return Ok(self.api.resources(slot)?[0]);
+        }
+        survey::shared_size(&self.api, slot).ok_or_else(|| Error::unavailable("the size of shared memory"))
     }
 
     fn constant_bank(&mut self, device: u32, grid: u64, bank: u32) -> Result<Range<u64>> {
@@ -311,11 +360,13 @@ impl Device for Driver {
     }
 
     fn halt(&mut self) -> Result<()> {
+        self.is_halted = true;
         self.used_devices.clone().into_iter().try_for_each(|device| self.timed(|api| api.suspend(device)))
     }
 
     fn resume(&mut self) -> Result<()> {
         self.grids.clear();
+        self.is_halted = false;
         self.used_devices.iter().try_for_each(|&device| self.api.resume(device))
     }
 

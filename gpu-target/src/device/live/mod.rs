@@ -8,12 +8,16 @@ mod breakpoints;
 mod client;
 mod device_info;
 mod driver;
+#[cfg(test)]
+mod headers;
+mod revisions;
+mod survey;
 mod terms;
 mod wire;
 mod worker;
 
 pub use client::{LiveDriver, PendingDump};
-pub use terms::CAPABILITIES;
+pub use revisions::{CAPABILITIES, Revision};
 pub use worker::serve_as_worker;
 
 pub use crate::driver_codes::{code, explain};

@@ -15,10 +15,11 @@ const LONGEST_MESSAGE: u64 = 2 << 30;
 /// Memory for a message is set aside this much at a time, as its bytes arrive.
 const CHUNK: u64 = 4 << 20;
 
-/// Apart from the first four, these are the methods of [`crate::device::Device`].
+/// Apart from the first five, these are the methods of [`crate::device::Device`].
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
     Open(PathBuf),
+    StartWithoutGpu(String, bool),
     Start,
     PrepareDetach(u32),
     Finish,

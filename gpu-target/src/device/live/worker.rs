@@ -27,13 +27,14 @@ pub fn serve_as_worker() -> io::Result<()> {
 
     let Request::Open(libcuda) = receive(channel)? else { return Err(io::ErrorKind::InvalidInput.into()) };
     let api = Api::open(&libcuda);
-    send(channel, &api.as_ref().map(|api| api.version))?;
+    send(channel, &api.as_ref().map(|api| (api.version, api.revision)))?;
     let Ok(mut driver) = api.map(Driver::new) else { return Ok(()) };
     while let Ok(request) = receive(channel) {
         match request {
             Request::Open(_) => Err(io::ErrorKind::InvalidInput.into()),
-            Request::Start => send(channel, &driver.api.start(event_pipe)),
-            Request::PrepareDetach(flag) => send(channel, &driver.api.prepare_detach(flag)),
+            Request::StartWithoutGpu(name, is_set) => send(channel, &driver.api.start_without_gpu(&name, is_set)),
+            Request::Start => send(channel, &driver.start(event_pipe)),
+            Request::PrepareDetach(flag) => send(channel, &driver.prepare_detach(flag)),
             Request::Finish => send(channel, &driver.api.finish()),
             Request::Hardware => send(channel, &driver.hardware()),
             Request::Events => send(channel, &driver.events()),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use gpu_target::device::live::{self, CAPABILITIES, LiveDriver, code};
+use gpu_target::device::live::{self, LiveDriver, code};
 use gpu_target::{Error, Gpu, Notice};
 
 use super::libcuda::*;
@@ -27,7 +27,7 @@ struct Busy;
 fn start_worker(program: &mut Program) -> Result<LiveDriver> {
     let driver = driver::start_for(program.live_tid(), program.library_path())?;
     driver.introduction().into_iter().try_for_each(|(name, value)| program.set(name, value))?;
-    program.set(WANTED_CAPABILITIES, CAPABILITIES).map(|()| driver)
+    program.set(WANTED_CAPABILITIES, driver.revision().capabilities()).map(|()| driver)
 }
 
 fn serve_events(gpu: &mut Gpu) -> Result<Vec<Notice>> {
