@@ -64,6 +64,11 @@ impl Gpu {
         self.machine.source().want_kernel(mangled_name);
     }
 
+    /// Whether any module is loaded on a device.
+    pub fn has_modules(&self) -> bool {
+        !self.machine.modules().is_empty()
+    }
+
     /// The shadow objects, in the order in which they were made. The list only grows, so each keeps its index. One that
     /// has been given to [`Gpu::release_shadow`] is empty.
     pub fn shadows(&self) -> impl ExactSizeIterator<Item = &[u8]> {

@@ -36,6 +36,11 @@ impl Gpu {
         self.machine.plant_under_fault()
     }
 
+    /// Whether the warp at fault is outside every module. [`Self::raise_fault_at_resume`] then stops it only at its exit.
+    pub fn has_fault_left_own_code(&mut self) -> Result<bool> {
+        self.machine.has_fault_left_own_code()
+    }
+
     /// Says that the next breakpoints belong to a step command, for the focused warp alone.
     pub fn hint_solo(&mut self) {
         self.breakpoints.set_new_for_step(true);

@@ -190,6 +190,10 @@ impl Modules {
         (offset < section.size).then_some((section, offset))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.loaded.is_empty()
+    }
+
     pub fn is_code(&self, place: DeviceAddress) -> bool {
         self.section_at(place).is_some()
     }

@@ -224,12 +224,30 @@ impl Machine {
         self.source.set_breakpoints(&BTreeSet::new())
     }
 
-    /// Leaves a breakpoint under the warp at fault, and no other. Returns its device, unless it has exited.
+    /// Leaves a breakpoint under the warp at fault, and at its ways out. Returns its device, unless it has exited.
     pub fn plant_under_fault(&mut self) -> Result<Option<u32>> {
         let at_fault = self.faults.current().and_then(|fault| fault.warp);
         let Some(warp) = at_fault.map(|id| self.find(id)).transpose()?.flatten() else { return Ok(None) };
         self.planted = Planted::default();
-        self.source.plant_under(warp.slot).map(|()| Some(warp.id.device))
+        // The driver puts code of its own in place of some instructions, and a breakpoint there holds no warp.
+        let exits = if self.modules().is_code(warp.place()) { Vec::new() } else { self.exits_of(warp.id)? };
+        self.source.plant_under(warp.slot, &exits).map(|()| Some(warp.id.device))
+    }
+
+    /// Whether the warp at fault has run on into code that the driver put in place of one of its instructions.
+    pub fn has_fault_left_own_code(&mut self) -> Result<bool> {
+        let at_fault = self.faults.current().filter(|fault| !fault.is_deliberate()).and_then(|fault| fault.warp);
+        let warp = at_fault.map(|id| self.find(id)).transpose()?.flatten();
+        Ok(warp.is_some_and(|warp| !self.modules().is_code(warp.place())))
+    }
+
+    /// The real addresses of the exits in a warp's kernel.
+    fn exits_of(&mut self, id: WarpId) -> Result<Vec<u64>> {
+        let entry = self.grid(id)?.entry;
+        let Some(kernel) = self.code_at(id.at(entry)) else { return Ok(Vec::new()) };
+        let code = kernel.image.cubin.instructions(kernel.function().map_or(0..0, |own| own.range.clone()));
+        let exits = code.filter(|(_, instruction)| instruction.is_exit());
+        Ok(exits.map(|(offset, _)| entry.wrapping_add(offset).wrapping_sub(kernel.offset)).collect())
     }
 
     /// Forgets a module and its breakpoints. Other code may be loaded at the same addresses, and will need its own.

@@ -92,10 +92,11 @@ impl Source {
         Ok(have_others_moved)
     }
 
-    /// Makes the instruction that a warp executes next, in a trampoline or not, the only breakpoint.
-    pub(super) fn plant_under(&mut self, slot: Slot) -> Result<()> {
+    /// Makes the instruction that a warp executes next, in a trampoline or not, and `others` the only breakpoints.
+    pub(super) fn plant_under(&mut self, slot: Slot, others: &[u64]) -> Result<()> {
         let warp = self.device.warp(slot)?.ok_or_else(|| Error::unavailable("that warp"))?;
-        self.device.set_breakpoints(&[(slot.device, warp.active_pc())])
+        let others = others.iter().map(|&address| self.modules.loaded_address(slot.at(address)));
+        self.device.set_breakpoints(&Vec::from_iter(others.chain([warp.active_pc()]).map(|at| (slot.device, at))))
     }
 
     fn original_address(&mut self, place: DeviceAddress) -> u64 {

@@ -21,7 +21,8 @@ impl DriverLink {
 
     /// Whether going dormant would interrupt nothing.
     pub fn may_go_dormant(&self, gpu: &Gpu) -> bool {
-        self.phase == Phase::Started && !gpu.is_following() && gpu.fatal_fault().is_none()
+        // A context that is being made at a detach never announces its faults. Modules come only after their context.
+        self.phase == Phase::Started && gpu.has_modules() && !gpu.is_following() && gpu.fatal_fault().is_none()
     }
 
     /// The driver can fail to announce a stop while several debugged processes share the GPU. So while one `may_come`,

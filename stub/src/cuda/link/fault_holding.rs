@@ -7,27 +7,19 @@
 use anyhow::{Context, Result, ensure};
 use protocol_ext::thread_id::ThreadId;
 
+use super::holding_switch::{self, HOLDS_FAULTS};
+use super::libcuda::{mappings_of, variables_of};
 use super::{Connection, DriverLink, Holding};
 use crate::host::Tracer;
-use crate::os::procfs::{self, Mapping, Permissions};
+use crate::os::procfs::{Mapping, Permissions};
 
-const HOLDS_FAULTS: &str = "CUDA_DEVICE_WAITS_ON_EXCEPTION";
 pub(super) const INVITATION: &[u8] = b"You can now attach a debugger";
 /// The variable changes one byte of the driver's. If many change, something else was at work too.
 const MOST_SWITCH_BYTES: usize = 8;
 
 impl DriverLink {
-    /// The mappings of the driver's library, with the unnamed one after them that holds its zeroed variables.
     fn library_mappings(&self, tid: i32) -> Result<Vec<Mapping>> {
-        let name = &self.library().context("the driver has been unloaded")?.name;
-        let all = procfs::mappings(tid)?;
-        let follows_library =
-            |mapping: &Mapping| all.iter().any(|own| own.name == *name && own.range.end == mapping.range.start);
-        Ok(all
-            .iter()
-            .filter(|mapping| mapping.name == *name || (mapping.name.is_empty() && follows_library(mapping)))
-            .cloned()
-            .collect())
+        mappings_of(tid, self.library().context("the driver has been unloaded")?)
     }
 
     pub(super) fn on_getenv(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Result<()> {
@@ -50,11 +42,8 @@ impl DriverLink {
             return Ok(());
         };
         let mut variables = Vec::new();
-        for Mapping { range, .. } in
-            self.library_mappings(tid)?.into_iter().filter(|found| found.permissions.contains(Permissions::WRITE))
-        {
-            // An unnamed mapping may have merged with a large one of the program's.
-            variables.push((range.start, memory.read(range.start, (range.end - range.start).min(16 << 20) as usize)?));
+        for range in variables_of(tid, self.library().context("the driver has been unloaded")?)? {
+            variables.push((range.start, memory.read(range.start, (range.end - range.start) as usize)?));
         }
         self.holding = Holding::Answered { tid, variables };
         let returned = tracer.registers(tid)?.return_with(constants.start + offset as u64 + 3, tracer.memory(pid)?)?;
@@ -76,6 +65,22 @@ impl DriverLink {
             self.holding = Holding::Yes { switch };
         }
         Ok(self.hooks.getenv.take().map_or(Ok(()), |address| tracer.set_hook(self.pid, address, false))?)
+    }
+
+    /// Learns whether the driver holds faults though the stub has not told it to. The user may have set the variable, or
+    /// an earlier stub may have answered for it.
+    pub(super) fn look_for_holding(&mut self, tracer: &mut Tracer) -> Result<()> {
+        let (Holding::No, Some(library)) = (&self.holding, self.library()) else { return Ok(()) };
+        let offsets = holding_switch::find(&self.program(tracer).context("the driver has been unloaded")?)?;
+        let switch: Vec<_> = offsets.iter().map(|&(offset, bits)| (library.range.start + offset, bits)).collect();
+        let memory = tracer.memory(self.pid)?;
+        let is_set = |&(address, bits): &(u64, u8)| memory.read_array(address).is_ok_and(|[byte]| byte & bits == bits);
+        let holds = !switch.is_empty() && switch.iter().all(is_set);
+        tracing::debug!(?offsets, holds, "the switch for holding faults");
+        if holds {
+            self.holding = Holding::Yes { switch };
+        }
+        Ok(())
     }
 
     /// Makes the contexts that are created from now on give a fault to the program at once. The others go on holding.

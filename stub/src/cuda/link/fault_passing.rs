@@ -6,10 +6,11 @@
 //!
 //! A context that holds faults does so for good. Its kernel stays stopped, and the stub has a new context, which does
 //! not hold them, make a fault of the same kind. The driver gives that error to every context in the process.
+//! The same is done for a driver that does not hold faults, unless the new context shows that the error has come.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gpu_target::{FaultKind, Gpu};
 use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
@@ -22,6 +23,9 @@ use crate::host::{RunnableThreads, Tracer, libraries};
 
 /// It has a kernel for each kind of fault.
 const KERNELS: &str = concat!(include_str!("faults.ptx"), "\0");
+
+/// These results say that the driver is shutting down, or that the program has the error of a fault already.
+const ENDS_ALL_WORK: [u32; 9] = [4, 700, 710, 714, 715, 716, 717, 718, 719];
 
 fn kernel_for(kind: FaultKind) -> &'static str {
     match kind {
@@ -37,7 +41,7 @@ impl DriverLink {
     /// Ends GPU debugging for a process whose GPU has faulted. After a failure the process must not run on.
     pub fn pass_fault_on(&mut self, gpu: &mut Gpu, tracer: &mut Tracer) -> Result<()> {
         // The driver lets go only once the thread that waits for the kernel has run, and that may be any of them. It
-        // cannot get past its wait without the error, because the warp at fault never moves.
+        // cannot get past its wait without the error, because the warp at fault cannot exit.
         tracer.pause(Some(self.pid));
         let motions: Vec<_> = tracer.threads_of(self.pid).iter().map(|id| (id.tid, tracer.motion(id.tid))).collect();
         motions.iter().for_each(|&(tid, _)| tracer.set_motion(tid, Some(Motion::Continue), None));
@@ -51,17 +55,22 @@ impl DriverLink {
         let kind = gpu.fatal_fault().context("there is no fault")?;
         let device = gpu.raise_fault_at_resume()?.context("the warp at fault has exited")?;
         self.phase = Phase::OutOfReach;
+        if let Err(error) = self.look_for_holding(tracer) {
+            self.say(error.context("the program may wait for a debugger instead of getting its GPU error"));
+        }
+        // Such a driver was seen to forget the fault of a warp that had moved, and to let the kernel end.
+        ensure!(
+            !matches!(self.holding, Holding::No) || !gpu.has_fault_left_own_code()?,
+            "the warp at fault has run on into the driver's code; start the program under warpstub to avoid this"
+        );
         // The driver is about to meet the fault again, and that is no news.
-        if let Some(address) = self.hooks.gethostname.take() {
-            tracer.set_hook(self.pid, address, false)?;
+        self.hooks.gethostname.take().map_or(Ok(()), |address| tracer.set_hook(self.pid, address, false))?;
+        if !matches!(self.holding, Holding::No) {
             self.silence(INVITATION, tracer)?;
         }
         let mut run = RunnableThreads::only(tracer, self.pid, is_driver_thread);
         run.include_resumed();
         self.detach_with_breakpoints(&run, gpu, tracer)?;
-        if let Holding::No = self.holding {
-            return Ok(());
-        }
         self.stop_holding(tracer)?;
         if kind == FaultKind::Assertion {
             // The program's own assertion has been printed, and the stub's means nothing to the user.
@@ -118,16 +127,18 @@ fn fault_in_new_context(program: &mut Program, kind: FaultKind, device: u32) -> 
         tracing::debug!(function, result, "raising a fault again");
         anyhow::Ok((result, program.tracer().memory(thread.pid)?.read_u64(output)?))
     };
-    let mut prepare = |function, arguments: &[u64]| {
-        let (result, made) = call(function, arguments)?;
-        ensure!(result == 0, "{function} failed with error {result}");
-        Ok(made)
+    let mut prepare = |function, arguments: &[u64]| match call(function, arguments)? {
+        (0, made) => Ok(Some(made)),
+        (result, _) if ENDS_ALL_WORK.contains(&result) => Ok(None),
+        (result, _) => bail!("{function} failed with error {result}"),
     };
-    prepare("cuCtxCreate_v2", &[output, 0, device.into()])?;
-    let module = prepare("cuModuleLoadData", &[output, text])?;
-    let kernel = prepare("cuModuleGetFunction", &[output, module, name])?;
-    // With blocking launches, the launch itself returns the error.
-    call("cuLaunchKernel", &[kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0])?;
-    ensure!(call("cuCtxSynchronize", &[])?.0 != 0, "the driver reported no error");
+    if prepare("cuCtxCreate_v2", &[output, 0, device.into()])?.is_some()
+        && let Some(module) = prepare("cuModuleLoadData", &[output, text])?
+        && let Some(kernel) = prepare("cuModuleGetFunction", &[output, module, name])?
+    {
+        // With blocking launches, the launch itself returns the error.
+        call("cuLaunchKernel", &[kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0])?;
+        ensure!(call("cuCtxSynchronize", &[])?.0 != 0, "the driver reported no error");
+    }
     Ok(program.tracer().set_registers(thread.tid, &asleep)?)
 }

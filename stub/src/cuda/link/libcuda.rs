@@ -1,13 +1,14 @@
 //! The driver's library inside a debugged process: its variables, and calls to its functions.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use protocol_ext::thread_id::ThreadId;
 
 use crate::cuda::threads::is_driver_thread;
 use crate::host::{RunnableThreads, Tracer, libraries};
-use crate::os::procfs::Mapping;
+use crate::os::procfs::{self, Mapping, Permissions};
 
 pub(super) const INIT: &str = "cuInit";
 pub(super) const ATTACH: &str = "cudbgApiAttach";
@@ -22,6 +23,25 @@ pub(super) const MUST_RUN: &str = "cudbgResumeForAttachDetach";
 pub(super) const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
 const CALLED: [&str; 6] =
     [INIT, "cuCtxCreate_v2", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuCtxSynchronize"];
+
+/// The mappings of the driver's library, with the unnamed one after them that holds its zeroed variables.
+pub(super) fn mappings_of(tid: i32, library: &Mapping) -> Result<Vec<Mapping>> {
+    let all = procfs::mappings(tid)?;
+    let follows_library =
+        |mapping: &Mapping| all.iter().any(|own| own.name == library.name && own.range.end == mapping.range.start);
+    let is_part =
+        |mapping: &&Mapping| mapping.name == library.name || (mapping.name.is_empty() && follows_library(mapping));
+    Ok(all.iter().filter(is_part).cloned().collect())
+}
+
+/// Where the driver's library keeps its variables.
+pub(super) fn variables_of(tid: i32, library: &Mapping) -> Result<Vec<Range<u64>>> {
+    // An unnamed mapping may have merged with a large one of the program's.
+    const LONGEST: u64 = 16 << 20;
+    let writable =
+        mappings_of(tid, library)?.into_iter().filter(|found| found.permissions.contains(Permissions::WRITE));
+    Ok(writable.map(|Mapping { range, .. }| range.start..range.end.min(range.start + LONGEST)).collect())
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Libcuda {

@@ -5,6 +5,7 @@ mod arming;
 mod fault_holding;
 mod fault_passing;
 mod handshake;
+mod holding_switch;
 mod hooks;
 mod libcuda;
 
