@@ -129,6 +129,27 @@ class Answers(Reports):
         self.assertIn(f"waiting: warp 1, lanes 0-19 at {hang_line('its lanes 0-19')}", self.text)
         self.assertEqual(self.kernel["deadlocks"], [])
 
+    def assertIsCycle(self):
+        self.assertEqual((self.found["block"], self.found["thread"]), ([1, 0, 0], [21, 0, 0]))
+        self.assertRegex(self.text, "stack overflow.*cudaLimitStackSize")
+
+    def assertIsSwitch(self):
+        self.assertPlace("shapes.cu", "BAD switch", 0, 37)
+        self.assertAccess(0, 4 * BAD_INDEX)
+
+    def assertIsTile(self):
+        self.assertPlace("shapes.cu", "BAD tensor", 0, 33)
+        self.assertRegex(self.text, r"Access +unknown: .*tensor map at 0x\w+, and the tile is at \(16,32\)\n")
+
+    def assertIsMisplacedTile(self):
+        self.assertIsTile()
+        address = re.fullmatch(r"the tile is at shared address (\w+), .* multiple of 128", self.found["cause"])[1]
+        self.assertEqual(int(address, 16) % 128, 16)
+
+    def assertIsLeavers(self):
+        awaited = "for warp 2 and lanes 18-31 of warp 1, which have exited; the mbarrier lacks 46 of its 96 arrivals"
+        self.assertIn(f"at shapes.cu:{line_of('shapes.cu', 'BAD leavers')} {awaited}", self.text)
+
     def assertGdbAgrees(self, path):
         """Checks gdb's banner, focus and stack on a dump against the report that was examined last."""
         gdb = self.open_dump(path)
@@ -183,6 +204,20 @@ class Dumps(Answers):
 
     def test_a_host_pointer(self):
         self.check("causes-host", self.assertIsHostPointer)
+
+    def test_a_stack_overflow_at_an_indexed_store(self):
+        self.check("shapes-cycle", self.assertIsCycle)
+
+    def test_a_case_of_a_switch(self):
+        self.check("shapes-switch", self.assertIsSwitch)
+
+    def test_copies_of_a_tensors_tile(self):
+        self.check("shapes-tensor", self.assertIsTile)
+        self.assertIsNone(self.found["cause"])
+        self.check("shapes-corner", self.assertIsMisplacedTile)
+
+    def test_an_mbarrier_whose_lanes_have_exited(self):
+        self.check("shapes-leavers", self.assertIsLeavers, status=0)
 
     def test_a_trap(self):
         self.check("trap", self.assertIsTrap)
@@ -335,6 +370,36 @@ class FaultsOnGpu(Answers):
     def test_a_trap(self):
         self.check(self.assertIsTrap, program("asserts"), "trap")
 
+    def check_shape(self, name, block, thread, phrase, marker=None):
+        with self.subTest(name):
+            self.examine("--", linked("shapes"), name)
+            self.assertPlace("shapes.cu", f"BAD {marker or name}", block, thread)
+            self.assertIn(phrase, self.text)
+
+    @shares_gpu
+    def test_other_shapes_of_bad_pointers(self):
+        self.check_shape("member", 1, 6, f"null pointer + {2 * 32 + 24} bytes")
+        self.check_shape("chain", 0, 50, "null pointer + 40 bytes")
+        self.check_shape("vector", 0, 0, "arg3 + 0 bytes, and arg3 is a host pointer", "saxpy")
+        self.check_shape("stack", 0, 0, "arg0 + 24 bytes, and arg0 is a host pointer", "fill")
+        self.check_shape("leaf", 1, 9, "Parent      branch<<<")
+
+    @shares_gpu
+    def test_other_shapes_of_bad_indices(self):
+        self.check(self.assertIsCycle, linked("shapes"), "cycle")
+        self.check(self.assertIsSwitch, linked("shapes"), "switch")
+        self.examine("--", linked("shapes"), "tile")
+        self.assertEqual((self.found["thread"], self.found["access"]["nearest"]["offset"]), ([1, 15, 0], 1024))
+        self.examine("--", linked("shapes"), "bins")
+        self.assertEqual((self.found["thread"], self.found["access"]["nearest"]["offset"]), ([99, 0, 0], -4 * 70000))
+
+    @shares_gpu
+    def test_other_shapes_of_bulk_copies(self):
+        self.check_shape("flush", 1, 65, f"arg0 + {1 << 33} bytes")
+        self.check_shape("skewed", 0, 0, "1024-byte bulk load at global address", "stage")
+        self.check(self.assertIsTile, linked("shapes"), "tensor")
+        self.check(self.assertIsMisplacedTile, linked("shapes"), "corner")
+
     @shares_gpu
     def test_an_assertions_text(self):
         self.examine("--", program("asserts"))
@@ -383,3 +448,17 @@ class HangsOnGpu(Answers):
 
     def test_a_block_that_misses_a_grid_sync(self):
         self.check(self.assertIsGrid, "g")
+
+    def test_other_shapes(self):
+        def look(name):
+            self.examine("--timeout", "2", linked("shapes"), name, status=124)
+            return f"shapes.cu:{line_of('shapes.cu', f'BAD {name}')}"
+
+        look("leavers")
+        self.assertIsLeavers()
+        place = look("bytes")
+        self.assertRegex(self.text, f"warps 0-2 wait on an mbarrier at {place}.*awaits the bytes of a copy")
+        place = look("ballot")
+        self.assertIn(f"waiting: warp 1, lanes 12-31 at {place}", self.text)
+        place = look("lock")
+        self.assertIn(f"not arrived: warp 0, lanes 3,11,19,27 at {place}", self.text)

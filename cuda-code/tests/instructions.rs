@@ -193,3 +193,20 @@ fn a_constant_that_is_loaded_as_two_halves_is_known() {
     let instruction = Instruction { bits: 0x000fe200000001ff_00000006ff087435, architecture: 90 };
     assert_eq!(instruction.result(cuda_code::ids::Bank::General, 8, &mut |_| None), Some(6));
 }
+
+#[test]
+fn uniform_registers_go_above_62_from_sm_100() {
+    for architecture in [100, 120] {
+        let (mut in_accesses, mut in_copies) = (0, 0);
+        for (instruction, words) in samples().into_iter().filter(|(found, _)| found.architecture == architecture) {
+            let is_high = |index: &u32| *index > 62 && words.iter().any(|word| word.contains(&format!("UR{index}")));
+            let in_access = instruction.access().and_then(|access| Some(access.uniform?.index));
+            let in_copy = instruction.bulk_copy().map(|copy| match copy.source {
+                BulkPlace::Shared(index) | BulkPlace::Global(index) | BulkPlace::Tensor { map: index, .. } => index,
+            });
+            in_accesses += in_access.filter(is_high).iter().count();
+            in_copies += in_copy.filter(is_high).iter().count();
+        }
+        assert!(in_accesses >= 3 && in_copies >= 3, "sm_{architecture}: {in_accesses} and {in_copies}");
+    }
+}

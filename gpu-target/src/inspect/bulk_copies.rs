@@ -12,6 +12,8 @@ use crate::state::machine::Machine;
 
 /// Both ends of a copy must lie at a multiple of this.
 const ALIGNMENT: u64 = 16;
+/// A tensor's tile must lie at a multiple of this in shared memory.
+const TILE_ALIGNMENT: u64 = 128;
 
 /// The end of a copy that is at fault.
 pub(super) struct BulkAccess {
@@ -21,6 +23,23 @@ pub(super) struct BulkAccess {
     pub size: u32,
     /// The first of the uniform registers that hold the address.
     pub register: u32,
+}
+
+/// Returns the cause of a misaligned copy of a tensor's tile, if that is its place in shared memory.
+pub(super) fn misplaced_tile(machine: &mut Machine, fault: &Fault, warp: &Warp, then: &Code) -> Option<String> {
+    let copy = then.instruction()?.bulk_copy().filter(|_| fault.kind == FaultKind::Misaligned)?;
+    let ([BulkPlace::Shared(index), BulkPlace::Tensor { .. }] | [BulkPlace::Tensor { .. }, BulkPlace::Shared(index)]) =
+        [copy.source, copy.destination]
+    else {
+        return None;
+    };
+    let now = machine.code_at(warp.place());
+    let past = Past::around(machine, warp.id.device, then, now.as_ref())?;
+    let address =
+        RegisterRecovery::new(machine, &past, warp, warp.leader()).register(then.offset, Bank::Uniform, index)?;
+    let address = u64::from(address) % APERTURE_SIZE;
+    (!address.is_multiple_of(TILE_ALIGNMENT))
+        .then(|| format!("the tile is at shared address {address:#x}, which must be a multiple of {TILE_ALIGNMENT}"))
 }
 
 /// Returns `None` unless the instruction at `then` is a bulk copy. An error says why its access is unknown.

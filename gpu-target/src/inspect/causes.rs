@@ -1,11 +1,14 @@
 //! The causes of faults that the exception's name does not give away.
 
+use cuda_code::ids::Bank;
 use cuda_code::sass::{INSTRUCTION_SIZE, Region};
 
 use super::fault_place::{FaultPlace, Role};
 use super::frames::STACK_POINTER;
+use crate::device::types::{Space, Warp};
 use crate::modules::code::Code;
-use crate::state::faults::{Fault, FaultKind};
+use crate::state::faults::{Fault, FaultKind, LaneAccess};
+use crate::state::machine::Machine;
 
 const STACK_OVERFLOW: &str = "stack overflow; recurse less, or raise the size of each thread's stack with \
     cudaDeviceSetLimit(cudaLimitStackSize, BYTES)";
@@ -38,6 +41,19 @@ pub(super) fn cause(fault: &Fault, place: Option<&FaultPlace>, is_in_missing_blo
         }
         _ => None,
     }
+}
+
+/// Returns the cause of a bad access to local memory, if the lane's stack pointer has itself left the stack. No index
+/// can do that.
+pub(super) fn cause_in_stack_pointer(machine: &mut Machine, warp: &Warp, access: LaneAccess) -> Option<String> {
+    const STEP: usize = 512;
+    const LARGEST_STACK: u64 = 512 << 10;
+    let registers = machine.registers(warp.slot, access.lane, Bank::General).ok()?;
+    let pointer = u64::from(*registers.get(STACK_POINTER as usize).filter(|_| access.region == Region::Local)?);
+    let mut exists = |address| machine.source().read(Space::Local(warp.slot, access.lane), address, 1).is_ok();
+    // The pointer of an empty stack is just past its top. A source that leaves out local memory has no stack above.
+    let has_left = !exists(pointer.checked_sub(1)?) && !exists(pointer);
+    (has_left && (pointer..pointer + LARGEST_STACK).step_by(STEP).any(exists)).then(|| STACK_OVERFLOW.into())
 }
 
 /// A `-G` build checks the stack pointer and traps. Other builds fault at a fixed distance from the stack pointer,

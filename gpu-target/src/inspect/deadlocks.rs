@@ -223,13 +223,21 @@ fn describe(grid: &Grid, block: &[Strand], first: &Strand) -> String {
     let (who, place) = parts.next().unwrap_or_default();
     let mut awaited: Vec<String> = parts.map(|(who, place)| format!("{who}, which {} {place}", verb(&who))).collect();
     let size = grid.block_dim;
-    let count = size.x.saturating_mul(size.y).saturating_mul(size.z).div_ceil(WARP_SIZE).min(WARP_SIZE);
-    let exited: Vec<u32> = (0..count).filter(|&rank| block.iter().all(|strand| strand.warp.id.rank != rank)).collect();
-    let (have, is_awaited) =
-        (if exited.len() == 1 { "has" } else { "have" }, first.barrier() == Some(Barrier::Mbarrier));
-    awaited.extend(
-        (is_awaited && !exited.is_empty()).then(|| format!("{}, which {have} exited", numbered("warp", exited))),
-    );
+    let threads = size.x.saturating_mul(size.y).saturating_mul(size.z);
+    let count = threads.div_ceil(WARP_SIZE).min(WARP_SIZE);
+    if first.barrier() == Some(Barrier::Mbarrier) {
+        let valid = |rank| block.iter().find(|strand| strand.warp.id.rank == rank).map(|strand| strand.warp.valid);
+        let whole: Vec<u32> = (0..count).filter(|&rank| valid(rank).is_none()).collect();
+        let partly = (0..count).filter_map(|rank| {
+            let gone = lanes_in(!valid(rank)?).filter(|lane| rank * WARP_SIZE + lane < threads).collect::<Vec<_>>();
+            (!gone.is_empty()).then(|| format!("{} of warp {rank}", numbered("lane", gone)))
+        });
+        let who: Vec<String> = (!whole.is_empty()).then(|| numbered("warp", whole)).into_iter().chain(partly).collect();
+        let who = who.join(" and ");
+        awaited.extend(
+            (!who.is_empty()).then(|| format!("{who}, which {} exited", if is_plural(&who) { "have" } else { "has" })),
+        );
+    }
     let awaited = if awaited.is_empty() {
         ", and no other thread of the block is left".into()
     } else {

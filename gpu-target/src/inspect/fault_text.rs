@@ -32,12 +32,10 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
     text += "\n";
     text.extend(found.assertion.iter().map(|assertion| format!("Assertion: {assertion}\n")));
     text.extend(found.access.iter().map(|access| access_text(&found, access)));
-    text.extend(
-        found
-            .why_access_is_unknown
-            .iter()
-            .map(|reason| format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n")),
-    );
+    text.extend(found.why_access_is_unknown.iter().map(|reason| match reason.contains("bulk copy") {
+        true => format!("The address is unknown: {reason}.\n"),
+        false => format!("The lane is unknown: {reason}. `autostep` on that line finds it.\n"),
+    }));
     text.extend(found.cause.iter().map(|cause| format!("Cause: {cause}.\n")));
     let Some(warp) = warp else {
         return Some(text + "The warp has exited since, so it has no callers or variables to show.\n");

@@ -6,8 +6,8 @@ use cuda_code::sass::{Effect, Region};
 use super::accesses::{is_in_missing_block, satisfies};
 use super::assertions::assertion_text;
 use super::base_pointer::base_pointer;
-use super::bulk_copies::{bulk_access, starting_lane};
-use super::causes::cause;
+use super::bulk_copies::{bulk_access, misplaced_tile, starting_lane};
+use super::causes::{cause, cause_in_stack_pointer};
 use super::culprits::{Culprits, culprits, operands};
 use super::disassembly::disassemble;
 use super::evaluate::kernel_arguments;
@@ -101,8 +101,12 @@ fn examine(machine: &mut Machine) -> Option<(findings::Fault, Option<BadAccess>)
     };
     let grid = warp.as_ref().and_then(|warp| machine.grid(warp.id).ok());
     let is_in_no_block = bad.as_ref().zip(grid).map(|(bad, grid)| is_in_missing_block(bad.first, &grid));
-    found.cause = cause(&fault, place.as_ref(), is_in_no_block);
+    found.cause = cause(&fault, place.as_ref(), is_in_no_block).or_else(|| {
+        let first = bad.as_ref().filter(|_| fault.kind == FaultKind::BadAddress)?.first;
+        cause_in_stack_pointer(machine, warp.as_ref()?, first)
+    });
     if let Some(warp) = &warp {
+        found.cause = found.cause.take().or_else(|| misplaced_tile(machine, &fault, warp, &place.as_ref()?.code));
         found.block = Some(warp.id.block.into());
         found.thread = found.lane.and_then(|lane| Some(warp.thread(lane, &machine.grid(warp.id).ok()?).into()));
         found.assertion = (fault.kind == FaultKind::Assertion).then(|| assertion_text(machine, warp)).flatten();

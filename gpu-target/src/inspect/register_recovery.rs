@@ -42,6 +42,8 @@ pub(super) struct Past {
     start: u64,
     /// Each branch of the function, and its target.
     branches: Vec<(u64, u64)>,
+    /// The instructions that only a jump through a table can lead to.
+    cases: Vec<u64>,
     /// The end of the code that the warp may have executed since, if it has only gone onward.
     reach: Option<u64>,
     /// The instruction in question, and where the warp is now if that is in the same function.
@@ -74,7 +76,19 @@ impl Past {
         let reach = now.and_then(|now| reach(then.offset, now.offset, &branches)).filter(|&reach| {
             cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
-        Some(Self { image: then.image.clone(), patches, start: function.start, branches, reach, ends })
+        let (image, start) = (then.image.clone(), function.start);
+        let past = Self { image, patches, start, branches, cases: Vec::new(), reach, ends };
+        let from_table = cubin
+            .instructions(function)
+            .skip_while(|(_, found)| !matches!(found.opcode(), Opcode::BRX | Opcode::BRXU))
+            .skip(1);
+        let cases = from_table.map(|(offset, _)| offset).filter(|&at| past.predecessors(at).next().is_none()).collect();
+        Some(Self { cases, ..past })
+    }
+
+    /// Whether a jump through a table can land after `from`, and no later than `to`.
+    fn has_case_between(&self, from: u64, to: u64) -> bool {
+        self.cases.iter().any(|&case| from < case && case <= to)
     }
 
     pub fn instruction(&self, offset: u64) -> Option<Instruction> {
@@ -147,7 +161,7 @@ impl Past {
         })?;
         let mut joins = self.branches.iter().filter(|(_, target)| offset < *target && *target <= at);
         let is_certain = joins.all(|&(source, _)| source > offset && self.is_untouched(at..source, bank, index));
-        is_certain.then_some(offset)
+        (is_certain && !self.has_case_between(offset, at)).then_some(offset)
     }
 }
 
@@ -188,16 +202,20 @@ impl<'a> RegisterRecovery<'a> {
 
     /// Whether the lane is known to have branched around the instruction at `at`.
     pub fn has_skipped(&mut self, at: u64) -> bool {
-        self.past.branches.iter().filter(|&&(source, target)| source < at && at < target).any(|&(source, _)| {
-            let guard = self
-                .past
-                .image
-                .cubin
-                .instruction(source)
-                .filter(|branch| branch.has_one_condition())
-                .and_then(|branch| branch.guard());
-            guard.is_some_and(|(index, wanted)| self.register(source, Bank::Predicate, index) == Some(wanted.into()))
+        let branches = &self.past.branches;
+        branches.iter().filter(|&&(source, target)| source < at && at < target).any(|&(source, _)| {
+            // A branch says nothing of a lane that may have jumped over it, as in a `switch`.
+            let mut bypasses = branches.iter().filter(|&&(from, to)| from < source && source < to && to <= at);
+            !self.past.has_case_between(source, at)
+                && self.takes(source) == Some(true)
+                && bypasses.all(|&(from, _)| self.takes(from) == Some(false))
         })
+    }
+
+    /// Whether the lane takes the conditional branch at `source` if it comes there.
+    fn takes(&mut self, source: u64) -> Option<bool> {
+        let (index, wanted) = self.past.instruction(source).filter(|branch| branch.has_one_condition())?.guard()?;
+        Some(self.register(source, Bank::Predicate, index)? == u32::from(wanted))
     }
 
     /// The value of a pair of registers just before the instruction at `at`.

@@ -181,10 +181,11 @@ fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>)
     section.add("Access", fault.access.as_ref().map(access_text));
     section.add(
         "Access",
-        fault
-            .why_access_is_unknown
-            .iter()
-            .map(|reason| format!("unknown: {reason}; `autostep` sees it first, as does --check-stores for a store")),
+        fault.why_access_is_unknown.iter().map(|reason| {
+            // Those two look only at the addresses of single lanes.
+            let advice = "; `autostep` sees it first, as does --check-stores for a store";
+            format!("unknown: {reason}{}", if reason.contains("bulk copy") { "" } else { advice })
+        }),
     );
     section.add(
         "Nearest",
