@@ -351,6 +351,15 @@ class FaultsOnGpu(Answers):
         self.check(self.assertIsBulk, program("cpasync"), "b")
 
     @shares_gpu
+    def test_a_lanes_copy_to_shared_memory(self):
+        self.check(self.assertIsPrefetch, program("cpasync"))
+
+    @shares_gpu
+    def test_a_block_that_the_cluster_lacks(self):
+        self.examine("--", linked("causes"), "cluster")
+        self.assertPlace("causes.cu", "BAD cluster", 0, 40)
+
+    @shares_gpu
     def test_a_null_pointer(self):
         self.check(self.assertIsNull, linked("causes"), "null")
 
@@ -445,6 +454,7 @@ class HangsOnGpu(Answers):
 
     def test_a_split_warp(self):
         self.check(self.assertIsSplit, "s")
+        self.check(self.assertIsHandoff, "l")
 
     def test_a_block_that_misses_a_grid_sync(self):
         self.check(self.assertIsGrid, "g")

@@ -22,7 +22,8 @@ class OlderDriver(Case):
             earlier = driver_header("12.9").read_text().partition(f"/* 12.{minor + 1} Extensions */")[0]
             # The header does not say when each capability came, so some of these lack all but the first.
             capabilities = 15 if series >= 565 else 1
-            self.environment["CUDA_STANDIN_RELEASE"] = f"12.{minor}.140 {earlier.count('CUDBGResult (*')} {capabilities}"
+            slots = earlier.count("CUDBGResult (*")
+            self.environment["CUDA_STANDIN_RELEASE"] = f"12.{minor}.140 {slots} {capabilities}"
 
     def doctor(self):
         doctor = self.warpstub("doctor")
@@ -99,7 +100,7 @@ class OnStandIn(OlderDriver):
 
 @needs_gpu
 class OnGpu(OlderDriver, Answers):
-    """The installed driver is asked for older revisions, which it still serves. That is not the same as an old driver."""
+    """The installed driver is asked for older revisions, which it still serves. An old driver may differ."""
 
     REVISIONS = ((535, "12.2.134"), (550, "12.4.142"), (575, "12.9.156"))
 

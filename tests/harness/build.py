@@ -130,8 +130,8 @@ def driver_header(release):
 def standin_driver(release="13.1"):
     """The stand-in's library, built with the header of this release."""
     headers = [STANDIN / "trace.h", STANDIN / "link.h"]
-    compiler = ["g++", "-std=c++17", "-fPIC", "-pthread"]
-    runtime = compile_to("runtime.o", [STANDIN / "runtime.cpp", *headers], [*compiler, "-O1", "-c"])
+    compiler = ["g++", "-std=c++17", "-O1", "-fPIC", "-pthread"]
+    runtime = compile_to("runtime.o", [STANDIN / "runtime.cpp", *headers], [*compiler, "-c"])
     options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1"]
     libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):

@@ -271,6 +271,13 @@ Result loaded_functions(u32 device, u64, CUDBGLoadedFunctionInfo *into, u32 firs
 
 Result fetch(const Memory &memory, u64 address, void *into, u32 size) { return memory.read(address, into, size) ? OK : INVALID; }
 
+Result read_generic(u32, u32, u32, u32, u64 at, void *into, u32 size) {
+  const u64 SHARED_WINDOW_IN_BANK = 0x18, WINDOW_SIZE = 1 << 24;
+  u64 window = 0;
+  global.read(trace->bank + SHARED_WINDOW_IN_BANK, &window, sizeof window);
+  return at - window < WINDOW_SIZE ? fetch(shared, at - window, into, size) : fetch(global, at, into, size);
+}
+
 Result store(Memory &memory, u64 address, const void *bytes, u32 size) {
   if (!memory.count(address)) return INVALID;
   memory.write(address, std::string((const char *)bytes, size));
@@ -347,7 +354,7 @@ Result cudbgGetAPI(u32, u32, u32 revision, CUDBGAPI *api) {
   PROVIDE(getElfImageByHandle, [](u32, u64, u32 is_relocated, void *into, u64) { return give(into, is_relocated ? relocated : image); });
   PROVIDE(resumeWarpsUntilPC, run_until);
   PROVIDE(readRegisterRange, read_registers);
-  PROVIDE(readGenericMemory, [](u32, u32, u32, u32, u64 at, void *into, u32 size) { return fetch(global, at, into, size); });
+  PROVIDE(readGenericMemory, read_generic);
   PROVIDE(writeGenericMemory, [](u32, u32, u32, u32, u64 at, const void *bytes, u32 size) { return store(global, at, bytes, size); });
   PROVIDE(readGlobalMemory, [](u64 at, void *into, u32 size) { return fetch(global, at, into, size); });
   PROVIDE(writeGlobalMemory, [](u64 at, const void *bytes, u32 size) { return store(global, at, bytes, size); });
