@@ -191,6 +191,8 @@ pub enum Request<'a> {
     WatchpointSupport,
     /// `QWarpstubBreakpoints:0|1`, from the helper: whether the user has one that could be meant for GPU code.
     BreakpointHint(bool),
+    /// `QWarpstubHelper:VERSION`, from the helper before its hints. That of the first release does not send it.
+    HelperVersion(u64),
     /// `QWarpstubHold:ADDRESS;...`, from the helper: the client's breakpoints there are not to stop the current process,
     /// until the next such packet.
     Hold(Vec<u64>),
@@ -302,6 +304,7 @@ impl<'a> Request<'a> {
             b"qProcessInfo" => Self::ProcessInfo,
             b"qMemoryRegionInfo" if !rest.is_empty() => Self::MemoryRegion(number(rest)?),
             b"QWarpstubBreakpoints" => Self::BreakpointHint(rest != b"0"),
+            b"QWarpstubHelper" => Self::HelperVersion(number(rest)?),
             b"QWarpstubHold" => Self::Hold(numbers(rest)?),
             b"qWatchpointSupportInfo" => Self::WatchpointSupport,
             _ => Self::Unknown,

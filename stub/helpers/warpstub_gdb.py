@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Callable
 
 import gdb
-from small_floats import decode_small_float
+from small_floats import SMALL_FLOATS, decode_small_float
 
 _FIRST_CODE = 0xFFFFA << 44
 _INSTRUCTION_SIZE = 16
@@ -55,10 +55,12 @@ class _SmallFloat:
 
 def _find_printer(value: gdb.Value) -> _SmallFloat | None:
     kind = value.type.strip_typedefs()
-    name = kind.name or ""
-    if kind.code != gdb.TYPE_CODE_STRUCT or decode_small_float(name, 0) is None or value.is_optimized_out:
+    is_printed_by_gdb = kind.code == gdb.TYPE_CODE_FLT
+    if kind.name not in SMALL_FLOATS or kind.sizeof > 2 or is_printed_by_gdb or value.is_optimized_out:
         return None
-    return _SmallFloat(str(decode_small_float(name, int(value[kind.fields()[0]]))))
+    # A cast to a vector of the same size keeps the bytes, whatever the type.
+    data = value.cast(gdb.lookup_type("unsigned char").vector(kind.sizeof - 1))
+    return _SmallFloat(decode_small_float(kind.name, sum(int(data[at]) << 8 * at for at in range(kind.sizeof))))
 
 
 class _Space(gdb.Function):
@@ -192,6 +194,8 @@ class _Hints:
         connection = gdb.selected_inferior().connection
         hint = (connection, any(_may_be_for_gpu(found) or self.runs.is_lost(found) for found in breakpoints))
         if hint != self.sent:
+            # The stub takes a helper that sends no version for the first one.
+            _send(connection, "QWarpstubHelper:2")
             self.sent = hint if _send(connection, f"QWarpstubBreakpoints:{hint[1]:d}") else None
 
 

@@ -6,7 +6,7 @@ To load it:  warpstub lldbinit > ~/warpstub_lldb.py, then `command script import
 from __future__ import annotations
 
 import lldb
-from small_floats import decode_small_float
+from small_floats import SMALL_FLOATS, decode_small_float
 
 # Reading this address moves the stub's focus to the selected thread, and yields 1 after a focus switch.
 _PROBE = "mffff900000002000,1"
@@ -82,13 +82,17 @@ def autostep(debugger: lldb.SBDebugger, words: str, result: lldb.SBCommandReturn
 
 
 def small_float(value: lldb.SBValue, _: object) -> str:
-    bits = value.GetNonSyntheticValue().GetChildAtIndex(0)
     name = value.GetType().GetCanonicalType().GetUnqualifiedType().GetName()
-    return (bits.GetError().Success() and decode_small_float(name, bits.GetValueAsUnsigned())) or ""
+    bits = value.GetNonSyntheticValue().GetChildAtIndex(0)
+    # The member may be in a base class.
+    while bits.GetNumChildren():
+        bits = bits.GetChildAtIndex(0)
+    is_readable = name in SMALL_FLOATS and bits.GetError().Success()
+    return decode_small_float(name, bits.GetValueAsUnsigned()) if is_readable else ""
 
 
 def __lldb_init_module(debugger: lldb.SBDebugger, _: object) -> None:
     for name, function in {"cuda": "cuda", "info": "info", "autostep": "autostep", "astep": "autostep"}.items():
         debugger.HandleCommand(f"command script add --overwrite --function {__name__}.{function} {name}")
-    types = "^(__half|__nv_bfloat16|__nv_fp8_e4m3|__nv_fp8_e5m2|c10::(Half|BFloat16|Float8_e4m3fn|Float8_e5m2))$"
+    types = f"^({'|'.join(SMALL_FLOATS)})$"
     debugger.HandleCommand(f"type summary add --skip-pointers --python-function {__name__}.small_float -x '{types}'")

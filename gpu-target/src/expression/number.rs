@@ -4,6 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use super::fp8::Fp8;
 use crate::error::{Error, Result};
 
 /// How a scalar is stored.
@@ -18,10 +19,7 @@ pub(crate) enum Format {
     Single,
     Half,
     BFloat16,
-    /// An 8-bit float that is the upper byte of a half.
-    E5M2,
-    /// An 8-bit float with 4 bits of exponent and 3 of fraction.
-    E4M3,
+    Fp8(Fp8),
 }
 
 impl Format {
@@ -29,21 +27,10 @@ impl Format {
     pub const UNSIGNED: Self = Self::Integer { size: 4, is_signed: false };
     pub const ADDRESS: Self = Self::Integer { size: 8, is_signed: false };
 
-    /// The small floats, which CUDA and PyTorch declare as structs around an integer.
-    pub fn of_struct(name: &str) -> Option<Self> {
-        Some(match name {
-            "__half" | "Half" => Self::Half,
-            "__nv_bfloat16" | "BFloat16" => Self::BFloat16,
-            "__nv_fp8_e4m3" | "Float8_e4m3fn" => Self::E4M3,
-            "__nv_fp8_e5m2" | "Float8_e5m2" => Self::E5M2,
-            _ => return None,
-        })
-    }
-
     pub fn size(self) -> u64 {
         match self {
             Self::Integer { size, .. } => size,
-            Self::Boolean | Self::E5M2 | Self::E4M3 => 1,
+            Self::Boolean | Self::Fp8(_) => 1,
             Self::Half | Self::BFloat16 => 2,
             Self::Single => 4,
             Self::Double => 8,
@@ -62,20 +49,9 @@ impl Format {
             Self::Single => Number::Single(f32::from_bits(bits as u32)),
             Self::Half => Number::Single(f16::from_bits(bits as u16).to_f32()),
             Self::BFloat16 => Number::Single(bf16::from_bits(bits as u16).to_f32()),
-            Self::E5M2 => Number::Single(f16::from_bits(u16::from(bits as u8) << 8).to_f32()),
-            Self::E4M3 => Number::Single(decode_e4m3(bits as u8)),
+            Self::Fp8(layout) => Number::Single(layout.decode(bits as u8)),
         }
     }
-}
-
-/// Moved to the low end of a half's exponent, the bits give a value that is 256 times too small.
-/// The format has no infinities, and only its largest magnitude is NaN.
-fn decode_e4m3(bits: u8) -> f32 {
-    let magnitude = match bits & 0x7f {
-        0x7f => f32::NAN,
-        rest => f16::from_bits(u16::from(rest) << 7).to_f32() * 256.0,
-    };
-    if bits & 0x80 == 0 { magnitude } else { -magnitude }
 }
 
 fn wrap(value: i128, bits: u64, is_signed: bool) -> i128 {
@@ -225,16 +201,14 @@ mod tests {
 
     #[test]
     fn the_extremes_of_the_small_floats() {
-        for (name, bits, expected) in [
-            ("__half", 0x7bff, "65504"),
-            ("__half", 0x0001, "5.9604645e-8"),
-            ("__half", 0xfc00, "-inf"),
-            ("__nv_bfloat16", 0x3fc0, "1.5"),
-            ("__nv_fp8_e4m3", 0x7e, "448"),
-            ("__nv_fp8_e4m3", 0x7f, "NaN"),
-            ("__nv_fp8_e5m2", 0x7b, "57344"),
+        for (format, bits, expected) in [
+            (Format::Half, 0x7bff, "65504"),
+            (Format::Half, 0x0001, "5.9604645e-8"),
+            (Format::Half, 0xfc00, "-inf"),
+            (Format::BFloat16, 0x3fc0, "1.5"),
+            (Format::Fp8(Fp8::E4M3), 0x7f, "NaN"),
         ] {
-            assert_eq!(Format::of_struct(name).unwrap().decode(bits).to_string(), expected);
+            assert_eq!(format.decode(bits).to_string(), expected);
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::record::replay_control::ReplayControl;
 use crate::settings::Settings;
 use crate::state::machine::Machine;
 use crate::state::warp_list::WarpList;
+use crate::view::shadow::Dialect;
 
 /// The GPU side of one process. Whatever needs the devices stopped stops them, and they stay so until they are resumed.
 #[derive(Default)]
@@ -52,6 +53,11 @@ impl Gpu {
         self.warps.configure(&settings);
         self.breakpoints.configure(&settings);
         self.watches.configure(&settings);
+    }
+
+    /// Says who reads the shadows. That must not change once a client has begun to read one.
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        self.machine.source().set_dialect(dialect);
     }
 
     /// Makes a shadow of a cubin that is not loaded yet, so that breakpoints find their places before the program runs.

@@ -6,6 +6,7 @@ use cuda_code::cubin::arguments::{Kind, Scalar};
 use gimli::constants::*;
 
 use crate::expression::number::{Format, Number};
+use crate::expression::small_floats::SmallFloat;
 use crate::modules::image::Image;
 
 /// How deeply types, base classes and printed values may nest.
@@ -62,11 +63,8 @@ impl Type {
             }
             DW_TAG_base_type => scalar(size, DwAte(info.number(kind, DW_AT_encoding).unwrap_or(0) as u8)),
             DW_TAG_enumeration_type => scalar(size, if size < 4 { DW_ATE_unsigned } else { DW_ATE_signed }),
-            DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => {
-                let small_float =
-                    info.text(kind, DW_AT_name).and_then(Format::of_struct).filter(|format| format.size() == size);
-                small_float.map_or_else(|| Self::Record(image.clone(), kind), Self::Scalar)
-            }
+            DW_TAG_structure_type | DW_TAG_class_type | DW_TAG_union_type => SmallFloat::of_entry(info, kind)
+                .map_or_else(|| Self::Record(image.clone(), kind), |found| Self::Scalar(found.format)),
             _ => Self::Unknown,
         }
     }

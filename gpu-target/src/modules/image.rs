@@ -10,6 +10,7 @@ use cuda_code::sass::Flow;
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
 use crate::nvdisasm;
+use crate::view::shadow::Dialect;
 use crate::view::shadow::translation::Shadow;
 use crate::waiting::run_beside;
 
@@ -31,8 +32,8 @@ type Name = (String, Option<u64>);
 pub(crate) type Listing = Rc<BTreeMap<u64, String>>;
 
 impl Image {
-    pub fn new(cubin: Cubin, number: usize) -> Result<Self> {
-        let (shadow, cubin) = run_beside(move || (Shadow::translate(&cubin, number), cubin));
+    pub fn new(cubin: Cubin, number: usize, dialect: Dialect) -> Result<Self> {
+        let (shadow, cubin) = run_beside(move || (Shadow::in_dialect(&cubin, number, dialect), cubin));
         let (barriers, listings, names) = Default::default();
         Ok(Self { cubin, shadow: shadow?, barriers, listings, names })
     }

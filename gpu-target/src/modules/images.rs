@@ -14,6 +14,7 @@ use super::code::Code;
 use super::image::Image;
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
+use crate::view::shadow::{Dialect, Shadow};
 use crate::view::window::MAX_IMAGES;
 use crate::waiting::run_beside;
 
@@ -26,6 +27,14 @@ struct Kept {
     fingerprint: u64,
     /// It is one of the program's own cubins, whose breakpoints must hold whenever it is loaded.
     is_permanent: bool,
+    /// This replaces the image's own shadow if the dialect has changed since that was made.
+    retranslated: Option<Rc<[u8]>>,
+}
+
+impl Kept {
+    fn shadow(&self) -> &[u8] {
+        self.retranslated.as_deref().unwrap_or(&self.image.shadow.elf)
+    }
 }
 
 #[derive(Debug, Default, Clone)]
@@ -37,6 +46,7 @@ pub(crate) struct Images {
     retired_shadows: BTreeMap<usize, Rc<[u8]>>,
     /// How many images there have ever been.
     count: usize,
+    dialect: Dialect,
 }
 
 impl Images {
@@ -56,11 +66,22 @@ impl Images {
         if number == MAX_IMAGES {
             return Err(Error::cubin("too many are loaded"));
         }
-        let image = Rc::new(Image::new(Cubin(cubin), number)?);
-        self.kept.insert(number, Kept { image, fingerprint, is_permanent: false });
+        let image = Rc::new(Image::new(Cubin(cubin), number, self.dialect)?);
+        self.kept.insert(number, Kept { image, fingerprint, is_permanent: false, retranslated: None });
         self.by_fingerprint.insert(fingerprint, number);
         self.count += 1;
         Ok(Some(number))
+    }
+
+    /// No client may be reading a shadow while the dialect changes.
+    pub fn set_dialect(&mut self, dialect: Dialect) -> Result<()> {
+        if std::mem::replace(&mut self.dialect, dialect) != dialect {
+            for (&number, kept) in &mut self.kept {
+                let cubin = &kept.image.cubin;
+                kept.retranslated = Some(run_beside(|| Shadow::in_dialect(cubin, number, dialect))?.elf.into());
+            }
+        }
+        Ok(())
     }
 
     pub fn make_permanent(&mut self, number: usize) {
@@ -79,7 +100,7 @@ impl Images {
         for number in self.unused.drain(..self.unused.len().saturating_sub(MOST_UNUSED)) {
             if let Some(kept) = self.kept.remove(&number) {
                 self.by_fingerprint.remove(&kept.fingerprint);
-                self.retired_shadows.insert(number, kept.image.shadow.elf.as_slice().into());
+                self.retired_shadows.insert(number, kept.shadow().into());
             }
         }
     }
@@ -101,7 +122,7 @@ impl Images {
     /// Returns `None` for a shadow that has been released.
     pub fn shadow(&self, number: usize) -> Option<&[u8]> {
         let retired = || self.retired_shadows.get(&number).map(|shadow| &**shadow);
-        self.get(number).map(|image| image.shadow.elf.as_slice()).or_else(retired)
+        self.kept.get(&number).map(Kept::shadow).or_else(retired)
     }
 
     pub fn retired_shadows(&self) -> impl Iterator<Item = usize> {

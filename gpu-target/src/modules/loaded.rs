@@ -14,6 +14,7 @@ use super::place::names_function;
 use crate::device::interface::Device;
 use crate::device::types::ModuleId;
 use crate::error::{Error, Result};
+use crate::view::shadow::Dialect;
 use crate::view::window::Address;
 
 /// Which launches stop at their first line.
@@ -102,6 +103,12 @@ impl Modules {
 
     pub fn release_shadow(&mut self, number: usize) {
         self.images.release_shadow(number);
+    }
+
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        if let Err(error) = self.images.set_dialect(dialect) {
+            self.complaints.push(format!("small floats may be shown wrongly: {error}"));
+        }
     }
 
     pub fn take_complaints(&mut self) -> Vec<String> {

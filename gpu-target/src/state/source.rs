@@ -19,6 +19,7 @@ use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, 
 use crate::error::{Error, Result};
 use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
+use crate::view::shadow::Dialect;
 
 /// A warp that is still in a trampoline after this many steps is stuck there.
 const LONGEST_TRAMPOLINE: usize = 256;
@@ -122,6 +123,10 @@ impl Source {
     /// A source with the same images and no device.
     pub(super) fn disconnected(&self) -> Self {
         Self { modules: self.modules.images_only(), ..Self::default() }
+    }
+
+    pub fn set_dialect(&mut self, dialect: Dialect) {
+        self.modules.set_dialect(dialect);
     }
 
     pub fn load_module(&mut self, id: ModuleId, outline: Outline) {

@@ -1,6 +1,7 @@
 //! What the user has chosen, on the command line and by `monitor` commands. It holds for every process.
 
 use gpu_target::Settings;
+use gpu_target::shadow::Dialect;
 use protocol_ext::monitor::{ApiFailures, DumpKind};
 
 use super::options::Rewrite;
@@ -23,6 +24,7 @@ pub struct Arming {
 #[derive(Debug, Clone)]
 pub struct Preferences {
     pub gpu: Settings,
+    pub shadow_dialect: Dialect,
     pub arming: Arming,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
@@ -42,6 +44,7 @@ impl Preferences {
     pub fn new(arming: Arming) -> Self {
         Self {
             gpu: Settings::default(),
+            shadow_dialect: Dialect::default(),
             arming: Arming { by_user: None, by_client: None, ..arming },
             api_failures: ApiFailures::Hide,
             coalesces: true,

@@ -226,6 +226,7 @@ impl CudaProcess {
 
     pub fn prefer(&mut self, preferences: Rc<Preferences>, tracer: &mut Tracer) {
         self.gpu.configure(preferences.gpu.clone());
+        self.gpu.set_dialect(preferences.shadow_dialect);
         self.link.prefer(preferences, tracer);
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use gpu_target::shadow;
 use nix::libc::{SIGINT, SIGSTOP};
 use protocol_ext::frame::{self, MAX_PACKET};
 use protocol_ext::reply::{Dialect, hex};
@@ -54,6 +55,8 @@ pub(super) struct Quirks {
     pub needs_code_bytes: bool,
     /// The client probes for binary reads with an empty one, and their replies have no prefix.
     pub has_own_binary_reads: bool,
+    /// How shadows must describe types for the client.
+    pub shadow_dialect: shadow::Dialect,
 }
 
 const GDB: Quirks = Quirks {
@@ -77,6 +80,7 @@ const GDB: Quirks = Quirks {
     cache_line: None,
     needs_code_bytes: false,
     has_own_binary_reads: false,
+    shadow_dialect: shadow::Dialect::Gdb,
 };
 
 const LLDB: Quirks = Quirks {
@@ -100,6 +104,7 @@ const LLDB: Quirks = Quirks {
     cache_line: Some(512),
     needs_code_bytes: true,
     has_own_binary_reads: true,
+    shadow_dialect: shadow::Dialect::Lldb,
 };
 
 const COMMON_FEATURES: &str = "QStartNoAckMode multiprocess fork-events vfork-events swbreak hwbreak QPassSignals \
@@ -127,6 +132,8 @@ pub(super) struct ClientProfile {
     dialect: Dialect,
     is_extended: bool,
     is_gdb_18_or_later: bool,
+    /// The client has said who it is, or has begun to read shadows. Their dialect cannot change any more.
+    is_shadow_dialect_fixed: bool,
     disabled: Vec<Packet>,
     gpu_registers: GpuRegisters,
 }
@@ -166,6 +173,11 @@ impl ClientProfile {
         let features: String =
             lists.flat_map(str::split_whitespace).filter(is_usable).map(|name| format!(";{name}+")).collect();
         format!("PacketSize={MAX_PACKET:x}{features}")
+    }
+
+    /// Fixes the dialect of the shadows. Returns whether it could still be chosen.
+    pub fn fix_shadow_dialect(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_shadow_dialect_fixed, true)
     }
 
     pub fn quirks(&self) -> Quirks {

@@ -7,6 +7,7 @@ use cuda_code::cubin::Cubin;
 use gimli::constants::*;
 use gimli::write::{self, AttributeValue, DwarfUnit, FileId, UnitEntryId};
 
+use super::dialect::Dialect;
 use super::recipes::{Recipe, RegisterVariable};
 use super::unwinding::ENCODING;
 use crate::view::window::Address;
@@ -14,6 +15,7 @@ use crate::view::window::Address;
 pub(super) struct Builder<'a> {
     pub cubin: &'a Cubin,
     pub image: usize,
+    pub dialect: Dialect,
     /// All the cubin's units become this one.
     pub dwarf: DwarfUnit,
     pub files: Vec<Option<FileId>>,
@@ -33,10 +35,11 @@ pub(super) fn text(text: &str) -> AttributeValue {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(cubin: &'a Cubin, image: usize) -> Self {
+    pub fn new(cubin: &'a Cubin, image: usize, dialect: Dialect) -> Self {
         Self {
             cubin,
             image,
+            dialect,
             dwarf: DwarfUnit::new(ENCODING),
             files: Vec::new(),
             entries: vec![None; cubin.debug_info.entries.len()],

@@ -6,8 +6,9 @@ use gimli::constants::*;
 use gimli::write::{AttributeValue, UnitEntryId};
 
 use super::builder::{Builder, text};
-use super::scopes::{RECORDS, Scopes};
+use super::scopes::Scopes;
 use super::types::{is_built_in, space_name};
+use crate::expression::small_floats::SmallFloat;
 
 /// Attributes that mean the same on any target.
 const PORTABLE: [DwAt; 25] = [
@@ -40,12 +41,12 @@ const PORTABLE: [DwAt; 25] = [
 
 impl Builder<'_> {
     pub(super) fn copy_entries(&mut self) {
-        let scopes = Scopes::find(&self.cubin.debug_info);
+        let scopes = Scopes::find(&self.cubin.debug_info, |index| self.scalar_float(index).is_some());
         for index in 0..self.entries.len() {
             self.tag(index).and_then(|tag| self.place(&scopes, index, tag));
         }
         for index in 0..self.entries.len() {
-            if let Some(entry) = self.entries[index] {
+            if let Some(entry) = self.entries[index].filter(|_| self.scalar_float(index).is_none()) {
                 self.fill(index, entry);
             }
         }
@@ -57,22 +58,13 @@ impl Builder<'_> {
         let (entry, name) = (&info.entries[index], info.text(index, DW_AT_name).unwrap_or_default());
         let is_built_in = entry.tag == DW_TAG_variable && entry.parent.is_none() && is_built_in(name);
         let is_import = [DW_TAG_imported_declaration, DW_TAG_imported_module].contains(&entry.tag);
-        if is_built_in || is_import || entry.parent.is_some_and(|parent| self.small_float(parent).is_some()) {
+        if is_built_in || is_import || entry.parent.is_some_and(|parent| self.scalar_float(parent).is_some()) {
             None
-        } else if self.small_float(index).is_some() {
-            Some(DW_TAG_base_type)
         } else if info.is_base_class(index) {
             Some(DW_TAG_inheritance)
         } else {
             Some(entry.tag)
         }
-    }
-
-    /// CUDA's 16-bit float is a struct around an integer. As a base type it prints as a number.
-    fn small_float(&self, index: usize) -> Option<&str> {
-        let info = &self.cubin.debug_info;
-        let is_record = RECORDS.contains(&info.entries[index].tag) && info.number(index, DW_AT_byte_size) == Some(2);
-        info.text(index, DW_AT_name).filter(|&name| is_record && name == "__half")
     }
 
     #[allow(non_upper_case_globals)]
@@ -110,9 +102,6 @@ impl Builder<'_> {
                 self.set(entry, DW_AT_enum_class, AttributeValue::FlagPresent);
             }
             _ if info.is_pointer(index) => self.set(entry, DW_AT_byte_size, AttributeValue::Udata(8)),
-            _ if self.small_float(index).is_some() => {
-                self.set(entry, DW_AT_encoding, AttributeValue::Encoding(DW_ATE_float))
-            }
             _ => {}
         }
     }
@@ -159,10 +148,15 @@ impl Builder<'_> {
         info.linkage_name(index).inspect(|name| self.set_linkage_name(entry, name));
         // A scalar result is served in the host's result registers. For others `finish` must say that it cannot tell.
         let is_scalar = |result: usize| {
-            info.is_pointer(result) || [DW_TAG_base_type, DW_TAG_enumeration_type].contains(&info.entries[result].tag)
+            info.is_pointer(result)
+                || [DW_TAG_base_type, DW_TAG_enumeration_type].contains(&info.entries[result].tag)
+                || SmallFloat::of_entry(info, result).is_some()
         };
         if info.underlying_type(index).is_some_and(|result| !is_scalar(result)) {
             self.set(entry, DW_AT_calling_convention, AttributeValue::CallingConvention(DW_CC_nocall));
+        }
+        if let Some(stand_in) = info.underlying_type(index).and_then(|result| self.stand_in_for_result(result)) {
+            self.set(entry, DW_AT_type, AttributeValue::UnitRef(stand_in));
         }
         self.find_body(index);
     }

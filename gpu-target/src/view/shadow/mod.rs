@@ -4,6 +4,7 @@
 //! A shadow has addresses but no code. Its variables live in windows: ranges of addresses that the stub answers for.
 
 mod builder;
+mod dialect;
 pub mod elf;
 mod entries;
 mod lines;
@@ -13,8 +14,10 @@ mod parameters;
 mod ranges;
 pub(crate) mod recipes;
 mod scopes;
+mod small_floats;
 pub(crate) mod translation;
 mod types;
 mod unwinding;
 
+pub use dialect::Dialect;
 pub use translation::Shadow;

@@ -8,8 +8,9 @@ use gimli::constants::*;
 use gimli::write::UnitEntryId;
 
 use super::builder::{Builder, text};
+use crate::expression::small_floats::SmallFloat;
 
-pub(super) const RECORDS: [DwTag; 3] = [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type];
+const RECORDS: [DwTag; 3] = [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type];
 
 /// Where the file-scope entries belong.
 pub(super) struct Scopes {
@@ -19,12 +20,17 @@ pub(super) struct Scopes {
 }
 
 impl Scopes {
-    pub fn find(info: &DebugInfo) -> Self {
+    /// `is_scalar` tells the classes that the shadow has as scalars. Their methods stay at file scope.
+    pub fn find(info: &DebugInfo, is_scalar: impl Fn(usize) -> bool) -> Self {
         let mut scopes = Self { paths: HashMap::new(), records: HashMap::new() };
+        let mut floats = Vec::new();
         for (index, entry) in info.entries.iter().enumerate().filter(|(_, entry)| entry.parent.is_none()) {
             let Some(name) = info.linkage_name(index).or(info.text(index, DW_AT_name)) else { continue };
             let (path, name) = names::split(name);
-            if RECORDS.contains(&entry.tag) {
+            if let Some(float) = SmallFloat::of_entry(info, index) {
+                floats.push((index, Vec::from_iter(float.namespace.map(String::from)), name.clone()));
+            }
+            if RECORDS.contains(&entry.tag) && !is_scalar(index) {
                 scopes.records.entry(name).and_modify(|found| *found = None).or_insert(Some(index));
             }
             // Anything else, such as a function around a lambda, cannot be named in an expression.
@@ -32,6 +38,13 @@ impl Scopes {
             if !path.is_empty() && path.iter().all(is_identifier) && info.own(index, DW_AT_specification).is_none() {
                 scopes.paths.insert(index, path);
             }
+        }
+        for (index, namespace, name) in floats {
+            if is_scalar(index) {
+                let own_scope = [namespace.as_slice(), &[name]].concat();
+                scopes.paths.retain(|_, path| !path.starts_with(&own_scope));
+            }
+            scopes.paths.insert(index, namespace);
         }
         // A class has no mangled name, but those of its members give its namespace away.
         let mut members: Vec<_> = scopes.paths.values().cloned().collect();
@@ -63,7 +76,10 @@ impl Builder<'_> {
                 (Some(parent), _) => self.entries[parent]?,
                 (None, path) => self.scope(scopes, path.map_or(&[], Vec::as_slice))?,
             };
-            self.entries[index] = Some(self.add(parent, tag, []));
+            self.entries[index] = Some(match self.scalar_float(index) {
+                Some(float) => self.add_scalar_float(parent, float),
+                None => self.add(parent, tag, []),
+            });
         }
         self.entries[index]
     }

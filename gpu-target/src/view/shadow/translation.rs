@@ -7,6 +7,7 @@ use cuda_code::names;
 use gimli::write::{self, EndianVec, Sections};
 
 use super::builder::Builder;
+use super::dialect::Dialect;
 use super::elf;
 use super::recipes::{Recipe, RegisterVariable};
 use super::unwinding::frame_table;
@@ -30,11 +31,16 @@ pub struct Shadow {
 impl Shadow {
     /// Translates `cubin`, at the addresses of image number `image`.
     pub fn translate(cubin: &Cubin, image: usize) -> Result<Self> {
-        let mut builder = Builder::new(cubin, image);
+        Self::in_dialect(cubin, image, Dialect::default())
+    }
+
+    pub(crate) fn in_dialect(cubin: &Cubin, image: usize, dialect: Dialect) -> Result<Self> {
+        let mut builder = Builder::new(cubin, image, dialect);
         builder.describe_unit();
         builder.add_files();
         builder.add_built_ins();
         builder.copy_entries();
+        builder.add_missing_floats();
         builder.describe_optimised_functions();
         builder.add_line_rows();
         let elf = builder.write().map_err(Error::cubin)?;

@@ -27,7 +27,8 @@ const FORWARDED: [&str; 19] = [
 
 /// Each helper is one file, so the module that they share is pasted in.
 fn with_small_floats(helper: &str) -> String {
-    helper.replace("from small_floats import decode_small_float\n", include_str!("../../../helpers/small_floats.py"))
+    let import = "from small_floats import SMALL_FLOATS, decode_small_float\n";
+    helper.replace(import, include_str!("../../../helpers/small_floats.py"))
 }
 
 /// A script has no way to name all its arguments, so they are joined one by one.

@@ -25,3 +25,8 @@ pub fn is_published(address: u64) -> bool {
 pub(super) fn entry_address(index: usize) -> u64 {
     BASE + (index as u64 + 1) * OBJECT_STRIDE
 }
+
+/// Whether the address is in a shadow, or in its entry in the list.
+pub fn is_in_shadow(address: u64) -> bool {
+    is_published(address) && address >= entry_address(0)
+}

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use gpu_target::shadow::Dialect;
 use protocol_ext::frame::MAX_PACKET;
 use protocol_ext::reply::{hex, object_part};
 use protocol_ext::request::{Point, PointKind, Request};
@@ -9,7 +10,7 @@ use protocol_ext::thread_id::{ThreadId, Threads};
 
 use super::Session;
 use crate::config::options::Packet;
-use crate::cuda::publisher::addresses::{FAKE_RESUME_PROBE, FOCUS_PROBE, HELPER_PROBE};
+use crate::cuda::publisher::addresses::{FAKE_RESUME_PROBE, FOCUS_PROBE, HELPER_PROBE, is_in_shadow};
 use crate::cuda::warp_of;
 use crate::host::arch;
 use crate::os::ptrace;
@@ -126,7 +127,11 @@ impl Session<'_> {
             Request::Insert(point) => self.insert(point)?,
             Request::Remove(point) => breakpoints::remove(self.debugger, self.pid()?, &point)?,
             Request::Hold(addresses) => breakpoints::hold(self.debugger, self.pid().ok(), &addresses)?,
+            Request::HelperVersion(_) => drop(self.profile.fix_shadow_dialect()),
             Request::BreakpointHint(has_some) => {
+                if self.profile.fix_shadow_dialect() {
+                    self.debugger.prefer(|preferences| preferences.shadow_dialect = Dialect::GdbWithFirstHelper);
+                }
                 self.debugger.prefer(|preferences| preferences.arming.by_client = Some(has_some))
             }
 
@@ -211,6 +216,9 @@ impl Session<'_> {
         let interests = self.debugger.tracer_mut().interests();
         (interests.forks, interests.vforks) = (dialect.fork_events, dialect.vfork_events);
         interests.embedded_breakpoints = self.profile.takes_embedded_breakpoints();
+        if quirks.shadow_dialect != Dialect::default() && self.profile.fix_shadow_dialect() {
+            self.debugger.prefer(|preferences| preferences.shadow_dialect = quirks.shadow_dialect);
+        }
         if quirks.hides_breakpoint_details {
             self.debugger.prefer(|preferences| preferences.arming.by_client = Some(true));
         }
@@ -266,6 +274,9 @@ impl Session<'_> {
             FOCUS_PROBE => focus::is_in_selected_thread(&mut CurrentProcess::new(self.debugger, &self.threads)),
             FAKE_RESUME_PROBE => self.offer_fake_resume(),
             _ => {
+                if is_in_shadow(address) {
+                    self.profile.fix_shadow_dialect();
+                }
                 self.synthetic.replay_steps.note_read(self.threads.selected());
                 return memory::read_for_client(self.debugger, &self.threads, self.profile.quirks(), address, length);
             }
