@@ -96,6 +96,13 @@ class Kernel:
         lldb(f"cuda condition bitreverse.cu:{STORE} threadIdx.x == 170", f"b bitreverse.cu:{STORE}", "continue")
         self.assertEqual(lldb.value("value"), str(REVERSED[170]))
 
+    def test_a_condition_that_is_added_at_a_stop(self):
+        lldb = self.lldb(self.program)
+        lldb(f"b bitreverse.cu:{AFTER_BARRIER}", "continue")
+        for thread in (170, 175):
+            lldb(f"cuda condition bitreverse.cu:{AFTER_BARRIER} index == {thread}", "continue")
+            self.assertEqual((lldb.line(), lldb.value("index")), (AFTER_BARRIER, str(thread)))
+
     def test_a_focus_switch_shows_its_frame_before_the_next_command(self):
         lldb = self.lldb(self.program)
         shown = lldb("b bitreverse", "continue", "cuda thread 170")

@@ -3,7 +3,7 @@
 import re
 
 from .harness import DATA, WARPSTUB, Case, Gdb, dump, group, line_of
-from .test_walkthrough import AFTER_BARRIER, AFTER_REVERSAL, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at
+from .test_walkthrough import AFTER_BARRIER, AFTER_REVERSAL, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at, new_conditions
 from .test_watchpoints import change
 
 BITREVERSE = DATA / "bitreverse.rec"
@@ -66,6 +66,16 @@ class Bitreverse(Replays):
         self.assertIn("thread (77,0,0)", gdb("reverse-continue"))
         self.assertRegex(gdb("reverse-continue"), END)
 
+    def test_a_condition_that_is_added_at_a_stop_tests_the_warps_that_are_there(self):
+        gdb = self.stopped_at(AFTER_REVERSAL)
+        for command, thread in new_conditions(AFTER_REVERSAL):
+            self.assertIn(f"thread ({thread},0,0)", gdb(command, "continue"))
+            self.assertEqual((gdb.line(), gdb.value("index")), (AFTER_REVERSAL, str(thread)))
+        self.assertRegex(gdb("continue"), END)
+        gdb = self.stopped_at(AFTER_REVERSAL, with_helper=False)
+        self.assertIn("thread (5,0,0)", gdb("condition 1 index == 5", "continue"))
+        self.assertRegex(gdb("condition 1 index < 6", "continue"), END)
+
     def test_watchpoints_both_ways(self):
         gdb = self.stopped_at(AFTER_BARRIER)
         stop = gdb("delete", "watch array[200]", "continue")
@@ -89,6 +99,8 @@ class Bitreverse(Replays):
         self.assertEqual((lldb.functions(), lldb.value("value")), (["swap_bits", "bitreverse"], "170"))
         lldb(f"cuda condition bitreverse.cu:{STORE} index == 1", f"b bitreverse.cu:{STORE}", "continue")
         self.assertEqual(lldb.value("value"), "128")
+        lldb(f"cuda condition bitreverse.cu:{STORE} index == 7", "continue")
+        self.assertEqual(lldb.value("index"), "7")
 
 
 @group("main")

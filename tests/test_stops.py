@@ -3,7 +3,7 @@
 import struct
 
 from .harness import Case, gpu_program, needs_gpu, standin
-from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at, output
+from .test_walkthrough import AFTER_BARRIER, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at, new_conditions, output
 
 
 class Stops:
@@ -32,13 +32,34 @@ class Stops:
         gdb(f"tbreak {AFTER_BARRIER}", "run", f"break {FIRST_CALL} if $R{register} == 171")
         self.assertIn("thread (171,0,0)", gdb("continue"))
 
-    def test_a_float_condition_warns_and_has_a_way_that_cannot_miss(self):
-        test = f"value * 0.5 == {REVERSED[170] / 2}"
-        gdb = self.debug(self.program, "tbreak bitreverse", "run", f"break {STORE} if {test}")
+    def test_a_float_condition_is_tested_in_every_lane(self):
+        gdb = self.debug(self.program, f"break bitreverse.cu:{STORE} if value * 0.5 == {REVERSED[170] / 2}")
+        self.assertIn("thread (170,0,0)", gdb("run"))
+        self.assertIn("exited normally", gdb("continue"))
+        gdb(f"break bitreverse.cu:{STORE} if (index - 77) / (index - 77.0) != (index - 77) / (index - 77.0)")
+        self.assertIn("thread (77,0,0)", gdb("run"))
+        self.assertNotIn("cuda condition", gdb.transcript)
+        self.assertIn("thread (0,0,0)", gdb(f"break bitreverse.cu:{STORE}", "run"))
+
+    def test_a_condition_that_only_gdb_can_test_warns_and_has_a_way_that_cannot_miss(self):
+        gdb = self.debug(self.program, "tbreak bitreverse", "run", "set $wanted = 170")
+        gdb(f"break {STORE} if index * 1.0 == $wanted")
         self.assertIn("`cuda condition PLACE EXPRESSION` tests every lane", gdb("continue"))
-        gdb("condition 2", f"cuda condition bitreverse.cu:{STORE} {test}")
+        gdb("condition 2", f"cuda condition bitreverse.cu:{STORE} index * 1.0 == 170")
         self.assertIn("thread (170,0,0)", gdb("run"))
         self.assertNotIn("cuda condition", gdb("continue"))
+
+    def test_a_step_ends_at_a_breakpoint_whose_float_condition_is_false(self):
+        gdb = self.debug(self.program, "break swap_bits if value < -0.5", f"tbreak bitreverse.cu:{FIRST_CALL}", "run")
+        gdb("step")
+        self.assertEqual((gdb.functions(), gdb.value("shift")), (["swap_bits", "bitreverse"], "4"))
+
+    def test_a_condition_that_is_added_at_a_stop_tests_the_warps_that_are_there(self):
+        gdb = self.debug(self.program, f"break bitreverse.cu:{AFTER_BARRIER}", "run")
+        for command, thread in new_conditions(AFTER_BARRIER):
+            self.assertRegex(gdb(command, "continue"), rf"(?s)thread \({thread},0,0\).*Breakpoint 1")
+            self.assertEqual((gdb.line(), gdb.value("index")), (AFTER_BARRIER, str(thread)))
+        self.assertIn("exited normally", gdb("continue"))
 
     def test_registers_and_restore(self):
         gdb = self.debug(self.program, f"tbreak bitreverse.cu:{AFTER_BARRIER}", "run", "set var $R9 = 1234")

@@ -22,6 +22,17 @@ def output(count=12):
     return f"reversed: {' '.join(map(str, REVERSED[:count]))}\n"
 
 
+def new_conditions(line):
+    """Commands that change the condition of breakpoint 1, each with the thread that it then stops in."""
+    return [
+        (f"cuda condition bitreverse.cu:{line} index == 170", 170),
+        (f"cuda condition bitreverse.cu:{line} index >= 175", 175),
+        ("condition 1 index == 200", 200),
+        ("condition 1 index == 203", 203),
+        ("condition 1 index > 249.5", 250),
+    ]
+
+
 class Walkthrough:
     def stopped_at(self, line, **options):
         gdb = self.debug(self.program, f"break bitreverse.cu:{line}", **options)

@@ -193,6 +193,9 @@ pub enum Request<'a> {
     BreakpointHint(bool),
     /// `QWarpstubHelper:VERSION`, from the helper before its hints. That of the first release does not send it.
     HelperVersion(u64),
+    /// `QWarpstubConditions:PID;ADDRESS,TEXT;...`, from the helper: the conditions of the user's breakpoints in GPU code,
+    /// in hexadecimal. An address that also has a breakpoint with no condition is left out.
+    Conditions { pid: u64, conditions: Vec<(u64, String)> },
     /// `QWarpstubHold:ADDRESS;...`, from the helper: the client's breakpoints there are not to stop the current process,
     /// until the next such packet.
     Hold(Vec<u64>),
@@ -305,10 +308,21 @@ impl<'a> Request<'a> {
             b"qMemoryRegionInfo" if !rest.is_empty() => Self::MemoryRegion(number(rest)?),
             b"QWarpstubBreakpoints" => Self::BreakpointHint(rest != b"0"),
             b"QWarpstubHelper" => Self::HelperVersion(number(rest)?),
+            b"QWarpstubConditions" => Self::parse_conditions(rest)?,
             b"QWarpstubHold" => Self::Hold(numbers(rest)?),
             b"qWatchpointSupportInfo" => Self::WatchpointSupport,
             _ => Self::Unknown,
         })
+    }
+
+    fn parse_conditions(rest: &[u8]) -> Parsed<Self> {
+        let mut fields = items(rest);
+        let pid = number(fields.next().unwrap_or_default())?;
+        let conditions = fields.map(|field| {
+            let (address, text) = split(field, b',')?;
+            Ok((number(address)?, word(&bytes(text)?)?.into()))
+        });
+        Ok(Self::Conditions { pid, conditions: conditions.collect::<Parsed<_>>()? })
     }
 
     fn parse_registers(letter: u8, rest: &[u8]) -> Parsed<Self> {

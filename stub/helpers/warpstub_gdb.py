@@ -199,6 +199,35 @@ class _Hints:
             self.sent = hint if _send(connection, f"QWarpstubBreakpoints:{hint[1]:d}") else None
 
 
+class _Conditions:
+    """Sends the stub the text of each condition in GPU code, so that it can test every lane.
+
+    gdb compiles no condition on floats for the stub, and would test it in one lane of one warp.
+    """
+
+    def __init__(self) -> None:
+        self.sent: dict[tuple[object, int], str] = {}
+        for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified, gdb.events.new_objfile):
+            event.connect(lambda _: self.update())
+        gdb.events.breakpoint_deleted.connect(self.update)
+
+    def update(self, deleted: gdb.Breakpoint | None = None) -> None:
+        enabled = [found for found in gdb.breakpoints() if found is not deleted and found.enabled]
+        relevant = enabled if any(found.condition for found in enabled) else []
+        places = [(place, found.condition) for found in relevant for place in found.locations if place.enabled]
+        for inferior in gdb.inferiors():
+            own = [
+                (place.address % 2**64, condition)
+                for place, condition in places
+                if _is_gpu_code(place.address) and inferior.num in place.thread_groups
+            ]
+            plain = {address for address, condition in own if not condition}
+            items = "".join(f";{at:x},{str(text).encode().hex()}" for at, text in own if at not in plain)
+            key, packet = (inferior.connection, inferior.pid), f"QWarpstubConditions:{inferior.pid:x}{items}"
+            if inferior.pid and items != self.sent.get(key, "") and _send(inferior.connection, packet):
+                self.sent[key] = items
+
+
 class _Libraries:
     """Delays the news of loaded libraries until the next stop, as long as gdb has no breakpoint to place in them.
 
@@ -279,6 +308,7 @@ def _follow_runs() -> None:
         libraries.await_file("system-supplied DSO")
 
     _Hints(runs).update()
+    _Conditions().update()
     _hook("break tbreak condition", runs.load_preview)
     _hook("start starti attach file", runs.prepare_run)
     _hook("run", start_run)

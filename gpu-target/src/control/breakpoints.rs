@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::conditions::Conditions;
 use super::own_breakpoints::OwnBreakpoints;
 use crate::error::Result;
 use crate::expression::syntax::Expression;
 use crate::modules::loaded::Modules;
-use crate::modules::place::Place;
 use crate::settings::Settings;
 use crate::state::machine::Machine;
 
@@ -23,8 +23,9 @@ pub(crate) struct Breakpoints {
     seen: BTreeSet<u64>,
     /// The client has said that the new ones belong to a step command, and so are for one warp.
     are_new_for_step: bool,
-    /// The conditions that the stub evaluates itself.
-    conditions: Vec<(Place, Expression)>,
+    is_passing: bool,
+    is_last_stop_by_text: bool,
+    conditions: Conditions,
     own: OwnBreakpoints,
 }
 
@@ -36,7 +37,7 @@ impl Breakpoints {
     }
 
     pub fn configure(&mut self, settings: &Settings) {
-        self.conditions = settings.conditions.clone();
+        self.conditions.set_own(settings.conditions.clone());
         self.own.configure(settings);
     }
 
@@ -48,8 +49,18 @@ impl Breakpoints {
         &mut self.own
     }
 
-    pub fn insert(&mut self, address: u64, is_conditional: bool) {
-        self.requested.insert(address, is_conditional);
+    pub fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    pub fn conditions_mut(&mut self) -> &mut Conditions {
+        &mut self.conditions
+    }
+
+    /// `condition` is a fingerprint of the client's compiled condition, if it has one.
+    pub fn insert(&mut self, address: u64, condition: Option<u64>) {
+        self.requested.insert(address, condition.is_some());
+        self.conditions.set_compiled(address, condition);
     }
 
     pub fn remove(&mut self, address: u64) {
@@ -70,8 +81,11 @@ impl Breakpoints {
     }
 
     /// Those with no condition that have made a stop since the warps last ran freely.
-    pub fn seen_unconditional(&self) -> BTreeSet<u64> {
-        self.unconditional().filter(|address| self.seen.contains(address)).collect()
+    pub fn seen_unconditional(&self, modules: &Modules) -> BTreeSet<u64> {
+        let has_none = |&address: &u64| {
+            self.conditions.own_at(modules, address).is_empty() && self.conditions.forwarded_at(address).is_empty()
+        };
+        self.unconditional().filter(|address| self.seen.contains(address)).filter(has_none).collect()
     }
 
     fn unconditional(&self) -> impl Iterator<Item = u64> {
@@ -95,16 +109,31 @@ impl Breakpoints {
         self.are_new_for_step = are_for_step;
     }
 
-    /// Whether the client has asked for one here at which it may be testing a condition by itself.
+    pub fn set_passing(&mut self, is_passing: bool) {
+        self.is_passing = is_passing;
+    }
+
+    /// Whether the client is in the middle of a step, for which it may have a breakpoint beside one of the user's.
+    pub fn is_passing(&self) -> bool {
+        self.is_passing
+    }
+
+    /// The texts of the client's conditions here, if it has not compiled them and so tests them by itself.
+    pub fn uncompiled_conditions(&self, address: u64) -> &[Expression] {
+        if self.requested.get(&address) == Some(&true) { &[] } else { self.conditions.forwarded_at(address) }
+    }
+
+    /// Notes whether the lane of the last stop is known to meet the client's condition.
+    pub fn note_choice(&mut self, is_by_text: bool) {
+        self.is_last_stop_by_text = is_by_text;
+    }
+
+    /// Whether the client has asked for one here at which it may be testing a condition that the stub has not tested.
     pub fn is_plain(&self, modules: &Modules, address: u64) -> bool {
         self.established.contains(&address)
             && self.requested.get(&address) == Some(&false)
-            && self.conditions_at(modules, address).is_empty()
-    }
-
-    pub fn conditions_at(&self, modules: &Modules, address: u64) -> Vec<Expression> {
-        let Some(code) = modules.code(address) else { return Vec::new() };
-        self.conditions.iter().filter(|(place, _)| place.holds(&code)).map(|(_, condition)| condition.clone()).collect()
+            && self.conditions.own_at(modules, address).is_empty()
+            && !self.is_last_stop_by_text
     }
 
     /// Takes every breakpoint off the devices, which stay halted. The requests remain.

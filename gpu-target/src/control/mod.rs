@@ -1,6 +1,7 @@
 //! Deciding when warps run and when they stop: breakpoints, watchpoints and stepping.
 
 pub(crate) mod breakpoints;
+pub(crate) mod conditions;
 pub(crate) mod events;
 pub(crate) mod own_breakpoints;
 pub(crate) mod run;

@@ -11,11 +11,12 @@ use super::watches::Watches;
 use crate::device::types::Warp;
 use crate::error::Result;
 use crate::expression::syntax::Expression;
-use crate::inspect::evaluate::{Truth, test_in_lane};
+use crate::inspect::evaluate::{Scope, Truth, test_in_lane};
 use crate::state::lane::{Handles, Lane};
 use crate::state::machine::Machine;
 use crate::state::planted::Hit;
 use crate::state::warp_list::WarpList;
+use crate::view::handle::Handle;
 
 /// What run control needs from the debugger's side.
 pub(crate) trait Requester {
@@ -84,6 +85,9 @@ impl Run<'_> {
     /// Returns the stop for the next hit that the user wants to hear of, apart from those at `ignored` addresses.
     /// All the warps that reached one breakpoint together make one stop.
     pub fn report_hit(&mut self, client: &mut dyn Requester, ignored: &BTreeSet<u64>) -> Result<Option<Stop>> {
+        let changed = self.take_changed_conditions();
+        let standing = self.warps_at(&changed)?;
+        self.machine.planted_mut().hit_again(&standing);
         let focus = self.warps.focused_warp().and_then(|handle| self.warps.id_of(handle));
         self.machine.planted_mut().order_hits(focus);
         while let Some(hit) = self.machine.planted_mut().take_hit() {
@@ -111,42 +115,132 @@ impl Run<'_> {
         Ok(None)
     }
 
-    /// Returns the stop for a requested breakpoint at the warp's PC, if its conditions hold in any active lane.
-    pub fn test_breakpoint(&mut self, warp: &Warp, client: &mut dyn Requester) -> Result<Option<Stop>> {
+    /// The warps that stand at these stable addresses.
+    pub fn warps_at(&mut self, addresses: &BTreeSet<u64>) -> Result<Vec<Warp>> {
+        let places: BTreeSet<DeviceAddress> =
+            addresses.iter().flat_map(|&address| self.machine.modules().real_addresses(address)).collect();
+        let only = self.machine.only_device();
+        let is_there = |warp: &&Warp| places.contains(&warp.place()) && only.is_none_or(|only| only == warp.id.device);
+        Ok(if places.is_empty() { Vec::new() } else { self.machine.warps()?.values().filter(is_there).cloned().collect() })
+    }
+
+    /// The requested addresses whose conditions have changed since the last call.
+    pub fn take_changed_conditions(&mut self) -> BTreeSet<u64> {
+        let requested = self.breakpoints.requested();
+        self.breakpoints.conditions_mut().take_new(self.machine.modules(), &requested)
+    }
+
+    /// A client steps a warp off its breakpoint before it continues. Returns a stop to report instead of that step, if
+    /// the condition there is new and holds in another lane than the one in view.
+    pub fn retest_before_step(&mut self, handle: Handle) -> Result<Option<Stop>> {
+        let Ok(warp) = self.warps.warp(self.machine, handle) else { return Ok(None) };
         let address = self.machine.stable_address(warp.place());
-        if !self.breakpoints.is_requested(address) {
+        let conditions = self.breakpoints.conditions();
+        if !conditions.is_new(self.machine.modules(), address) {
             return Ok(None);
         }
+        // The client has lifted the breakpoint for the step, so only the texts of its conditions are at hand.
+        let (own, texts) = (conditions.own_at(self.machine.modules(), address), conditions.forwarded_at(address).to_vec());
+        let lanes = self.lanes_to_test(&warp);
+        let holds = |machine: &mut Machine, lane, condition, scope| {
+            test_in_lane(machine, Lane::unlisted(warp.id, lane), condition, scope).is_ok_and(|truth| truth.holds)
+        };
+        let found = lanes.into_iter().find(|&lane| {
+            own.iter().all(|condition| holds(self.machine, lane, condition, Scope::AllFrames))
+                && (texts.is_empty() || texts.iter().any(|text| holds(self.machine, lane, text, Scope::Innermost)))
+        });
+        let is_news = |&lane: &u32| Some(lane) != self.warps.lane_in_view(warp.id) && own.len() + texts.len() > 0;
+        let Some(lane) = found.filter(is_news) else { return Ok(None) };
+        self.breakpoints.conditions_mut().note_applied(self.machine.modules(), address);
+        self.stop_at_breakpoint(&warp, lane).map(Some)
+    }
+
+    /// Returns the stop for a requested breakpoint at the warp's PC, if its conditions hold in any active lane.
+    pub fn test_breakpoint(&mut self, warp: &Warp, client: &mut dyn Requester) -> Result<Option<Stop>> {
+        self.find_stopping_lane(warp, client).map(|lane| self.stop_at_breakpoint(warp, lane)).transpose()
+    }
+
+    pub fn stop_at_breakpoint(&mut self, warp: &Warp, lane: u32) -> Result<Stop> {
+        self.breakpoints.note_seen(self.machine.stable_address(warp.place()));
+        Ok(Stop::Breakpoint(stop_in(self.machine, self.warps, warp.id, lane)?))
+    }
+
+    /// The active lanes, with the one in view first.
+    fn lanes_to_test(&self, warp: &Warp) -> Vec<u32> {
         let in_view = self.warps.lane_in_view(warp.id);
         let mut lanes: Vec<u32> = lanes_in(warp.active & warp.valid).collect();
         lanes.sort_by_key(|&lane| Some(lane) != in_view);
-        let conditions = self.breakpoints.conditions_at(self.machine.modules(), address);
-        for number in lanes {
+        lanes
+    }
+
+    /// A lane in which the conditions of a requested breakpoint at the warp's PC hold.
+    pub fn find_stopping_lane(&mut self, warp: &Warp, client: &mut dyn Requester) -> Option<u32> {
+        let address = self.machine.stable_address(warp.place());
+        if !self.breakpoints.is_requested(address) {
+            return None;
+        }
+        let texts = self.breakpoints.uncompiled_conditions(address).to_vec();
+        let found = self.first_lane_where(warp, address, &texts, client);
+        // The breakpoint may also be the one that ends the client's step, and that has no condition.
+        let is_stepping = self.breakpoints.is_passing()
+            && self.warps.focused_warp().and_then(|handle| self.warps.id_of(handle)) == Some(warp.id);
+        if found.is_none() && is_stepping && !texts.is_empty() {
+            return self.first_lane_where(warp, address, &[], client);
+        }
+        found
+    }
+
+    fn first_lane_where(
+        &mut self,
+        warp: &Warp,
+        address: u64,
+        texts: &[Expression],
+        client: &mut dyn Requester,
+    ) -> Option<u32> {
+        let own = self.breakpoints.conditions().own_at(self.machine.modules(), address);
+        for number in self.lanes_to_test(warp) {
             let lane = Lane::unlisted(warp.id, number);
-            let mut verdicts = conditions.iter().map(|condition| test_condition(self.machine, lane, condition));
-            match verdicts.find(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| client.test(self, lane, address))
-            {
+            let mut verdicts = own.iter().map(|condition| test_own_condition(self.machine, lane, condition));
+            let verdict = verdicts.find(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| {
+                let by_text = test_texts(self.machine, lane, texts);
+                self.breakpoints.note_choice(by_text.is_some());
+                by_text.filter(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| client.test(self, lane, address))
+            });
+            match verdict {
                 Verdict::NotThisLane => {}
                 Verdict::NotThisWarp => break,
-                Verdict::Stop => {
-                    self.breakpoints.note_seen(address);
-                    return Ok(Some(Stop::Breakpoint(stop_in(self.machine, self.warps, warp.id, number)?)));
-                }
+                Verdict::Stop => return Some(number),
             }
         }
-        Ok(None)
+        None
+    }
+}
+
+fn verdict_of(truth: &Truth) -> Verdict {
+    match truth {
+        Truth { holds: true, .. } => Verdict::Stop,
+        Truth { depends_on_lane: true, .. } => Verdict::NotThisLane,
+        _ => Verdict::NotThisWarp,
     }
 }
 
 /// A condition that cannot be evaluated makes a stop, and the user is told why.
-fn test_condition(machine: &mut Machine, lane: Lane, condition: &Expression) -> Verdict {
-    match test_in_lane(machine, lane, condition) {
-        Ok(Truth { holds: true, .. }) => Verdict::Stop,
-        Ok(Truth { depends_on_lane: true, .. }) => Verdict::NotThisLane,
-        Ok(_) => Verdict::NotThisWarp,
+fn test_own_condition(machine: &mut Machine, lane: Lane, condition: &Expression) -> Verdict {
+    match test_in_lane(machine, lane, condition, Scope::AllFrames) {
+        Ok(truth) => verdict_of(&truth),
         Err(error) => {
             machine.complain(format!("stopping, since `{condition}` cannot be tested: {error}"));
             Verdict::Stop
         }
     }
+}
+
+/// Tests the texts of the client's conditions. Returns `None` if the client must decide: there are none, or one fails.
+fn test_texts(machine: &mut Machine, lane: Lane, texts: &[Expression]) -> Option<Verdict> {
+    let truths = texts.iter().map(|text| test_in_lane(machine, lane, text, Scope::Innermost).ok());
+    let either = |first: Truth, second: Truth| Truth {
+        holds: first.holds || second.holds,
+        depends_on_lane: first.depends_on_lane || second.depends_on_lane,
+    };
+    truths.collect::<Option<Vec<_>>>()?.into_iter().reduce(either).map(|truth| verdict_of(&truth))
 }

@@ -11,15 +11,12 @@ use crate::error::Result;
 use crate::inspect::frames::{CallFrame, call_stack, host_registers};
 use crate::state::lane::Handles;
 use crate::state::machine::Machine;
-use crate::state::warp_list::WarpList;
 use crate::view::handle::Handle;
 
 #[derive(Debug, Default)]
 pub(crate) struct Stepper {
     /// A step that could not finish alone, and goes on while all warps run.
     following: Option<StepPlan>,
-    /// The client is in the middle of stepping over or out of a call.
-    is_passing: bool,
 }
 
 impl Stepper {
@@ -29,10 +26,6 @@ impl Stepper {
 
     pub fn abandon_step(&mut self) {
         self.following = None;
-    }
-
-    pub fn set_passing(&mut self, is_passing: bool) {
-        self.is_passing = is_passing;
     }
 
     /// Moves one warp towards a goal, or lets all run.
@@ -45,6 +38,12 @@ impl Stepper {
     ) -> Result<Progress> {
         run.warps.forget_exited();
         self.following = None;
+        if let Some((warp, Some(Goal::Instruction))) = mover
+            && !others_resumed
+            && let Some(stop) = run.retest_before_step(warp)?
+        {
+            return Ok(Progress::Stopped(stop));
+        }
         if let Some(plan) = self.plan(run, mover, others_resumed)? {
             match plan.execute(run, client)? {
                 Outcome::Stopped(stop) => return Ok(Progress::Stopped(stop)),
@@ -73,7 +72,7 @@ impl Stepper {
         match mover {
             Some((warp, Some(Goal::Instruction))) if others_resumed => {
                 let goal =
-                    self.rest_of_inlined_call(run.machine, run.warps, warp).map_or(Goal::Instruction, Goal::Leave);
+                    rest_of_inlined_call(run, warp).map_or(Goal::Instruction, Goal::Leave);
                 StepPlan::new(run, warp, goal, true)
             }
             Some((warp, goal)) => StepPlan::new(run, warp, goal.unwrap_or(run_on), others_resumed),
@@ -119,18 +118,14 @@ impl Stepper {
         Ok(None)
     }
 
-    /// Returns the addresses of the inlined call that the client is stepping over or out of. gdb gets through one by
-    /// single steps, however long that takes, and is as content with any place after it.
-    pub fn rest_of_inlined_call(
-        &self,
-        machine: &mut Machine,
-        warps: &WarpList,
-        warp: Handle,
-    ) -> Option<Vec<Range<u64>>> {
-        let view = warps.viewpoint(machine, warp).ok().filter(|_| self.is_passing)?;
-        let pc = host_registers(machine, warps, view).ok()?.pc;
-        machine.modules().code(pc)?.inlined_call()
-    }
+}
+
+/// Returns the addresses of the inlined call that the client is stepping over or out of. gdb gets through one by
+/// single steps, however long that takes, and is as content with any place after it.
+pub(crate) fn rest_of_inlined_call(run: &mut Run, warp: Handle) -> Option<Vec<Range<u64>>> {
+    let view = run.warps.viewpoint(run.machine, warp).ok().filter(|_| run.breakpoints.is_passing())?;
+    let pc = host_registers(run.machine, run.warps, view).ok()?.pc;
+    run.machine.modules().code(pc)?.inlined_call()
 }
 
 /// Recognises a step in a request to continue everything.

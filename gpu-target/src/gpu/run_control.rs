@@ -1,5 +1,6 @@
 //! The methods of [`Gpu`] that move warps, and that say where they must stop.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::client::{Client, ClientAdapter};
@@ -7,6 +8,7 @@ use super::parts::Gpu;
 use crate::control::stop::{Goal, Progress, Stop};
 use crate::control::stopping::{interrupt, list_exited_culprit, stop_exited_warp};
 use crate::error::{Error, Result};
+use crate::expression::syntax::Expression;
 use crate::record::recorder::Recorder;
 use crate::state::lane::Handles;
 use crate::view::handle::Handle;
@@ -14,7 +16,19 @@ use crate::view::handle::Handle;
 impl Gpu {
     /// Requests a breakpoint at a stable address. The code need not be loaded yet.
     pub fn insert_breakpoint(&mut self, address: u64, is_conditional: bool) {
-        self.breakpoints.insert(address, is_conditional);
+        self.breakpoints.insert(address, is_conditional.then_some(0));
+    }
+
+    /// Requests a breakpoint that has a condition of the client's. When the condition's `fingerprint` changes, the warps
+    /// that stand there are tested again.
+    pub fn insert_conditional_breakpoint(&mut self, address: u64, fingerprint: u64) {
+        self.breakpoints.insert(address, Some(fingerprint));
+    }
+
+    /// Replaces the texts of the client's conditions, by stable address. Where a breakpoint is requested with no
+    /// condition, it stops only in a lane in which one of them holds or cannot be evaluated.
+    pub fn set_condition_texts(&mut self, conditions: BTreeMap<u64, Vec<Expression>>) {
+        self.breakpoints.conditions_mut().set_forwarded(conditions);
     }
 
     /// Withdraws the request for a breakpoint at a stable address.
@@ -136,7 +150,7 @@ impl Gpu {
 
     /// Says that the client is in the middle of stepping over or out of something, until it says otherwise.
     pub fn hint_passing(&mut self, is_passing: bool) {
-        self.stepper.set_passing(is_passing);
+        self.breakpoints.set_passing(is_passing);
     }
 
     /// The earlier name of [`Gpu::end_step_of_exited_warp`].
@@ -178,7 +192,7 @@ impl Gpu {
         is_backward: bool,
         client: &mut dyn Client,
     ) -> Result<Stop> {
-        let (mut run, stepper, replay) = self.split();
-        replay.resume(&mut run, stepper, mover, others_resumed, is_backward, &mut ClientAdapter::new(client))
+        let (mut run, _, replay) = self.split();
+        replay.resume(&mut run, mover, others_resumed, is_backward, &mut ClientAdapter::new(client))
     }
 }

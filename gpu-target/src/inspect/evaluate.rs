@@ -26,22 +26,30 @@ pub(crate) struct Truth {
     pub depends_on_lane: bool,
 }
 
-pub(crate) fn test_in_lane(machine: &mut Machine, lane: Lane, condition: &Expression) -> Result<Truth> {
-    let mut evaluator = Evaluator { values: ValueReader::new(machine, lane) };
+/// The frames whose locals an expression can name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    AllFrames,
+    /// This is what a client's condition sees.
+    Innermost,
+}
+
+pub(crate) fn test_in_lane(machine: &mut Machine, lane: Lane, condition: &Expression, scope: Scope) -> Result<Truth> {
+    let mut evaluator = Evaluator { scope, ..Evaluator::new(machine, lane) };
     let holds = evaluator.number(&condition.root)?.is_true();
     Ok(Truth { holds, depends_on_lane: evaluator.values.depends_on_lane() })
 }
 
 /// Returns the expression's value as text.
 pub(crate) fn evaluate_in_lane(machine: &mut Machine, lane: Lane, expression: &Expression) -> Result<String> {
-    let mut evaluator = Evaluator { values: ValueReader::new(machine, lane) };
+    let mut evaluator = Evaluator::new(machine, lane);
     let value = evaluator.value(&expression.root)?;
     evaluator.values.describe(&value, 0)
 }
 
 /// The kernel's arguments, by name.
 pub(crate) fn kernel_arguments(machine: &mut Machine, lane: Lane) -> Result<Vec<(String, Result<String>)>> {
-    let mut evaluator = Evaluator { values: ValueReader::new(machine, lane) };
+    let mut evaluator = Evaluator::new(machine, lane);
     let (kernel, values) = evaluator.launch_arguments()?;
     let info = &kernel.image.cubin.debug_info;
     let declared = info.scopes_at(kernel.offset).first().map(|&function| info.entries[function].children.clone());
@@ -62,9 +70,14 @@ pub(crate) fn kernel_arguments(machine: &mut Machine, lane: Lane) -> Result<Vec<
 
 struct Evaluator<'a> {
     values: ValueReader<'a>,
+    scope: Scope,
 }
 
-impl Evaluator<'_> {
+impl<'a> Evaluator<'a> {
+    fn new(machine: &'a mut Machine, lane: Lane) -> Self {
+        Self { values: ValueReader::new(machine, lane), scope: Scope::AllFrames }
+    }
+
     fn number(&mut self, node: &Node) -> Result<Number> {
         let value = self.value(node)?;
         self.values.as_number(&value)
@@ -144,7 +157,8 @@ impl Evaluator<'_> {
     /// A local of the innermost frame that has one of this name, or else a member of `this`, a built-in or a global.
     fn look_up(&mut self, name: &str) -> Result<Value> {
         let (innermost, depth) = self.innermost()?;
-        let frames = (0..=depth).filter_map(|level| {
+        let outermost = if self.scope == Scope::AllFrames { depth } else { 0 };
+        let frames = (0..=outermost).filter_map(|level| {
             Some((frame_code(self.values.machine, CallFrame { level, ..innermost }).ok()?, depth - level))
         });
         let frames: Vec<(Code, usize)> = frames.collect();

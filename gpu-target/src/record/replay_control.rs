@@ -6,21 +6,28 @@ use cuda_code::ids::has_lane;
 
 use super::watch_search::{is_within_limit, pass_watches};
 use crate::control::run::{Requester, Run};
-use crate::control::stepper::{Stepper, implied_step};
+use crate::control::stepper::{implied_step, rest_of_inlined_call};
 use crate::control::stop::{Goal, Stop};
 use crate::control::stopping::{interrupt, report_fault, stop_in};
 use crate::device::timeline::Timeline;
 use crate::device::types::{Slot, Warp};
 use crate::error::{Error, Result};
 use crate::state::lane::Handles;
-use crate::state::machine::Machine;
-use crate::state::warp_list::WarpList;
 use crate::view::handle::Handle;
 
 #[derive(Debug, Default)]
 pub(crate) struct ReplayControl {
     /// The warp that the client last resumed by itself.
     stepped_alone: Option<Slot>,
+    steps_aside: Option<StepsAside>,
+}
+
+/// The steps by which a client takes warps off their breakpoints before it continues. Each moves all the other warps too.
+#[derive(Debug)]
+struct StepsAside {
+    /// The round before the first of them.
+    origin: u32,
+    warps: Vec<Slot>,
 }
 
 impl ReplayControl {
@@ -28,7 +35,6 @@ impl ReplayControl {
     pub fn resume(
         &mut self,
         run: &mut Run,
-        stepper: &Stepper,
         mover: Option<(Handle, Option<Goal>)>,
         others_resumed: bool,
         is_backward: bool,
@@ -43,10 +49,26 @@ impl ReplayControl {
             run.breakpoints.requested().into_iter().flat_map(|address| run.machine.modules().real_addresses(address));
         let breakpoints = requested.map(|place| place.address).collect();
         let (now, last) = run.machine.timeline().map(|timeline| (timeline.now(), timeline.last_round(only)))?;
+        let earlier_steps = self.steps_aside.take();
+        match (only, &mover) {
+            (Some(slot), Some((_, Some(Goal::Instruction)))) if !others_resumed => {
+                let earlier = earlier_steps.filter(|steps| !steps.warps.contains(&slot));
+                let steps = self.steps_aside.insert(earlier.unwrap_or(StepsAside { origin: now, warps: Vec::new() }));
+                steps.warps.push(slot);
+            }
+            (Some(_), _) => {}
+            (None, _) => {
+                let steps = earlier_steps.unwrap_or(StepsAside { origin: now, warps: Vec::new() });
+                if let Some(stop) = apply_new_conditions(run, &steps, now, client)? {
+                    self.stepped_alone = None;
+                    return Ok(stop);
+                }
+            }
+        }
         let mut search =
             Search { is_backward, limit: if is_backward { 0 } else { last }, hits: Vec::new(), breakpoints };
         let step_end = match &mover {
-            Some((warp, Some(goal))) => end_of_step(run.machine, run.warps, stepper, *warp, goal, is_backward)?
+            Some((warp, Some(goal))) => end_of_step(run, *warp, goal, is_backward)?
                 .filter(|&end| search.reaches(end)),
             _ => None,
         };
@@ -93,6 +115,27 @@ impl ReplayControl {
     }
 }
 
+/// Tests the warps that stood at breakpoints with new conditions when the user continued. A stop is in that round.
+fn apply_new_conditions(run: &mut Run, steps: &StepsAside, now: u32, client: &mut dyn Requester) -> Result<Option<Stop>> {
+    let changed = run.take_changed_conditions();
+    let goes_back = !changed.is_empty() && steps.origin != now;
+    if goes_back {
+        run.machine.seek(steps.origin)?;
+    }
+    for warp in run.warps_at(&changed)? {
+        // The user has continued from that very lane.
+        let shown = run.warps.lane_in_view(warp.id).filter(|_| steps.warps.contains(&warp.slot));
+        if let Some(lane) = run.find_stopping_lane(&warp, client).filter(|&lane| Some(lane) != shown) {
+            run.breakpoints.establish();
+            return run.stop_at_breakpoint(&warp, lane).map(Some);
+        }
+    }
+    if goes_back {
+        run.machine.seek(now)?;
+    }
+    Ok(None)
+}
+
 /// The search for the next stop, in one resume.
 struct Search {
     is_backward: bool,
@@ -118,26 +161,19 @@ impl Search {
 }
 
 /// The round in which the lane in view has finished its step.
-fn end_of_step(
-    machine: &mut Machine,
-    warps: &WarpList,
-    stepper: &Stepper,
-    handle: Handle,
-    goal: &Goal,
-    is_backward: bool,
-) -> Result<Option<u32>> {
-    let view = warps.viewpoint(machine, handle)?;
-    let (warp, lane) = (warps.warp_of_lane(machine, view)?, view.lane);
+fn end_of_step(run: &mut Run, handle: Handle, goal: &Goal, is_backward: bool) -> Result<Option<u32>> {
+    let view = run.warps.viewpoint(run.machine, handle)?;
+    let (warp, lane) = (run.warps.warp_of_lane(run.machine, view)?, view.lane);
     let ranges = match goal {
         Goal::Leave(ranges) => ranges.clone(),
-        _ => stepper.rest_of_inlined_call(machine, warps, handle).filter(|_| !is_backward).unwrap_or_default(),
+        _ => rest_of_inlined_call(run, handle).filter(|_| !is_backward).unwrap_or_default(),
     };
-    let shift = machine.stable_address(warp.id.at(warp.pc(lane))).wrapping_sub(warp.pc(lane));
+    let shift = run.machine.stable_address(warp.id.at(warp.pc(lane))).wrapping_sub(warp.pc(lane));
     let is_end = |old: &Warp, new: &Warp| {
         has_lane(old.active & old.valid, lane)
             && !ranges.iter().any(|range| range.contains(&new.pc(lane).wrapping_add(shift)))
     };
-    machine.timeline().map(|timeline| timeline.find_move(warp.slot, timeline.now(), is_backward, &is_end))
+    run.machine.timeline().map(|timeline| timeline.find_move(warp.slot, timeline.now(), is_backward, &is_end))
 }
 
 /// Goes to the search's limit, unless a breakpoint or a watchpoint stops it first.

@@ -45,6 +45,14 @@ impl Planted {
         self.hits.push(hit);
     }
 
+    /// Makes a hit of each of these warps, even if its place has made a stop already.
+    pub fn hit_again(&mut self, warps: &[Warp]) {
+        let known: BTreeSet<_> = self.hits.iter().map(|hit| (hit.warp, hit.place)).collect();
+        let new = warps.iter().filter(|warp| !known.contains(&(warp.id, warp.place())));
+        self.hits.extend(new.map(|warp| Hit { warp: warp.id, place: warp.place() }));
+        self.reported.take_if(|place| warps.iter().any(|warp| warp.place() == *place));
+    }
+
     pub fn hits(&self) -> &[Hit] {
         &self.hits
     }

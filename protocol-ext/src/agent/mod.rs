@@ -37,7 +37,7 @@ pub enum Error {
 }
 
 /// One expression.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Expression(Vec<u8>);
 
 impl Expression {

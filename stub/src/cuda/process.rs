@@ -1,5 +1,6 @@
 //! The CUDA side of one process, or of a dump or a recording.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -144,7 +145,12 @@ impl CudaProcess {
     }
 
     pub fn insert_breakpoint(&mut self, point: Point) {
-        self.gpu.insert_breakpoint(point.address, !point.conditions.is_empty());
+        if point.conditions.is_empty() {
+            self.gpu.insert_breakpoint(point.address, false);
+        } else {
+            let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&point.conditions);
+            self.gpu.insert_conditional_breakpoint(point.address, fingerprint);
+        }
         self.breakpoints.insert(point);
     }
 
@@ -239,6 +245,7 @@ impl CudaProcess {
     /// Drops all that a client asked for or was told, so that the next one starts afresh.
     pub fn forget_client(&mut self) {
         self.gpu.clear_watchpoints();
+        self.gpu.set_condition_texts(Default::default());
         self.breakpoints.clear().for_each(|address| self.gpu.remove_breakpoint(address));
         self.publisher.forget_client(&self.gpu);
     }

@@ -1,6 +1,9 @@
 //! Sorts the client's breakpoints and watchpoints: on the host, on the GPU, at the JIT anchor, and in launch stubs.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
+use gpu_target::Expression;
 use protocol_ext::request::{Point, PointKind};
 use protocol_ext::thread_id::ThreadId;
 
@@ -80,6 +83,17 @@ pub(super) fn hold(debugger: &mut Debugger, current: Option<i32>, addresses: &[u
     for pid in tracer.pids() {
         tracer.memory_mut(pid)?.hold(addresses.iter().copied().filter(|_| Some(pid) == current).collect());
     }
+    Ok(())
+}
+
+/// Takes in the texts of the client's conditions. Where one cannot be read, the client is left to test all of them.
+pub(super) fn set_conditions(debugger: &mut Debugger, pid: u64, conditions: Vec<(u64, String)>) -> Result<()> {
+    let mut parsed: BTreeMap<u64, Vec<Option<Expression>>> = BTreeMap::new();
+    for (address, text) in conditions {
+        parsed.entry(address).or_default().push(text.parse().ok());
+    }
+    let readable = parsed.into_iter().filter_map(|(address, all)| Some((address, all.into_iter().collect::<Option<_>>()?)));
+    debugger.gpu(pid.try_into()?).context("the process has no GPU")?.set_condition_texts(readable.collect());
     Ok(())
 }
 

@@ -127,6 +127,7 @@ impl Session<'_> {
             Request::Insert(point) => self.insert(point)?,
             Request::Remove(point) => breakpoints::remove(self.debugger, self.pid()?, &point)?,
             Request::Hold(addresses) => breakpoints::hold(self.debugger, self.pid().ok(), &addresses)?,
+            Request::Conditions { pid, conditions } => breakpoints::set_conditions(self.debugger, pid, conditions)?,
             Request::HelperVersion(_) => drop(self.profile.fix_shadow_dialect()),
             Request::BreakpointHint(has_some) => {
                 if self.profile.fix_shadow_dialect() {
