@@ -1,5 +1,7 @@
 //! What a name means at a place in the code.
 
+use std::collections::BTreeSet;
+
 use gimli::constants::*;
 
 use super::debug_info::DebugInfo;
@@ -21,6 +23,20 @@ impl DebugInfo {
             [DW_TAG_variable, DW_TAG_formal_parameter].contains(&self.entries[entry].tag)
                 && self.text(entry, DW_AT_name) == Some(name)
         })
+    }
+
+    /// The distinct types that have this name, with typedefs taken off. nvcc does not say which namespace a type is in.
+    pub fn types_named(&self, name: &str) -> Vec<usize> {
+        const DEFINITIONS: [DwTag; 4] =
+            [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type, DW_TAG_enumeration_type];
+        let is_named = |&entry: &usize| {
+            self.text(entry, DW_AT_name).is_some_and(|found| names::ends_with_name(&names::demangle(found), name))
+        };
+        let types = (0..self.entries.len()).filter_map(|entry| match self.entries[entry].tag {
+            tag if tag == DW_TAG_typedef && is_named(&entry) => self.underlying_type(entry),
+            tag => Some(entry).filter(|_| DEFINITIONS.contains(&tag)).filter(is_named),
+        });
+        types.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// A variable at file scope, or an enumerator. Its namespaces may be left out.

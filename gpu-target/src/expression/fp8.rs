@@ -43,6 +43,19 @@ impl Fp8 {
         };
         if bits & 0x80 == 0 { magnitude } else { -magnitude }
     }
+
+    /// The bits of the nearest value, or in a tie the even ones. Libraries disagree about what lies outside the range.
+    pub fn encode(self, value: f64) -> Option<u8> {
+        let all = || (0..=u8::MAX).map(|bits| (bits, f64::from(self.decode(bits))));
+        if let Some((bits, _)) = all().find(|(_, exact)| *exact == value || (exact.is_nan() && value.is_nan())) {
+            return Some(bits);
+        }
+        let finite = || all().filter(|(_, found)| found.is_finite());
+        let below = finite().filter(|(_, found)| *found < value).max_by(|one, other| one.1.total_cmp(&other.1))?;
+        let above = finite().filter(|(_, found)| *found > value).min_by(|one, other| one.1.total_cmp(&other.1))?;
+        let middle = below.1.midpoint(above.1);
+        Some(if value < middle || (value == middle && below.0 % 2 == 0) { below.0 } else { above.0 })
+    }
 }
 
 #[cfg(test)]
@@ -60,6 +73,13 @@ mod tests {
         ] {
             assert_eq!((layout.decode(largest), layout.decode(1)), (expected, 2f32.powi(smallest_exponent)));
         }
+    }
+
+    #[test]
+    fn rounding_is_to_the_nearest_and_then_to_even() {
+        let rounded = |value| Fp8::E4M3.encode(value).map(|bits| Fp8::E4M3.decode(bits));
+        // Between 64 and 128 the values are 8 apart.
+        assert_eq!([100.0, 101.0, -108.0, 449.0].map(rounded), [Some(96.0), Some(104.0), Some(-112.0), None]);
     }
 
     #[test]

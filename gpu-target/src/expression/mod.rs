@@ -3,4 +3,6 @@
 pub(crate) mod fp8;
 pub(crate) mod number;
 pub(crate) mod small_floats;
+pub(crate) mod style;
 pub(crate) mod syntax;
+pub(crate) mod type_names;

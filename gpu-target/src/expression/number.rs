@@ -25,6 +25,7 @@ pub(crate) enum Format {
 impl Format {
     pub const INT: Self = Self::Integer { size: 4, is_signed: true };
     pub const UNSIGNED: Self = Self::Integer { size: 4, is_signed: false };
+    pub const LONG: Self = Self::Integer { size: 8, is_signed: true };
     pub const ADDRESS: Self = Self::Integer { size: 8, is_signed: false };
 
     pub fn size(self) -> u64 {
@@ -51,6 +52,26 @@ impl Format {
             Self::BFloat16 => Number::Single(bf16::from_bits(bits as u16).to_f32()),
             Self::Fp8(layout) => Number::Single(layout.decode(bits as u8)),
         }
+    }
+
+    /// The bits that a cast to this format gives. Where C leaves them undefined, it fails.
+    pub fn encode(self, number: Number) -> Result<u64> {
+        let out_of_range = || Error::Request(format!("{number} is outside the range of that type"));
+        let single = number.integer().map_or(number.real() as f32, |parts| parts.0 as f32);
+        Ok(match (self, number.integer()) {
+            (Self::Boolean, _) => number.is_true().into(),
+            (Self::Integer { .. }, Some((value, ..))) => value as u64,
+            (Self::Integer { size, is_signed }, None) => {
+                let whole = number.real() as i128;
+                let fits = !number.real().is_nan() && wrap(whole, size * 8, is_signed) == whole;
+                fits.then_some(whole as u64).ok_or_else(out_of_range)?
+            }
+            (Self::Double, _) => number.real().to_bits(),
+            (Self::Single, _) => single.to_bits().into(),
+            (Self::Half, _) => f16::from_f64(number.real()).to_bits().into(),
+            (Self::BFloat16, _) => bf16::from_f64(number.real()).to_bits().into(),
+            (Self::Fp8(layout), _) => layout.encode(number.real()).ok_or_else(out_of_range)?.into(),
+        })
     }
 }
 
@@ -102,6 +123,18 @@ impl Number {
         let is_long = suffix.contains('l') || value > if may_be_unsigned { u32::MAX.into() } else { i32::MAX as u64 };
         let is_signed = !suffix.contains('u') && value <= if is_long { i64::MAX as u64 } else { i32::MAX as u64 };
         Some(Self::Integer { value: value.into(), is_long, is_signed })
+    }
+
+    /// How a variable would hold it.
+    pub fn stored(self) -> (Format, u64) {
+        match self {
+            Self::Integer { value, is_long, is_signed } => {
+                (Format::Integer { size: if is_long { 8 } else { 4 }, is_signed }, value as u64)
+            }
+            Self::Truth(value) => (Format::Boolean, value.into()),
+            Self::Single(value) => (Format::Single, value.to_bits().into()),
+            Self::Double(value) => (Format::Double, value.to_bits()),
+        }
     }
 
     pub fn real(self) -> f64 {
@@ -196,6 +229,26 @@ mod tests {
         ] {
             let result = Number::parse(left).unwrap().apply(operator, Number::parse(right).unwrap());
             assert_eq!(result.unwrap().to_string(), expected, "{left} {operator} {right}");
+        }
+    }
+
+    #[test]
+    fn casts_are_those_of_c() {
+        let cast = |format: Format, text| {
+            format.encode(Number::parse(text).unwrap()).ok().map(|bits| format.decode(bits).to_string())
+        };
+        let byte = Format::Integer { size: 1, is_signed: true };
+        for (format, from, expected) in [
+            (byte, "200", Some("-56")),
+            (byte, "2.9", Some("2")),
+            (byte, "200.0", None),
+            (Format::LONG, "1e300", None),
+            (Format::Boolean, "256", Some("true")),
+            (Format::Single, "16777217", Some("16777216")),
+            (Format::BFloat16, "257", Some("256")),
+            (Format::Half, "1e5", Some("inf")),
+        ] {
+            assert_eq!(cast(format, from).as_deref(), expected, "{from} to {format:?}");
         }
     }
 

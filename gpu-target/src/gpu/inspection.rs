@@ -10,18 +10,21 @@ use super::parts::Gpu;
 use crate::error::Result;
 use crate::expression::syntax::Expression;
 use crate::findings::Findings;
+use crate::inspect::arrays::Array;
 use crate::inspect::coordinates::{Location, Selection, invocation, location};
 use crate::inspect::culprits::{Culprits, culprits};
 use crate::inspect::diagnosis::{Sample, diagnose, sample};
 use crate::inspect::disassembly::disassemble;
-use crate::inspect::evaluate::{evaluate_in_lane, kernel_arguments};
+use crate::inspect::evaluate::{evaluate_in_lane, kernel_arguments, locate_array};
 use crate::inspect::fault_text::{error_pc, explain_fault, fault_name};
 use crate::inspect::focus::{announce_focus, focus_location};
 use crate::inspect::frames::{HostRegisters, host_registers, result_register};
 use crate::inspect::lane_details::describe_lane;
 use crate::inspect::memory::{AddressSpace, ClientMemory};
+use crate::inspect::npy;
 use crate::inspect::rows::Rows;
 use crate::inspect::select::select;
+use crate::inspect::statistics::summarise;
 use crate::inspect::tables::{self, Table};
 use crate::modules::place::{Extent, Place};
 use crate::record::recorder::write_small_dump;
@@ -134,6 +137,23 @@ impl Gpu {
         let state = self.warps.warp(&mut self.machine, warp)?;
         let lanes = lanes_in(state.valid).map(|lane| Lane { warp: state.id, view: Viewpoint { warp, lane } });
         Ok(lanes.map(|lane| (lane.view.lane, evaluate_in_lane(&mut self.machine, lane, expression))).collect())
+    }
+
+    /// Summarises the array of numbers that an expression names in the focus. With no focus it can give only addresses.
+    pub fn summarise_array(&mut self, expression: &Expression) -> Result<String> {
+        let array = self.array_in_focus(expression)?;
+        summarise(&mut self.machine, &array)
+    }
+
+    /// Writes such an array in NumPy's format, and returns the number of its elements.
+    pub fn save_array(&mut self, expression: &Expression, path: &Path) -> Result<u64> {
+        let array = self.array_in_focus(expression)?;
+        npy::save(&mut self.machine, &array, path).map(|()| array.count())
+    }
+
+    fn array_in_focus(&mut self, expression: &Expression) -> Result<Array> {
+        let lane = self.focus().map_or(Ok(Lane::none()), |view| self.warps.lane(view))?;
+        locate_array(&mut self.machine, lane, expression)
     }
 
     /// The kernel's arguments, by name.

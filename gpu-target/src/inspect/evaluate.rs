@@ -6,12 +6,14 @@ use cuda_code::cubin::arguments;
 use cuda_code::names;
 use gimli::constants::*;
 
+use super::arrays::Array;
 use super::frames::{CallFrame, frame_code, innermost_depth};
 use super::value_reader::ValueReader;
 use super::values::{Type, Value};
 use crate::error::{Error, Result};
 use crate::expression::number::{Format, Number};
 use crate::expression::syntax::{Expression, Node};
+use crate::expression::type_names::{Base, TypeName};
 use crate::modules::code::Code;
 use crate::modules::image::Image;
 use crate::state::lane::{Handles, Lane};
@@ -44,7 +46,27 @@ pub(crate) fn test_in_lane(machine: &mut Machine, lane: Lane, condition: &Expres
 pub(crate) fn evaluate_in_lane(machine: &mut Machine, lane: Lane, expression: &Expression) -> Result<String> {
     let mut evaluator = Evaluator::new(machine, lane);
     let value = evaluator.value(&expression.root)?;
+    evaluator.values.style = expression.style;
     evaluator.values.describe(&value, 0)
+}
+
+/// Finds the array of numbers that the expression names.
+pub(crate) fn locate_array(machine: &mut Machine, lane: Lane, expression: &Expression) -> Result<Array> {
+    let not_numbers = || {
+        Error::Request(format!("`{expression}` is not an array of numbers; name one as in *(float *) pointer@COUNT"))
+    };
+    let Value::Stored(mut kind, address) = Evaluator::new(machine, lane).value(&expression.root)? else {
+        return Err(not_numbers());
+    };
+    let mut shape = Vec::new();
+    while let Type::Array(element, count) = kind {
+        shape.push(count);
+        kind = *element;
+    }
+    match kind {
+        Type::Scalar(format) if !shape.is_empty() => Array::new(lane, address, format, shape),
+        _ => Err(not_numbers()),
+    }
 }
 
 /// The kernel's arguments, by name.
@@ -95,6 +117,9 @@ impl<'a> Evaluator<'a> {
                     .member(&record, name, 0)?
                     .ok_or_else(|| Error::Request(format!("there is no member `{name}`")));
             }
+            Node::Cast(kind, inner) => return self.cast(kind, inner),
+            Node::Call(function, inner) => call(function, self.number(inner)?)?,
+            Node::Binary("@", sides) => return self.repeat(&sides[0], &sides[1]),
             Node::Unary("*", inner) => {
                 let pointer = self.value(inner)?;
                 let (target, address) =
@@ -122,14 +147,50 @@ impl<'a> Evaluator<'a> {
         }))
     }
 
+    fn cast(&mut self, name: &TypeName, inner: &Node) -> Result<Value> {
+        let base = match &name.base {
+            Base::Void => Type::Unknown,
+            &Base::Scalar(format) => Type::Scalar(format),
+            Base::Declared(name) => self.declared_type(name)?,
+        };
+        let number = self.number(inner)?;
+        match (0..name.pointers).fold(base, |target, _| Type::Pointer(Box::new(target))) {
+            Type::Scalar(format) => Ok(Value::Bits(format, format.encode(number)?)),
+            Type::Pointer(target) => Ok(Value::Pointer(*target, number.whole()? as u64)),
+            _ => Err(Error::Request("a cast must be to a number or a pointer".into())),
+        }
+    }
+
+    fn declared_type(&mut self, name: &str) -> Result<Type> {
+        let (innermost, _) = self.innermost()?;
+        let image = frame_code(self.values.machine, innermost)?.image;
+        match image.types_named(name)[..] {
+            [] => Err(Error::Request(format!("there is no type `{name}` here"))),
+            [kind] => Ok(Type::described_by(&image, kind, 0)),
+            _ => Err(Error::Request(format!("several types are named `{name}`; cast to a built-in type instead"))),
+        }
+    }
+
+    /// The array that starts with an object in memory.
+    fn repeat(&mut self, first: &Node, count: &Node) -> Result<Value> {
+        let Value::Stored(element, address) = self.value(first)? else {
+            return Err(Error::Request("`@` must follow something in memory, as in *pointer@COUNT".into()));
+        };
+        let count = self.number(count)?.whole()?;
+        let positive = u64::try_from(count).ok().filter(|&count| count > 0);
+        let count = positive.ok_or_else(|| Error::Request(format!("the count after `@` is {count}, and must be positive")))?;
+        Ok(Value::Stored(Type::Array(Box::new(element), count), address))
+    }
+
     fn arithmetic(&mut self, left: &Value, operator: &str, right: &Value) -> Result<Value> {
         let size = |target: &Type| {
-            target.size().filter(|&size| size > 0).ok_or_else(|| Error::unavailable("the size of that type"))
+            let unknown = "the size of what it points to is unknown; cast it, as in ((float *) arg0)[1]";
+            target.size().filter(|&size| size > 0).ok_or_else(|| Error::Request(unknown.into()))
         };
         Ok(match (self.values.as_pointer(left)?, operator, self.values.as_pointer(right)?) {
             (Some((target, address)), "-", Some((_, other))) => {
                 let count = address.wrapping_sub(other) as i64 / size(&target)? as i64;
-                Value::Number(Format::Integer { size: 8, is_signed: true }.decode(count as u64))
+                Value::Number(Format::LONG.decode(count as u64))
             }
             (Some((target, address)), "+" | "-", None) => {
                 let count = self.values.as_number(right)?.whole()? * if operator == "-" { -1 } else { 1 };
@@ -143,6 +204,9 @@ impl<'a> Evaluator<'a> {
 
     /// The lane's innermost frame, and its depth.
     fn innermost(&mut self) -> Result<(CallFrame, usize)> {
+        if self.values.lane.is_none() {
+            return Err(Error::Request("the focus is not on a GPU thread, so give an address instead of a name".into()));
+        }
         let frame = CallFrame::innermost(
             &self.values.lane.warp_of_lane(self.values.machine, self.values.lane.view)?,
             self.values.lane.view.lane,
@@ -218,6 +282,19 @@ impl<'a> Evaluator<'a> {
         let values = values.collect();
         Ok((kernel, values))
     }
+}
+
+fn call(function: &str, argument: Number) -> Result<Number> {
+    let real = argument.real();
+    Ok(match (function, argument) {
+        ("isnan", _) => Number::Truth(real.is_nan()),
+        ("isinf", _) => Number::Truth(real.is_infinite()),
+        ("isfinite", _) => Number::Truth(real.is_finite()),
+        ("fabsf", _) | (_, Number::Single(_)) => Number::Single(real.abs() as f32),
+        ("fabs", _) | (_, Number::Double(_)) => Number::Double(real.abs()),
+        _ if real < 0.0 => Format::INT.decode(0).apply("-", argument)?,
+        _ => argument,
+    })
 }
 
 /// The type of a built-in variable or a register, and its offset in the frame's window.

@@ -1,6 +1,7 @@
 //! Looking at halted devices: frames, memory, expressions, tables, and the causes of faults and hangs.
 
 pub(crate) mod accesses;
+pub(crate) mod arrays;
 mod assertions;
 mod barriers;
 mod base_pointer;
@@ -16,9 +17,11 @@ mod fault_place;
 pub(crate) mod fault_text;
 pub(crate) mod focus;
 pub(crate) mod frames;
+mod histogram;
 mod inventory;
 pub(crate) mod lane_details;
 pub(crate) mod memory;
+pub(crate) mod npy;
 pub(crate) mod pointers;
 pub(crate) mod post_mortem;
 pub(crate) mod register_recovery;
@@ -27,6 +30,7 @@ pub(crate) mod saved_findings;
 pub(crate) mod select;
 mod shared_memory;
 pub(crate) mod source_files;
+pub(crate) mod statistics;
 pub(crate) mod tables;
 mod value_reader;
 mod values;

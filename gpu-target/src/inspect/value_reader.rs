@@ -9,6 +9,7 @@ use super::memory::ClientMemory;
 use super::values::{MAX_NESTING, Type, Value};
 use crate::error::{Error, Result};
 use crate::expression::number::{Format, Number};
+use crate::expression::style::Style;
 use crate::modules::image::Image;
 use crate::state::lane::Lane;
 use crate::state::machine::Machine;
@@ -22,12 +23,13 @@ type Member = (Option<String>, Result<Value>);
 pub(super) struct ValueReader<'a> {
     pub machine: &'a mut Machine,
     pub lane: Lane,
+    pub style: Style,
     depends_on_lane: bool,
 }
 
 impl<'a> ValueReader<'a> {
     pub fn new(machine: &'a mut Machine, lane: Lane) -> Self {
-        Self { machine, lane, depends_on_lane: false }
+        Self { machine, lane, style: Style::default(), depends_on_lane: false }
     }
 
     /// Whether it has read something that may differ in another lane of the warp.
@@ -43,14 +45,20 @@ impl<'a> ValueReader<'a> {
     }
 
     pub fn as_number(&mut self, value: &Value) -> Result<Number> {
+        self.as_bits(value).map(|(format, bits)| format.decode(bits))
+    }
+
+    fn as_bits(&mut self, value: &Value) -> Result<(Format, u64)> {
         match value {
-            Value::Number(number) => Ok(*number),
-            Value::Pointer(_, address) | Value::Stored(Type::Array(..), address) => {
-                Ok(Format::ADDRESS.decode(*address))
+            Value::Number(number) => Ok(number.stored()),
+            &Value::Bits(format, bits) => Ok((format, bits)),
+            Value::Pointer(_, address) | Value::Stored(Type::Array(..), address) => Ok((Format::ADDRESS, *address)),
+            Value::Stored(Type::Unknown, _) => {
+                Err(Error::Request("the type there is unknown; cast the pointer, as in *(float *) arg0".into()))
             }
             Value::Stored(kind, address) => {
                 let format = kind.format().ok_or_else(|| Error::Request("that is not a number".into()))?;
-                Ok(format.decode(self.read(*address, format.size())?))
+                Ok((format, self.read(*address, format.size())?))
             }
         }
     }
@@ -152,10 +160,10 @@ impl<'a> ValueReader<'a> {
                 });
                 members.collect()
             }
-            Value::Pointer(..) | Value::Stored(Type::Pointer(_) | Type::Array(..), _) => {
+            Value::Pointer(..) | Value::Stored(Type::Pointer(_) | Type::Array(..), _) if self.style == Style::Natural => {
                 return Ok(format!("{:#x}", self.as_number(value)?.whole()?));
             }
-            _ => return Ok(self.as_number(value)?.to_string()),
+            _ => return self.as_bits(value).and_then(|(format, bits)| self.style.show(format, bits)),
         };
         Ok(format!("{{{}}}", parts?.join(", ")))
     }

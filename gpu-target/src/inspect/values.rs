@@ -27,6 +27,8 @@ pub(super) enum Type {
 #[derive(Debug, Clone)]
 pub(super) enum Value {
     Number(Number),
+    /// A number that is stored nowhere, and keeps the type that it was cast to.
+    Bits(Format, u64),
     /// A pointer that is stored nowhere, with the type that it points to.
     Pointer(Type, u64),
     /// An object at an address, as the client would see it.
@@ -48,10 +50,15 @@ fn scalar(size: u64, encoding: DwAte) -> Type {
 
 impl Type {
     /// The type of a variable or a member, or the one that a pointer or an array is made of.
-    #[allow(non_upper_case_globals)]
     pub fn of(image: &Rc<Image>, entry: usize, nesting: usize) -> Self {
+        let kind = image.cubin.debug_info.underlying_type(entry).filter(|_| nesting < MAX_NESTING);
+        kind.map_or(Self::Unknown, |kind| Self::described_by(image, kind, nesting))
+    }
+
+    /// `kind` is the entry of a type, and not of a typedef or a qualifier.
+    #[allow(non_upper_case_globals)]
+    pub fn described_by(image: &Rc<Image>, kind: usize, nesting: usize) -> Self {
         let info = &image.cubin.debug_info;
-        let Some(kind) = info.underlying_type(entry).filter(|_| nesting < MAX_NESTING) else { return Self::Unknown };
         let (inner, size) = (|| Self::of(image, kind, nesting + 1), info.number(kind, DW_AT_byte_size).unwrap_or(0));
         match info.entries[kind].tag {
             DW_TAG_pointer_type => Self::Pointer(Box::new(inner())),

@@ -23,6 +23,7 @@ pub(crate) struct Image {
     listings: RefCell<HashMap<SectionIndex, Listing>>,
     /// What names mean, at an offset or at file scope. A condition asks again in every lane.
     names: RefCell<HashMap<Name, Option<usize>>>,
+    types: RefCell<HashMap<String, Vec<usize>>>,
 }
 
 /// A name, with the offset at which it is used unless it is looked up at file scope.
@@ -34,8 +35,8 @@ pub(crate) type Listing = Rc<BTreeMap<u64, String>>;
 impl Image {
     pub fn new(cubin: Cubin, number: usize, dialect: Dialect) -> Result<Self> {
         let (shadow, cubin) = run_beside(move || (Shadow::in_dialect(&cubin, number, dialect), cubin));
-        let (barriers, listings, names) = Default::default();
-        Ok(Self { cubin, shadow: shadow?, barriers, listings, names })
+        let (barriers, listings, names, types) = Default::default();
+        Ok(Self { cubin, shadow: shadow?, barriers, listings, names, types })
     }
 
     pub fn local(&self, name: &str, offset: u64) -> Option<usize> {
@@ -45,6 +46,10 @@ impl Image {
 
     pub fn global(&self, name: &str) -> Option<usize> {
         *self.names.borrow_mut().entry((name.into(), None)).or_insert_with(|| self.cubin.debug_info.global(name))
+    }
+
+    pub fn types_named(&self, name: &str) -> Vec<usize> {
+        self.types.borrow_mut().entry(name.into()).or_insert_with(|| self.cubin.debug_info.types_named(name)).clone()
     }
 
     /// The text of the instructions in the section that holds `offset`. `base` is the stable address of offset 0.

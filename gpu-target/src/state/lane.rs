@@ -20,6 +20,15 @@ impl Lane {
     pub fn unlisted(warp: WarpId, lane: u32) -> Self {
         Self { warp, view: Viewpoint { warp: Handle::UNLISTED, lane } }
     }
+
+    /// A lane that does not exist, and so sees only global memory.
+    pub fn none() -> Self {
+        Self::unlisted(WarpId { device: u32::MAX, ..WarpId::default() }, 0)
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.warp == Self::none().warp
+    }
 }
 
 /// Something that knows which warps handles name.

@@ -100,8 +100,12 @@ pub enum Command {
     Info(Table, Vec<Coordinate>),
     /// `info cuda lane [AXIS PLACE...]`.
     Lane(Vec<Coordinate>),
-    /// `cuda print EXPRESSION`.
+    /// `cuda print[/FORMAT] EXPRESSION`. The text begins with the format, if there is one.
     Print(String),
+    /// `cuda stats ARRAY`.
+    Statistics(String),
+    /// `cuda save ARRAY FILE.npy`. The file may also come first.
+    Save { array: String, file: String },
     /// `cuda condition PLACE [EXPRESSION]`.
     Condition { place: String, expression: Option<String> },
     /// `cuda address SPACE [BANK] ADDRESS`.
@@ -166,6 +170,13 @@ impl Command {
             ["cuda", verb @ ("arm" | "disarm")] => Self::Arm(verb == "arm"),
             ["cuda", "all"] => Self::ShowFocus(AXES.map(|(_, axis)| axis).into()),
             ["cuda", "print", ..] => Self::Print(optional(after(2)).ok_or(Error::Usage("cuda print EXPRESSION"))?),
+            ["cuda", word, ..] if word.starts_with("print/") => Self::Print(after(1)["print".len()..].into()),
+            ["cuda", "stats", ..] => Self::Statistics(optional(after(2)).ok_or(Error::Usage("cuda stats EXPRESSION@COUNT"))?),
+            ["cuda", "save", file, _, ..] if file.ends_with(".npy") => Self::Save { array: after(3).into(), file: file.into() },
+            ["cuda", "save", _, .., file] if file.ends_with(".npy") => {
+                Self::Save { array: after(2)[..after(2).len() - file.len()].trim().into(), file: file.into() }
+            }
+            ["cuda", "save", ..] => return Err(Error::Usage("cuda save EXPRESSION@COUNT FILE.npy")),
             ["cuda", "condition"] => Self::Info(Table::Conditions, Vec::new()),
             ["cuda", "condition", place, "if", ..] => {
                 Self::Condition { place: place.into(), expression: optional(after(4)) }

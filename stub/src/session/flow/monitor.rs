@@ -88,6 +88,8 @@ impl Session<'_> {
             Command::Info(table, filter) => inspect::table(current, table, &filter)?.to_string(),
             Command::Lane(coordinates) => inspect::describe_lane(current, &coordinates)?,
             Command::Print(expression) => inspect::print_in_lanes(current, &expression)?,
+            Command::Statistics(array) => current.gpu()?.summarise_array(&array.parse()?)?,
+            Command::Save { array, file } => inspect::save_array(current, &array, &file)?,
             Command::Address(space, address) => inspect::translate_address(current, space, address)?,
             Command::Disassemble { address, count } => inspect::disassemble(current, address, count)?,
             Command::Dump(kind, file) => self.write_dump(self.pid()?, kind, file.as_deref())?,

@@ -1,7 +1,7 @@
 //! The commands that look at the GPU and change nothing.
 
 use anyhow::Result;
-use gpu_target::{AddressSpace, Cell, Rows, Table, cells, ranges};
+use gpu_target::{AddressSpace, Cell, Expression, Rows, Table, cells, ranges};
 use protocol_ext::monitor::{self, Axis, Coordinate, Position, Space};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ pub fn describe_lane(current: &mut CurrentProcess, coordinates: &[Coordinate]) -
 
 /// Lanes with equal values share a row.
 pub fn print_in_lanes(current: &mut CurrentProcess, expression: &str) -> Result<String> {
-    let (expression, focus) = (expression.parse()?, current.focus()?);
+    let (expression, focus) = (Expression::for_printing(expression)?, current.focus()?);
     let values = current.gpu()?.evaluate_in_lanes(&expression, focus.warp)?;
     let mut groups: Vec<(gpu_target::Result<String>, Vec<u32>)> = Vec::new();
     for (lane, value) in values {
@@ -93,6 +93,12 @@ pub fn print_in_lanes(current: &mut CurrentProcess, expression: &str) -> Result<
         (lanes.contains(&focus.lane), cells![ranges(lanes), value.unwrap_or_else(|error| format!("<{error}>"))])
     });
     Ok(Rows::new("Lanes|Value", rows.collect(), "").to_string())
+}
+
+pub fn save_array(current: &mut CurrentProcess, array: &str, file: &str) -> Result<String> {
+    let path = std::path::absolute(file)?;
+    let count = current.gpu()?.save_array(&array.parse()?, &path)?;
+    Ok(format!("Wrote {count} element{} to {}\n", if count == 1 { "" } else { "s" }, path.display()))
 }
 
 pub fn translate_address(current: &mut CurrentProcess, space: Space, address: u64) -> Result<String> {
