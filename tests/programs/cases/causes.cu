@@ -42,7 +42,7 @@ int main(int, char **argv) {
     for (int i = 0; i < 64; i++) put(nodes + i, i == 45 ? nullptr : node);
     follow<<<1, 64>>>(nodes, out);
   }
-  if (wants("host")) gather<<<1, 64>>>(out, ids, (float *)calloc(64, 4));
+  if (wants("host")) gather<<<1, 32>>>(out, ids, (float *)calloc(64, 4));
   if (wants("cluster")) neighbour<<<2, 64>>>(ids, 5);
   if (wants("pinned")) cudaMallocHost(&table, 256);
   put(ids + 45, 400000000);

@@ -142,7 +142,7 @@ int main(int, char **argv) {
     walk<<<1, 64>>>(links, ints, 3);
   }
   if (wants("vector")) saxpy<<<1, 32>>>(1000, 2, in, std::vector<float>(1000).data());
-  if (double local[64]; wants("stack")) fill<<<1, 32>>>(local, 1.5);
+  if (alignas(4096) double local[64]; wants("stack")) fill<<<1, 32>>>(local, 1.5);
   if (wants("tile")) transpose<<<1, dim3(16, 16), 1024>>>(out, in, 17);
   if (wants("bins")) put(ints + 256 + 99, -70000), histogram<<<2, 256>>>(ints, (int *)out);
   if (wants("cycle")) cudaMemset(ints, -1, 4096), put(ints + 64 + 21, 64 + 21), cycle<<<2, 64>>>(ints, (int *)out);
