@@ -195,7 +195,10 @@ pub enum Request<'a> {
     HelperVersion(u64),
     /// `QWarpstubConditions:PID;ADDRESS,TEXT;...`, from the helper: the conditions of the user's breakpoints in GPU code,
     /// in hexadecimal. An address that also has a breakpoint with no condition is left out.
-    Conditions { pid: u64, conditions: Vec<(u64, String)> },
+    Conditions {
+        pid: u64,
+        conditions: Vec<(u64, String)>,
+    },
     /// `QWarpstubHold:ADDRESS;...`, from the helper: the client's breakpoints there are not to stop the current process,
     /// until the next such packet.
     Hold(Vec<u64>),

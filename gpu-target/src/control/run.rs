@@ -121,7 +121,11 @@ impl Run<'_> {
             addresses.iter().flat_map(|&address| self.machine.modules().real_addresses(address)).collect();
         let only = self.machine.only_device();
         let is_there = |warp: &&Warp| places.contains(&warp.place()) && only.is_none_or(|only| only == warp.id.device);
-        Ok(if places.is_empty() { Vec::new() } else { self.machine.warps()?.values().filter(is_there).cloned().collect() })
+        Ok(if places.is_empty() {
+            Vec::new()
+        } else {
+            self.machine.warps()?.values().filter(is_there).cloned().collect()
+        })
     }
 
     /// The requested addresses whose conditions have changed since the last call.
@@ -140,7 +144,8 @@ impl Run<'_> {
             return Ok(None);
         }
         // The client has lifted the breakpoint for the step, so only the texts of its conditions are at hand.
-        let (own, texts) = (conditions.own_at(self.machine.modules(), address), conditions.forwarded_at(address).to_vec());
+        let (own, texts) =
+            (conditions.own_at(self.machine.modules(), address), conditions.forwarded_at(address).to_vec());
         let lanes = self.lanes_to_test(&warp);
         let holds = |machine: &mut Machine, lane, condition, scope| {
             test_in_lane(machine, Lane::unlisted(warp.id, lane), condition, scope).is_ok_and(|truth| truth.holds)

@@ -196,8 +196,11 @@ impl StepPlan {
     fn gather_block(&self, run: &mut Run, warp: &Warp, client: &mut dyn Requester) -> Result<Option<Outcome>> {
         let Some(code) = run.machine.code_at(warp.place()) else { return Ok(None) };
         let barriers = barrier_addresses(&code);
-        let ignored =
-            if self.others_resumed { run.breakpoints.seen_unconditional(run.machine.modules()) } else { run.breakpoints.requested() };
+        let ignored = if self.others_resumed {
+            run.breakpoints.seen_unconditional(run.machine.modules())
+        } else {
+            run.breakpoints.requested()
+        };
         let ignored = &ignored | &self.targets();
         let mut late = run.machine.block_of(warp.id)?;
         loop {

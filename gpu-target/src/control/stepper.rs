@@ -71,8 +71,7 @@ impl Stepper {
         let run_on = Goal::Reach(BTreeSet::new());
         match mover {
             Some((warp, Some(Goal::Instruction))) if others_resumed => {
-                let goal =
-                    rest_of_inlined_call(run, warp).map_or(Goal::Instruction, Goal::Leave);
+                let goal = rest_of_inlined_call(run, warp).map_or(Goal::Instruction, Goal::Leave);
                 StepPlan::new(run, warp, goal, true)
             }
             Some((warp, goal)) => StepPlan::new(run, warp, goal.unwrap_or(run_on), others_resumed),
@@ -117,7 +116,6 @@ impl Stepper {
         run.breakpoints.run_freely(run.machine)?;
         Ok(None)
     }
-
 }
 
 /// Returns the addresses of the inlined call that the client is stepping over or out of. gdb gets through one by

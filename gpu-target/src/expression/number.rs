@@ -10,10 +10,7 @@ use crate::error::{Error, Result};
 /// How a scalar is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
-    Integer {
-        size: u64,
-        is_signed: bool,
-    },
+    Integer { size: u64, is_signed: bool },
     Boolean,
     Double,
     Single,

@@ -75,7 +75,9 @@ impl FromStr for Expression {
         let root = parser.binary(0).filter(|_| parser.0.is_empty()).ok_or_else(|| {
             let place = parser.0.first().map_or("its end".into(), |token| format!("`{token}`"));
             let (text, functions) = (text.trim(), FUNCTIONS.join(", "));
-            Error::Request(format!("cannot read `{text}` at {place}; there are no assignments, and no calls but {functions}"))
+            Error::Request(format!(
+                "cannot read `{text}` at {place}; there are no assignments, and no calls but {functions}"
+            ))
         })?;
         Ok(Self { text: text.trim().into(), root, style: Style::default() })
     }
@@ -134,7 +136,9 @@ impl Parser<'_> {
         let end = inner.iter().position(|token| *token == ")")?;
         let (kind, rest) = (TypeName::parse(&inner[..end])?, &inner[end + 1..]);
         let is_operand_next = rest.first().is_some_and(|next| {
-            *next != "." && (["!", "~"].contains(next) || next.starts_with(|first: char| first.is_alphanumeric() || "_$(.".contains(first)))
+            *next != "."
+                && (["!", "~"].contains(next)
+                    || next.starts_with(|first: char| first.is_alphanumeric() || "_$(.".contains(first)))
         });
         if matches!(kind, TypeName { base: Base::Declared(_), pointers: 0 }) && !is_operand_next {
             return None;

@@ -63,7 +63,8 @@ fn fixed_width(name: &str) -> Option<Format> {
 }
 
 fn integer(words: &[&str]) -> Option<Format> {
-    let (signs, mut rest): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| ["signed", "unsigned"].contains(word));
+    let (signs, mut rest): (Vec<&str>, Vec<&str>) =
+        words.iter().partition(|word| ["signed", "unsigned"].contains(word));
     rest.sort_unstable();
     let size = match rest[..] {
         ["char"] => 1,

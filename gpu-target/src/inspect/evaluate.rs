@@ -178,7 +178,8 @@ impl<'a> Evaluator<'a> {
         };
         let count = self.number(count)?.whole()?;
         let positive = u64::try_from(count).ok().filter(|&count| count > 0);
-        let count = positive.ok_or_else(|| Error::Request(format!("the count after `@` is {count}, and must be positive")))?;
+        let count =
+            positive.ok_or_else(|| Error::Request(format!("the count after `@` is {count}, and must be positive")))?;
         Ok(Value::Stored(Type::Array(Box::new(element), count), address))
     }
 
@@ -205,7 +206,9 @@ impl<'a> Evaluator<'a> {
     /// The lane's innermost frame, and its depth.
     fn innermost(&mut self) -> Result<(CallFrame, usize)> {
         if self.values.lane.is_none() {
-            return Err(Error::Request("the focus is not on a GPU thread, so give an address instead of a name".into()));
+            return Err(Error::Request(
+                "the focus is not on a GPU thread, so give an address instead of a name".into(),
+            ));
         }
         let frame = CallFrame::innermost(
             &self.values.lane.warp_of_lane(self.values.machine, self.values.lane.view)?,

@@ -117,7 +117,8 @@ impl Summary {
         }
         let text: String = lines.into_iter().map(|(name, value)| format!("{name:12}{value}\n")).collect();
         let edge = |value| Number::Double(value).to_string();
-        let bins = self.histogram.bins().map(|(range, count)| (false, cells![edge(range.start), edge(range.end), count]));
+        let bins =
+            self.histogram.bins().map(|(range, count)| (false, cells![edge(range.start), edge(range.end), count]));
         let bins: Vec<_> = bins.collect();
         if bins.len() > 1 { format!("{text}\n{}", Rows::new("From|Below|Count", bins, "")) } else { text }
     }
@@ -148,7 +149,8 @@ mod tests {
 
     #[test]
     fn indices_count_through_all_pieces() {
-        let pieces = [[f32::NAN, f32::NAN], [1.0, f32::NEG_INFINITY], [-3.0, 8.0]].map(|pair| pair.map(f32::to_le_bytes));
+        let pieces =
+            [[f32::NAN, f32::NAN], [1.0, f32::NEG_INFINITY], [-3.0, 8.0]].map(|pair| pair.map(f32::to_le_bytes));
         let text = summary_of(Format::Single, &[2, 3], &pieces.each_ref().map(|pair| pair.as_flattened()));
         let expected = "Elements    6\nMinimum     -3 at [1][1]\nMaximum     8 at [1][2]\nMean        2\n\
             NaNs        2, the first at [0][0]\nInfinities  1, the first at [1][0]\n";

@@ -160,7 +160,9 @@ impl<'a> ValueReader<'a> {
                 });
                 members.collect()
             }
-            Value::Pointer(..) | Value::Stored(Type::Pointer(_) | Type::Array(..), _) if self.style == Style::Natural => {
+            Value::Pointer(..) | Value::Stored(Type::Pointer(_) | Type::Array(..), _)
+                if self.style == Style::Natural =>
+            {
                 return Ok(format!("{:#x}", self.as_number(value)?.whole()?));
             }
             _ => return self.as_bits(value).and_then(|(format, bits)| self.style.show(format, bits)),

@@ -68,8 +68,7 @@ impl ReplayControl {
         let mut search =
             Search { is_backward, limit: if is_backward { 0 } else { last }, hits: Vec::new(), breakpoints };
         let step_end = match &mover {
-            Some((warp, Some(goal))) => end_of_step(run, *warp, goal, is_backward)?
-                .filter(|&end| search.reaches(end)),
+            Some((warp, Some(goal))) => end_of_step(run, *warp, goal, is_backward)?.filter(|&end| search.reaches(end)),
             _ => None,
         };
         search.limit = step_end.unwrap_or(search.limit);
@@ -116,7 +115,12 @@ impl ReplayControl {
 }
 
 /// Tests the warps that stood at breakpoints with new conditions when the user continued. A stop is in that round.
-fn apply_new_conditions(run: &mut Run, steps: &StepsAside, now: u32, client: &mut dyn Requester) -> Result<Option<Stop>> {
+fn apply_new_conditions(
+    run: &mut Run,
+    steps: &StepsAside,
+    now: u32,
+    client: &mut dyn Requester,
+) -> Result<Option<Stop>> {
     let changed = run.take_changed_conditions();
     let goes_back = !changed.is_empty() && steps.origin != now;
     if goes_back {

@@ -96,7 +96,10 @@ impl WarpList {
         }
         if self.lists_all {
             for Resident { warp, .. } in machine.residents().into_iter().flatten() {
-                self.add(warp.id, warp.leader());
+                // Some handles are kept for the warps that stop or get the focus.
+                if self.entries.len() < Handle::LIMIT as usize / 16 * 15 {
+                    self.add(warp.id, warp.leader());
+                }
             }
         }
         self.handles().collect()

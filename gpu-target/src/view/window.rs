@@ -1,43 +1,53 @@
 //! The synthetic addresses by which the client reaches GPU state. No user process can map any of them.
 //!
-//! | top bits | what | below them |
-//! |---|---|---|
-//! | `0x9` | a frame's window | handle (18), lane (5), depth (12), slot (16), byte (9) |
-//! | `0xa` | a stack pointer, only ever compared | the same, with no lane |
-//! | `0xfff1` to `0xfff3` | local, shared and parameter memory | handle (18), lane (5), offset (25) |
-//! | `0xffffa` | code | image (16), offset (28) |
-//! | `0xffffb` | the real addresses of variables | image (16), symbol (25), byte (3) |
+//! | what | its parts, from the highest |
+//! |---|---|
+//! | a frame's window | handle, lane (5 bits), depth, slot, byte (9) |
+//! | a stack pointer, only ever compared | the same, with no lane |
+//! | local, shared and parameter memory | handle, lane (5), offset (25) |
+//! | code | `0xffffa`, image (16), offset (28) |
+//! | the real addresses of variables | `0xffffb`, image (16), symbol (25), byte (3) |
+//!
+//! The host's architecture sets the other sizes, and where the first three lie.
 //!
 //! The memory windows lie among the NaNs, so that a pointer being stored can be told from a number.
 
+use std::ops::Range;
+
 use super::handle::{Handle, Viewpoint};
+use super::host::HOST;
 
 /// lldb reads memory in aligned lines of this size, and fails unless the line's first byte can be read.
 /// So each value that may be unavailable starts a line of its own.
 pub(crate) const LINE: u64 = 512;
-pub(crate) const MAX_SLOTS: usize = 1 << 16;
-pub(crate) const MAX_DEPTH: usize = (1 << 12) - 1;
+pub(crate) const MAX_SLOTS: usize = (FRAME_SIZE / LINE) as usize;
+pub(crate) const MAX_DEPTH: usize = (1 << HOST.windows.depth_bits) - 1;
 pub(crate) const MAX_IMAGES: usize = 1 << 16;
 pub(crate) const IMAGE_SIZE: u64 = cuda_code::cubin::MAX_CODE_SIZE;
-pub(crate) const FRAME_SIZE: u64 = 1 << 25;
+pub(crate) const FRAME_SIZE: u64 = 1 << HOST.windows.frame_bits;
 const MEMORY_SIZE: u64 = 1 << 25;
 
-const FRAMES: u64 = 0x9 << 60;
-const STACKS: u64 = 0xa << 60;
+const LANE_BITS: u32 = 5;
+/// The addresses of all the frames of one lane take this much room.
+const STACK_SIZE: u64 = FRAME_SIZE << HOST.windows.depth_bits;
+
+const FRAMES: Range<u64> = room_for_all(HOST.windows.frames, STACK_SIZE << LANE_BITS);
 const CODE: u64 = 0xffffa << 44;
 const VARIABLES: u64 = 0xffffb << 44;
 
 /// The ranges that hold them all, each with whether it is code.
-pub const SYNTHETIC_RANGES: [(std::ops::Range<u64>, bool); 4] = [
-    (FRAMES..STACKS + (1 << 60), false),
-    ((Memory::Local as u64) << 48..(Memory::Parameter as u64 + 1) << 48, false),
+pub const SYNTHETIC_RANGES: [(Range<u64>, bool); 4] = [
+    (HOST.windows.lower_span, false),
+    (HOST.windows.upper_span, false),
     (CODE..VARIABLES, true),
     (VARIABLES..VARIABLES + (1 << 44), false),
 ];
 
-/// Debug information adds this to the frame pointer. A host thread's then leads to no window, and a GPU variable
-/// read there is an error and not garbage.
-pub(crate) const FRAME_POINTER_BIAS: u64 = 1 << 63;
+pub(crate) const FRAME_POINTER_BIAS: u64 = HOST.windows.frame_pointer_bias;
+
+const fn room_for_all(start: u64, size_for_one_warp: u64) -> Range<u64> {
+    start..start + Handle::LIMIT as u64 * size_for_one_warp
+}
 
 /// What a frame's window holds, by byte offset.
 pub(crate) mod frame {
@@ -87,9 +97,15 @@ pub(crate) mod frame {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Memory {
-    Local = 0xfff1,
-    Shared = 0xfff2,
-    Parameter = 0xfff3,
+    Local,
+    Shared,
+    Parameter,
+}
+
+impl Memory {
+    fn range(self) -> Range<u64> {
+        room_for_all(HOST.windows.memories[self as usize], MEMORY_SIZE << LANE_BITS)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,11 +136,8 @@ impl Address {
     pub fn encode(self) -> u64 {
         let who = |view: Viewpoint| u64::from(view.warp.0) << 5 | u64::from(view.lane);
         match self {
-            // Callers lie at higher addresses, as on a stack that grows down.
-            Self::Frame { view, depth, offset } => {
-                FRAMES | who(view) << 37 | ((MAX_DEPTH - depth) as u64) << 25 | offset
-            }
-            Self::Memory { memory, view, offset } => (memory as u64) << 48 | who(view) << 25 | offset,
+            Self::Frame { view, depth, offset } => FRAMES.start | (who(view) * STACK_SIZE) | in_stack(depth) | offset,
+            Self::Memory { memory, view, offset } => memory.range().start | (who(view) * MEMORY_SIZE) | offset,
             Self::Code { image, offset } => CODE | (image as u64) << 28 | offset,
             Self::Variable { image, offset } => VARIABLES | (image as u64) << 28 | offset,
         }
@@ -133,19 +146,24 @@ impl Address {
     pub fn decode(address: u64) -> Option<Self> {
         let view = |bits: u64| Viewpoint { warp: Handle((bits >> 5) as u32 % Handle::LIMIT), lane: bits as u32 % 32 };
         let (image, offset) = ((address >> 28) as usize % MAX_IMAGES, address % IMAGE_SIZE);
-        if address >> 60 == FRAMES >> 60 {
-            let depth = MAX_DEPTH - ((address >> 25) as usize & MAX_DEPTH);
-            Some(Self::Frame { view: view(address >> 37), depth, offset: address % FRAME_SIZE })
+        if FRAMES.contains(&address) {
+            let depth = MAX_DEPTH - ((address / FRAME_SIZE) as usize & MAX_DEPTH);
+            Some(Self::Frame { view: view(address / STACK_SIZE), depth, offset: address % FRAME_SIZE })
         } else if address >> 44 == CODE >> 44 {
             Some(Self::Code { image, offset })
         } else if address >> 44 == VARIABLES >> 44 {
             Some(Self::Variable { image, offset })
         } else {
             let mut kinds = [Memory::Local, Memory::Shared, Memory::Parameter].into_iter();
-            let memory = kinds.find(|&memory| memory as u64 == address >> 48)?;
-            Some(Self::Memory { memory, view: view(address >> 25), offset: address % MEMORY_SIZE })
+            let memory = kinds.find(|memory| memory.range().contains(&address))?;
+            Some(Self::Memory { memory, view: view(address / MEMORY_SIZE), offset: address % MEMORY_SIZE })
         }
     }
+}
+
+/// Callers lie at higher addresses, as on a stack that grows down.
+fn in_stack(depth: usize) -> u64 {
+    (MAX_DEPTH - depth) as u64 * FRAME_SIZE
 }
 
 pub(crate) fn memory(memory: Memory, view: Viewpoint, offset: u64) -> u64 {
@@ -157,7 +175,7 @@ pub(crate) fn memory(memory: Memory, view: Viewpoint, offset: u64) -> u64 {
 /// The stack pointer that a frame shows. It is the same in every lane, since the client takes it as the frame's
 /// identity.
 pub(crate) fn stack_pointer(warp: Handle, depth: usize) -> u64 {
-    Address::Frame { view: Viewpoint { warp, lane: 0 }, depth, offset: 0 }.encode() - FRAMES + STACKS
+    HOST.windows.stacks | (u64::from(warp.0) * STACK_SIZE) << HOST.windows.stack_lane_bits | in_stack(depth)
 }
 
 pub(crate) fn frame_pointer(view: Viewpoint, depth: usize) -> u64 {
@@ -213,7 +231,8 @@ mod tests {
 
     #[test]
     fn a_host_frame_pointer_leads_to_no_window() {
-        for pointer in [0u64, 1, 0x7fff_ffff_e000, u64::MAX] {
+        let on_stack = 0u8;
+        for pointer in [0, 1, (&raw const on_stack).addr() as u64, u64::MAX] {
             assert!(!is_synthetic_address(pointer.wrapping_add(FRAME_POINTER_BIAS)));
         }
     }

@@ -171,8 +171,12 @@ impl Command {
             ["cuda", "all"] => Self::ShowFocus(AXES.map(|(_, axis)| axis).into()),
             ["cuda", "print", ..] => Self::Print(optional(after(2)).ok_or(Error::Usage("cuda print EXPRESSION"))?),
             ["cuda", word, ..] if word.starts_with("print/") => Self::Print(after(1)["print".len()..].into()),
-            ["cuda", "stats", ..] => Self::Statistics(optional(after(2)).ok_or(Error::Usage("cuda stats EXPRESSION@COUNT"))?),
-            ["cuda", "save", file, _, ..] if file.ends_with(".npy") => Self::Save { array: after(3).into(), file: file.into() },
+            ["cuda", "stats", ..] => {
+                Self::Statistics(optional(after(2)).ok_or(Error::Usage("cuda stats EXPRESSION@COUNT"))?)
+            }
+            ["cuda", "save", file, _, ..] if file.ends_with(".npy") => {
+                Self::Save { array: after(3).into(), file: file.into() }
+            }
             ["cuda", "save", _, .., file] if file.ends_with(".npy") => {
                 Self::Save { array: after(2)[..after(2).len() - file.len()].trim().into(), file: file.into() }
             }

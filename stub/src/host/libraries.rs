@@ -6,6 +6,7 @@ use std::io;
 use nix::libc::{AT_PHDR, AT_PHNUM, PATH_MAX};
 use object::elf::{DT_DEBUG, PT_DYNAMIC, PT_PHDR};
 use object::{Object, ObjectSymbol};
+use protocol_ext::thread_id::ThreadId;
 
 use super::{Memory, arch};
 use crate::os::elf::{inspect, load_bias};
@@ -100,17 +101,37 @@ pub fn list(pid: i32, memory: &Memory) -> Option<Vec<Library>> {
     Some(libraries.take(MAX_LIBRARIES).collect())
 }
 
+/// The addresses of the symbols by which glibc describes its private structures.
+fn descriptions_for_debuggers<const COUNT: usize>(pid: i32, names: [&str; COUNT]) -> [Option<u64>; COUNT] {
+    let files = ["libc.so", "libpthread"].into_iter().flat_map(|prefix| mapped_files(pid, prefix));
+    files.map(|file| symbols(pid, &file, names)).find(|found| found[0].is_some()).unwrap_or([None; COUNT])
+}
+
+/// Finds the `pthread_t` of threads, and reads each process's C library for that at most once.
+#[derive(Debug, Default)]
+pub struct PthreadIds {
+    descriptor_sizes: HashMap<i32, Option<u64>>,
+}
+
+impl PthreadIds {
+    pub fn of(&mut self, thread: ThreadId, registers: &arch::General, memory: &Memory) -> Option<u64> {
+        let read_size = || {
+            let [size] = descriptions_for_debuggers(thread.tid, ["_thread_db_sizeof_pthread"]);
+            memory.read_u32(size?).ok().map(u64::from)
+        };
+        let pointer = Some(registers.thread_pointer()).filter(|&pointer| pointer != 0)?;
+        arch::pthread_id(pointer, || *self.descriptor_sizes.entry(thread.pid).or_insert_with(read_size))
+    }
+}
+
 /// The start of a library's thread-local block in the thread with this thread pointer. A static program has no link map.
 pub fn thread_local_block(pid: i32, memory: &Memory, thread_pointer: u64, link_map: u64) -> io::Result<u64> {
     let unallocated = || io::Error::other("the thread has no storage for that library yet");
     let mut module = 1;
     if link_map != 0 {
-        // glibc describes its private structures for debuggers: each such symbol is a size, a count and an offset.
+        // Each of these is a size, a count and an offset.
         let names = ["_thread_db_link_map_l_tls_modid", "_thread_db_link_map_l_tls_offset"];
-        let files = ["libc.so", "libpthread"].into_iter().flat_map(|prefix| mapped_files(pid, prefix));
-        let [Some(module_field), Some(offset_field)] =
-            files.map(|file| symbols(pid, &file, names)).find(|found| found[0].is_some()).unwrap_or_default()
-        else {
+        let [Some(module_field), Some(offset_field)] = descriptions_for_debuggers(pid, names) else {
             return Err(io::Error::other("the C library does not describe its thread-local storage"));
         };
         let field = |description: u64| memory.read_u64(link_map.wrapping_add(memory.read_u32(description + 8)?.into()));

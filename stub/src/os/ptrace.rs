@@ -98,12 +98,23 @@ pub fn event_message(tid: i32) -> io::Result<u64> {
     unsafe { ptrace(libc::PTRACE_GETEVENTMSG, tid, 0, (&raw mut message).cast()) }.map(|_| message)
 }
 
-pub fn read_user_word(tid: i32, offset: usize) -> io::Result<u64> {
-    let mut word = 0u64;
-    // SAFETY: the system call, unlike libc's wrapper, writes one word through the pointer.
-    unsafe { ptrace(libc::PTRACE_PEEKUSER, tid, offset, (&raw mut word).cast()) }.map(|_| word)
+/// Where a word is read from. Each architecture needs one of these.
+#[derive(Debug, Clone, Copy)]
+#[repr(u32)]
+pub enum Area {
+    #[cfg(target_arch = "aarch64")]
+    Memory = libc::PTRACE_PEEKTEXT,
+    #[cfg(target_arch = "x86_64")]
+    User = libc::PTRACE_PEEKUSER,
 }
 
+pub fn read_word(area: Area, tid: i32, offset: usize) -> io::Result<u64> {
+    let mut word = 0u64;
+    // SAFETY: the system call, unlike libc's wrapper, writes one word through the pointer.
+    unsafe { ptrace(area as c_uint, tid, offset, (&raw mut word).cast()) }.map(|_| word)
+}
+
+#[cfg(target_arch = "x86_64")]
 pub fn write_user_word(tid: i32, offset: usize, word: u64) -> io::Result<()> {
     // SAFETY: the request takes the word by value.
     unsafe { ptrace(libc::PTRACE_POKEUSER, tid, offset, word as *mut c_void) }.map(drop)
@@ -155,11 +166,11 @@ pub fn has_pending_trap(tid: i32) -> bool {
     let count = unsafe {
         ptrace(libc::PTRACE_PEEKSIGINFO, tid, (&raw const range).expose_provenance(), pending.as_mut_ptr().cast())
     };
-    pending
-        .iter()
-        .take(count.unwrap_or(0) as usize)
-        .map(number_and_code)
-        .any(|(signal, code)| signal == libc::SIGTRAP && code > 0)
+    pending.iter().take(count.unwrap_or(0) as usize).any(|info| {
+        // On AArch64 the end of a step over a system call looks like a signal from a user, but has no sender.
+        let (signal, code) = number_and_code(info);
+        signal == libc::SIGTRAP && (code > 0 || (code == libc::SI_USER && info[16..20] == [0; 4]))
+    })
 }
 
 /// Whether a thread at a system call stop is entering the call. Linux before 5.3 cannot say.

@@ -13,6 +13,7 @@ use super::host_pointers::note_host_pointer;
 use super::model::{LaunchSite, Part, Process, Thread};
 use super::native::Stacks;
 use crate::cuda::CudaProcess;
+use crate::host::libraries::PthreadIds;
 use crate::host::{Tracer, libraries};
 use crate::job::ranks::{rank_of, uses_gpu};
 use crate::os::procfs;
@@ -90,10 +91,12 @@ fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
         Ok(stacks) => stacks,
         Err(error) => return found.note_unread(Part::Native, format!("no native stacks: {error}")),
     };
-    for ThreadId { tid, .. } in tracer.threads_of(pid) {
+    let mut pthread_ids = PthreadIds::default();
+    for thread @ ThreadId { tid, .. } in tracer.threads_of(pid) {
         // A thread that has no registers is exiting.
         let (Ok(registers), Ok(memory)) = (tracer.registers(tid), tracer.memory(pid)) else { continue };
-        let python = python.remove(&(tid as u64)).or_else(|| python.remove(&registers.thread_pointer()));
+        let python =
+            python.remove(&(tid as u64)).or_else(|| python.remove(&pthread_ids.of(thread, &registers, memory)?));
         found.threads.push(Thread {
             id: tid,
             name: procfs::thread_name(tid).unwrap_or_default(),

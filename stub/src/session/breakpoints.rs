@@ -92,7 +92,8 @@ pub(super) fn set_conditions(debugger: &mut Debugger, pid: u64, conditions: Vec<
     for (address, text) in conditions {
         parsed.entry(address).or_default().push(text.parse().ok());
     }
-    let readable = parsed.into_iter().filter_map(|(address, all)| Some((address, all.into_iter().collect::<Option<_>>()?)));
+    let readable =
+        parsed.into_iter().filter_map(|(address, all)| Some((address, all.into_iter().collect::<Option<_>>()?)));
     debugger.gpu(pid.try_into()?).context("the process has no GPU")?.set_condition_texts(readable.collect());
     Ok(())
 }

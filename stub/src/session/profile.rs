@@ -9,6 +9,7 @@ use protocol_ext::reply::{Dialect, hex};
 
 use crate::config::options::Packet;
 use crate::cuda::registers::GpuRegisters;
+use crate::host::arch;
 use crate::host::signal_numbers;
 
 /// The ways in which gdb and lldb differ. A script that speaks the protocol is taken to behave as gdb does.
@@ -151,6 +152,7 @@ impl ClientProfile {
     /// Takes in the client's `qSupported`.
     pub fn negotiate(&mut self, offered: &[&str], has_gpu: bool) {
         self.dialect.negotiate(offered);
+        self.dialect.parses_xml |= !arch::GDB_ANNOUNCES_XML;
         self.dialect.omits_stop_thread = self.is_disabled(Packet::ThreadInStops);
         self.dialect.omits_stop_details = self.is_disabled(Packet::DetailedStops);
         self.client = match (self.dialect.lldb, offered.contains(&"qRelocInsn+")) {

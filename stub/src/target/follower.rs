@@ -152,6 +152,7 @@ fn execute_again(tracer: &mut Tracer, pid: i32) -> io::Result<()> {
     // The stack holds the number of arguments, their list, a null pointer and the environment's list.
     let (arguments, count) = (stack + 8, memory.read_u64(stack)?);
     let name = name.unwrap_or(code + arch::EXECUTE_PROGRAM.len() as u64);
-    registers.set_arguments(&[name, arguments, arguments + 8 * (count + 1)], memory)?;
+    // The result of the exec that is ending may yet replace the first argument.
+    registers.set_arguments(&[0, name, arguments, arguments + 8 * (count + 1)], memory)?;
     tracer.set_registers(pid, &registers)
 }

@@ -60,6 +60,18 @@ pub enum Type {
     },
 }
 
+impl Type {
+    /// A word of flags. `names` has a name for each bit from the lowest, or `-` where there is none.
+    pub fn flags(id: &'static str, names: &'static str) -> Self {
+        let named = names.split(' ').enumerate().filter(|(_, name)| *name != "-");
+        Self::Flags {
+            id,
+            size: 4,
+            flags: named.map(|(bit, name)| Flag { name, first_bit: bit, last_bit: bit }).collect(),
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Member {
     #[serde(rename = "@name")]

@@ -1,15 +1,25 @@
 //! The host's architecture. The rest of the stub uses only the names below, which each architecture must define.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod debug_registers;
 pub mod description;
+mod slot;
 mod stack;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+use aarch64 as native;
+pub use debug_registers::{DebugRegisters, DebugValues};
+pub use native::abi::{
+    BREAKPOINT, EPOLL_WAITS, EXECUTE_PROGRAM, GDB_ANNOUNCES_XML, INVALID_INSTRUCTION, MACHINE_DETAILS, NO_OPERATION,
+    PC_PAST_BREAKPOINT, PC_PAST_OTHER_BREAKPOINT, SYSCALL_STEP_CODE, THREAD_LOCAL_TABLE, TRIPLE, UnwindCache, Unwinder,
+    is_breakpoint_trap, is_other_breakpoint, pthread_id, return_instructions, static_thread_local_block,
+};
+pub use native::debug_hardware::{PASSES_HARDWARE_BREAKPOINTS, WATCHPOINT_COUNT};
+pub use native::layout::{FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER, layout};
+pub use native::registers::{Extended, General, HANDLERS_CANCEL_RESTARTS};
 pub use stack::Stack;
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::{
-    BREAKPOINT, DebugRegisters, DebugValues, EXECUTE_PROGRAM, Extended, FRAME_POINTER, General, INVALID_INSTRUCTION,
-    NO_OPERATION, PC, PC_PAST_BREAKPOINT, RESULT_REGISTERS, STACK_POINTER, THREAD_LOCAL_TABLE, TRIPLE, UnwindCache,
-    Unwinder, WATCHPOINT_COUNT, is_breakpoint_trap, is_long_breakpoint, layout, return_instructions,
-    static_thread_local_block,
-};
+use x86_64 as native;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use nix::libc::{SIGTRAP, TRAP_BRKPT, TRAP_HWBKPT, TRAP_TRACE};
+use nix::libc::{SIGTRAP, TRAP_HWBKPT, TRAP_TRACE};
 use protocol_ext::agent::Machine;
 use protocol_ext::request::{Motion, Point, PointKind};
 use protocol_ext::thread_id::ThreadId;
@@ -91,8 +91,8 @@ impl Tracer {
         if arch::is_breakpoint_trap(code) {
             return self.explain_breakpoint_instruction(id);
         }
-        // A step over a system call ends with TRAP_BRKPT, and one into a signal handler with SIGTRAP as its code.
-        if ![TRAP_TRACE, TRAP_BRKPT, TRAP_HWBKPT, SIGTRAP].contains(&code) {
+        // A step into a signal handler ends with SIGTRAP as its code.
+        if ![TRAP_TRACE, arch::SYSCALL_STEP_CODE, TRAP_HWBKPT, SIGTRAP].contains(&code) {
             return Ok(Some(EventKind::Signal(SIGTRAP)));
         }
         let registers = self.registers(id.tid)?;
@@ -106,7 +106,8 @@ impl Tracer {
                     self.process(id.pid)?.demote();
                     return Ok(None);
                 }
-                return Ok(stops.then_some(EventKind::HardwareBreakpoint(pc)));
+                // Where the thread would only trap again, the client tests the condition too, and steps past.
+                return Ok((stops || !arch::PASSES_HARDWARE_BREAKPOINTS).then_some(EventKind::HardwareBreakpoint(pc)));
             }
             Some((point, address)) => return Ok(Some(EventKind::Watchpoint(point.kind, address))),
             None => {}
@@ -133,9 +134,9 @@ impl Tracer {
         let memory = &self.processes.get(&id.pid).ok_or_else(gone)?.memory;
         let site = memory.site(address).cloned();
         let is_embedded = site.is_none() && memory.raw_instruction(address)? == arch::BREAKPOINT;
-        let is_long_form =
-            site.is_none() && memory.read_array(registers.pc().wrapping_sub(2)).is_ok_and(arch::is_long_breakpoint);
-        if is_long_form || (is_embedded && !self.interests.embedded_breakpoints) {
+        let other_address = registers.pc().wrapping_sub(arch::PC_PAST_OTHER_BREAKPOINT);
+        let is_other_form = site.is_none() && memory.read_array(other_address).is_ok_and(arch::is_other_breakpoint);
+        if is_other_form || (is_embedded && !self.interests.embedded_breakpoints) {
             return Ok(Some(EventKind::Signal(SIGTRAP)));
         }
         let bypass = site.as_ref().filter(|site| site.client.is_none()).and_then(|site| site.bypass);

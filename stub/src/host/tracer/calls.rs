@@ -134,10 +134,8 @@ impl Tracer {
         // The entry point never runs again, so it makes a safe place to return to.
         let return_address = procfs::auxiliary_value(tid, AT_ENTRY).context("the process has ended")?;
         let (mut general, extended) = (self.registers(tid)?, arch::Extended::read(tid)?);
-        if ptrace::is_entering_syscall(tid) == Some(true) {
-            // Borrowing the thread cancels the system call, so it has to make it again.
-            general.go_back_before_syscall();
-        }
+        // Borrowing the thread cancels its system call, so it has to make that again.
+        general.leave_syscall(ptrace::is_entering_syscall(tid) == Some(true))?;
         let calling = general.prepare_call(function, arguments, return_address, &mut self.process(pid)?.memory)?;
         self.set_hook(pid, return_address, true)?;
         self.set_registers(tid, &calling)?;

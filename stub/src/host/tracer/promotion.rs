@@ -6,6 +6,7 @@
 use protocol_ext::request::{Point, PointKind};
 
 use super::{Process, Tracer};
+use crate::host::arch;
 
 const MISSES_BEFORE_PROMOTION: u32 = 32;
 
@@ -23,7 +24,7 @@ impl Tracer {
     /// Notes a false condition in a paused process. Returns whether the instruction has been taken away.
     pub(super) fn promote(&mut self, pid: i32, address: u64) -> bool {
         let Some(process) = self.processes.get_mut(&pid) else { return false };
-        let is_due = process.memory.count_miss(address) == MISSES_BEFORE_PROMOTION;
+        let is_due = arch::PASSES_HARDWARE_BREAKPOINTS && process.memory.count_miss(address) == MISSES_BEFORE_PROMOTION;
         let site =
             process.memory.site(address).filter(|site| is_due && !site.is_hook && process.debug_registers.is_empty());
         // A thread that is at the breakpoint tests it once more, so it must print nothing.

@@ -8,13 +8,13 @@ use protocol_ext::thread_id::ThreadId;
 
 use super::lifecycle::TRACE_OPTIONS;
 use super::{Tracer, gone};
-use crate::host::ChildState;
+use crate::host::{ChildState, arch};
+use crate::os::procfs;
 use crate::os::ptrace::{self, Command, JobChange, Status};
 
-/// These fail with EINTR at any stop, where other calls start again. Nothing has happened by then.
-const INTERRUPTED_BY_STOPS: [c_long; 17] = [
-    SYS_epoll_wait,
-    SYS_epoll_pwait,
+/// These and the waits on epoll sets fail with EINTR at any stop, where other calls start again. Nothing has happened
+/// by then.
+const INTERRUPTED_BY_STOPS: [c_long; 15] = [
     SYS_epoll_pwait2,
     SYS_rt_sigtimedwait,
     SYS_semop,
@@ -31,8 +31,16 @@ const INTERRUPTED_BY_STOPS: [c_long; 17] = [
     SYS_sendto,
     SYS_sendmsg,
 ];
-/// The kernel's ERESTARTNOHAND. With this result a call starts again, or fails with EINTR if a handler runs.
-const RESTART_UNLESS_HANDLED: i64 = -514;
+
+fn interrupted_wait(registers: &arch::General) -> Option<c_long> {
+    registers
+        .interrupted_syscall()
+        .filter(|call| arch::EPOLL_WAITS.contains(call) || INTERRUPTED_BY_STOPS.contains(call))
+}
+
+fn has_handler(tid: i32, signal: i32) -> bool {
+    procfs::status(tid).is_some_and(|status| status.sigcgt >> (signal - 1) & 1 == 1)
+}
 
 impl Tracer {
     /// From now on, processes obey job control, and the tracer's own stops do not end their waits.
@@ -92,40 +100,45 @@ impl Tracer {
         match status {
             Status::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
                 self.note_child_state(pid, ChildState::Running);
-                self.resume_interrupted_wait(tid)
+                self.resume_interrupted_wait(tid, None)
             }
             Status::Event(PTRACE_EVENT_STOP, signal) => {
                 self.note_child_state(pid, ChildState::Stopped(signal));
                 Ok(())
             }
-            Status::Signal(_) => self.resume_interrupted_wait(tid),
+            Status::Signal(signal) => self.resume_interrupted_wait(tid, Some(signal)),
             _ => Ok(()),
         }
     }
 
     /// A traced thread wakes even for a signal that it ignores, and whenever it is paused. This has its wait go on.
-    fn resume_interrupted_wait(&mut self, tid: i32) -> io::Result<()> {
+    fn resume_interrupted_wait(&mut self, tid: i32, signal: Option<i32>) -> io::Result<()> {
         let mut registers = self.registers(tid)?;
-        let call = registers.syscall() as c_long;
-        if registers.result() != -i64::from(EINTR) || !INTERRUPTED_BY_STOPS.contains(&call) {
-            return Ok(());
+        let Some(call) = interrupted_wait(&registers) else { return Ok(()) };
+        let thread = self.threads.get_mut(&tid).ok_or_else(gone)?;
+        if !arch::HANDLERS_CANCEL_RESTARTS {
+            // As a handler returns, the registers look as they do now, but the call's first argument is lost.
+            let is_handled = signal.is_some_and(|signal| has_handler(tid, signal));
+            if std::mem::replace(&mut thread.was_woken_for_handler, is_handled) || is_handled {
+                return Ok(());
+            }
         }
         // The time limit starts again with the call, so frequent signals would put it off for ever.
         let limit = u64::try_from(registers.syscall_argument(3) as i32).ok().map(Duration::from_millis);
-        let limit = limit.filter(|_| [SYS_epoll_wait, SYS_epoll_pwait].contains(&call));
-        let thread = self.threads.get_mut(&tid).ok_or_else(gone)?;
+        let limit = limit.filter(|_| arch::EPOLL_WAITS.contains(&call));
         let is_over = limit.is_some_and(|limit| thread.waits_since.get_or_insert_with(Instant::now).elapsed() > limit);
         if is_over {
             thread.waits_since = None;
+            registers.set_result(0);
+        } else {
+            registers.restart_syscall()?;
         }
-        registers.set_result(if is_over { 0 } else { RESTART_UNLESS_HANDLED });
         self.set_registers(tid, &registers)
     }
 
     /// A thread whose timed wait was resumed stops at system calls until that wait has ended.
     pub(super) fn note_syscall_return(&mut self, tid: i32) -> io::Result<()> {
-        let registers = self.registers(tid)?;
-        if registers.result() != -i64::from(EINTR) || !INTERRUPTED_BY_STOPS.contains(&(registers.syscall() as c_long)) {
+        if interrupted_wait(&self.registers(tid)?).is_none() {
             self.threads.get_mut(&tid).ok_or_else(gone)?.waits_since = None;
         }
         Ok(())

@@ -23,7 +23,7 @@ use crate::target::Target;
 
 /// What lldb wants to know of the machine, and again of each process.
 fn machine_info() -> String {
-    format!("triple:{};ostype:linux;endian:little;ptrsize:8;", const_hex::encode(arch::TRIPLE))
+    format!("triple:{};ostype:linux;endian:little;ptrsize:8;{}", const_hex::encode(arch::TRIPLE), arch::MACHINE_DETAILS)
 }
 
 /// The part of a packet that says what kind it is.

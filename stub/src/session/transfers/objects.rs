@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::files::{DUMP_PROGRAM, vdso_library};
 pub use super::osdata::table as os_table;
 use crate::cuda::publisher::addresses::VDSO;
-use crate::host::libraries::{self, Library};
+use crate::host::libraries::{self, Library, PthreadIds};
 use crate::os::{procfs, ptrace};
 use crate::session::profile::Quirks;
 use crate::session::threads;
@@ -123,9 +123,11 @@ struct ThreadEntry {
 }
 
 pub fn thread_list(debugger: &mut Debugger, listed: Vec<ThreadId>, is_multiprocess: bool) -> Result<String> {
+    let mut pthread_ids = PthreadIds::default();
     let entry = |thread: ThreadId| {
         let stat = procfs::stat(thread.tid);
-        let pointer = debugger.tracer_mut().registers(thread.tid).map_or(0, |registers| registers.thread_pointer());
+        let (registers, memory) = (debugger.tracer_mut().registers(thread.tid), debugger.tracer().memory(thread.pid));
+        let handle = registers.ok().and_then(|registers| pthread_ids.of(thread, &registers, memory.ok()?));
         let core = stat.as_ref().and_then(|stat| stat.processor);
         ThreadEntry {
             id: thread.encode(is_multiprocess),
@@ -134,7 +136,7 @@ pub fn thread_list(debugger: &mut Debugger, listed: Vec<ThreadId>, is_multiproce
                 .or_else(|| threads::name(debugger, thread))
                 .map(|name| xml::writable(&name)),
             core,
-            handle: (pointer != 0).then(|| const_hex::encode(pointer.to_ne_bytes())),
+            handle: handle.map(|handle| const_hex::encode(handle.to_ne_bytes())),
             detail: threads::detail(debugger, thread).unwrap_or_default(),
         }
     };

@@ -10,7 +10,7 @@ use gdbstub_arch::x86::reg::id::{X86_64CoreRegId, X86SegmentRegId, X87FpuInterna
 use nix::libc::*;
 
 use super::registers::{Extended, General};
-use crate::host::arch::description::{self, Feature, Flag, Member, Target, Type};
+use crate::host::arch::description::{self, Feature, Member, Target, Type};
 
 pub const FRAME_POINTER: usize = 6;
 pub const STACK_POINTER: usize = 7;
@@ -280,14 +280,7 @@ fn full_tags(area: &[u8]) -> u16 {
 
 /// The types that a feature's registers use. Their names and fields are what gdb's users type.
 fn types_of(feature: &str) -> Vec<Type> {
-    let flags = |id, names: &'static str| {
-        let named = names.split(' ').enumerate().filter(|(_, name)| *name != "-");
-        Type::Flags {
-            id,
-            size: 4,
-            flags: named.map(|(bit, name)| Flag { name, first_bit: bit, last_bit: bit }).collect(),
-        }
-    };
+    let flags = Type::flags;
     let vec128_and = |other: Type| {
         let views = [
             ("bfloat16", "bfloat16", 8),

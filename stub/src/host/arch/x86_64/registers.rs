@@ -9,6 +9,8 @@ use object::elf::{NT_PRFPREG, NT_PRSTATUS, NT_X86_XSTATE};
 use crate::host::arch::stack::Stack;
 use crate::os::ptrace;
 
+/// Whether a call still fails with EINTR after [`General::restart_syscall`] if a signal's handler runs.
+pub const HANDLERS_CANCEL_RESTARTS: bool = true;
 const ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::RCX, libc::R8, libc::R9];
 const SYSCALL_ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::R10, libc::R8, libc::R9];
 
@@ -58,7 +60,6 @@ impl General {
         self.get(libc::RBP)
     }
 
-    /// With glibc the thread pointer is also the `pthread_t`.
     pub fn thread_pointer(&self) -> u64 {
         self.get(libc::FS_BASE)
     }
@@ -72,12 +73,28 @@ impl General {
         self.get(SYSCALL_ARGUMENTS[index])
     }
 
-    /// For a thread at the entry of a system call.
-    pub fn go_back_before_syscall(&mut self) {
+    /// Makes the registers fit to be put back at another stop. A system call that is being entered is then made again.
+    pub fn leave_syscall(&mut self, is_entry: bool) -> io::Result<()> {
         const INSTRUCTION_SIZE: u64 = 2;
-        self.set_pc(self.pc() - INSTRUCTION_SIZE);
-        self.set(libc::RAX, self.syscall());
-        self.set(libc::ORIG_RAX, u64::MAX);
+        if is_entry {
+            self.set_pc(self.pc() - INSTRUCTION_SIZE);
+            self.set(libc::RAX, self.syscall());
+            self.set(libc::ORIG_RAX, u64::MAX);
+        }
+        Ok(())
+    }
+
+    /// The system call that has just failed with EINTR.
+    pub fn interrupted_syscall(&self) -> Option<i64> {
+        (self.result() == -i64::from(libc::EINTR)).then(|| self.syscall() as i64)
+    }
+
+    /// Has the interrupted system call made again.
+    pub fn restart_syscall(&mut self) -> io::Result<()> {
+        /// The kernel's ERESTARTNOHAND.
+        const RESTART_UNLESS_HANDLED: i64 = -514;
+        self.set_result(RESTART_UNLESS_HANDLED);
+        Ok(())
     }
 
     /// Whether the thread was asleep in a system call when it was stopped.
