@@ -21,6 +21,7 @@ use crate::view::window::{self, MAX_DEPTH};
 const FIRST_RESULT_REGISTER: usize = 4;
 
 pub(super) const STACK_POINTER: u32 = 1;
+const MOST_CALLERS: usize = 4095;
 const ZERO_REGISTER: u32 = 255;
 
 /// What a warp shows in the host's registers.
@@ -124,13 +125,13 @@ pub(crate) fn call_stack(machine: &mut Machine, frame: CallFrame) -> Result<Rc<[
     }
     // The driver gives 0 for a caller that it cannot find, as when the stack has overflowed.
     let callers = machine.source().return_addresses(frame.slot, frame.lane)?.into_iter();
-    let callers = callers.take_while(|&address| address != 0).take(MAX_DEPTH);
+    let callers = callers.take_while(|&address| address != 0).take(MOST_CALLERS);
     Ok(machine.stack(frame.slot, frame.lane).pcs.insert([frame.pc].into_iter().chain(callers).collect()).clone())
 }
 
 /// The depth that the innermost frame has in window addresses. A condition looks at no other, so any will do.
 pub(crate) fn innermost_depth(machine: &mut Machine, view: Viewpoint, frame: CallFrame) -> Result<usize> {
-    if view.warp == Handle::UNLISTED { Ok(0) } else { Ok(call_stack(machine, frame)?.len() - 1) }
+    if view.warp == Handle::UNLISTED { Ok(0) } else { Ok(MAX_DEPTH.min(call_stack(machine, frame)?.len() - 1)) }
 }
 
 /// The instruction that a frame is at. In an outer frame that is the call.

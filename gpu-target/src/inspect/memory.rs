@@ -199,7 +199,8 @@ impl<'a> ClientMemory<'a> {
         let caller = if view.warp == Handle::UNLISTED {
             None
         } else {
-            call_stack(self.machine, frame)?.get(frame.level + 1).copied()
+            // For the client the stack ends where the windows do.
+            call_stack(self.machine, frame)?.get(frame.level + 1).copied().filter(|_| frame.level < window::MAX_DEPTH)
         };
         let caller = caller.map_or(0, |real| self.machine.stable_address(warp.id.at(real)));
         let addresses = [caller, window::memory(Memory::Shared, view, 0), window::memory(Memory::Parameter, view, 0)];

@@ -13,8 +13,9 @@ pub enum GpuMode {
     Off,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Switch {
+    #[default]
     On,
     Off,
 }
@@ -31,13 +32,13 @@ pub enum Rewrite {
     Off,
 }
 
-#[derive(Debug, Clone, Copy, Args)]
+#[derive(Debug, Clone, Copy, Default, Args)]
 pub struct GpuOptions {
     /// Whether to debug the GPU
     #[arg(long, value_enum, default_value_t, value_name = "MODE")]
     pub gpu: GpuMode,
     /// Whether a GPU fault stops the program while no GPU breakpoint is set. With off it runs exactly as it does alone
-    #[arg(long, value_enum, default_value = "on", value_name = "SWITCH")]
+    #[arg(long, value_enum, default_value_t, value_name = "SWITCH")]
     pub faults: Switch,
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]

@@ -52,6 +52,16 @@ pub enum Command {
     Lldbinit,
     /// Check that this machine can debug, and say how to mend what is wrong
     Doctor,
+    /// Open gdb inside a recorded kernel, which needs no GPU
+    Demo {
+        /// Arguments for gdb
+        #[arg(last = true, value_name = "GDB_ARGS")]
+        words: Vec<OsString>,
+    },
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for `man -l -`
+    Manual,
     #[command(name = crate::cuda::driver::WORKER_COMMAND, hide = true)]
     DriverWorker { container: Option<i32> },
 }
@@ -122,7 +132,7 @@ pub struct Serve {
     pub debug_file: Option<PathBuf>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Client {
     /// The program and its arguments; after --, arguments for the client. gdb's form, CLIENT_ARGS... --args PROGRAM ARGS..., works too
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, allow_hyphen_values = true, required_unless_present_any = ["pid", "core", "replay", "job"])]
