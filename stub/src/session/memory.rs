@@ -18,7 +18,7 @@ pub(super) fn read_for_client(
     address: u64,
     length: usize,
 ) -> Result<Vec<u8>> {
-    if quirks.needs_code_bytes && is_code_address(address) {
+    if (quirks.needs_code_bytes || arch::GDB_NEEDS_CODE_BYTES) && is_code_address(address) {
         return Ok(vec![arch::INVALID_INSTRUCTION; length]);
     }
     let mut data = read(debugger, threads, address, length)?;

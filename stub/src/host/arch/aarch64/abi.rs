@@ -5,6 +5,8 @@ pub const TRIPLE: &str = "aarch64-unknown-linux-gnu";
 pub const MACHINE_DETAILS: &str = "addressing_bits:48;watchpoint_exceptions_received:before;";
 /// Whether a gdb that can read target descriptions says so.
 pub const GDB_ANNOUNCES_XML: bool = false;
+/// Whether gdb ignores the call frame information where it cannot read the instruction at the PC.
+pub const GDB_NEEDS_CODE_BYTES: bool = true;
 /// This is `brk #0`.
 pub const BREAKPOINT: [u8; 4] = 0xd420_0000u32.to_le_bytes();
 /// How far past a breakpoint the PC is when it is hit.

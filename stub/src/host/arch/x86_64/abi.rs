@@ -5,6 +5,8 @@ pub const TRIPLE: &str = "x86_64-pc-linux-gnu";
 pub const MACHINE_DETAILS: &str = "";
 /// Whether a gdb that can read target descriptions says so.
 pub const GDB_ANNOUNCES_XML: bool = true;
+/// Whether gdb ignores the call frame information where it cannot read the instruction at the PC.
+pub const GDB_NEEDS_CODE_BYTES: bool = false;
 pub const BREAKPOINT: [u8; 1] = [0xcc];
 /// How far past a breakpoint the PC is when it is hit.
 pub const PC_PAST_BREAKPOINT: u64 = 1;
