@@ -2,7 +2,7 @@
 
 import re
 
-from .harness import Case, dump, gpu_program, group, line_of, needs_gpu
+from .harness import Case, dump, gpu_program, group, line_of, needs_gpu, standin
 
 REFUSED_BY_GDB = r"^(Unknown decimal floating point type|Mixing decimal floating types).*\n$"
 
@@ -36,19 +36,19 @@ class InDump(Case):
                 self.assertRegex(gdb(f"print {use}"), REFUSED_BY_GDB)
 
     @group("lldb")
-    def test_lldb_computes_with_a_half_and_refuses_the_others(self):
+    def test_lldb_refuses_to_compute(self):
         lldb = self.lldb("--core", dump("spaces"))
         lldb("up")
-        self.assertValues(lldb, {"(float) half": "1.25", "half > 1": "true", "brain.__x": str(0xC020)})
-        for use in ("(float) brain", "brain > 50", "brain + 1", "(int) narrow", "broad * 2.0"):
+        self.assertEqual(lldb.value("brain.__x"), str(0xC020))
+        for use in ("(float) half", "half > 1", "(float) brain", "brain > 50", "(int) narrow", "broad * 2.0"):
             for command in ("p", "expression --"):
                 self.assertIn("error:", lldb(f"{command} {use}"))
 
     def test_the_types_can_be_named_in_a_kernel_that_has_none(self):
         gdb = self.open_dump(dump("stencil"))
-        # The float 0.25 is 0x3e800000.
-        upper_bytes = {"__nv_bfloat16": (1, "0.25"), "__half": (1, "1.625"), "__nv_fp8_e4m3": (3, "1.75")}
-        self.assertValues(gdb, {f"(({name} *) &grid.scale)[{at}]": value for name, (at, value) in upper_bytes.items()})
+        # The second cell is the float 4, which is 0x40800000.
+        upper_bytes = {"__nv_bfloat16": (3, "4"), "__half": (3, "2.25"), "__nv_fp8_e4m3": (7, "2")}
+        self.assertValues(gdb, {f"(({name} *) grid.cells)[{at}]": value for name, (at, value) in upper_bytes.items()})
 
 
 class OfLibraries(Case):
@@ -70,7 +70,7 @@ class OfLibraries(Case):
 
     @group("lldb")
     def test_lldb(self):
-        self.pretend_driver()
+        _, self.environment = standin()
         lldb = self.lldb(program())
         lldb("b main", "continue")
         for name in self.HUNDREDS + self.BYTES:

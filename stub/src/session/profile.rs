@@ -31,6 +31,8 @@ pub(super) struct Quirks {
     pub learns_threads_at_stops: bool,
     /// Before it resumes, the client takes each thread off its breakpoint by a step of its own.
     pub steps_threads_aside: bool,
+    /// If a step off a breakpoint ends where it began, the client takes it again and shows no stop.
+    pub repeats_steps_in_place: bool,
     /// The client ignores a change to a watched expression that has locals in it, unless it hears of the change in the
     /// thread that they belong to.
     pub ties_watchpoints_to_threads: bool,
@@ -69,6 +71,7 @@ const GDB: Quirks = Quirks {
     names_every_thread: false,
     learns_threads_at_stops: false,
     steps_threads_aside: true,
+    repeats_steps_in_place: false,
     ties_watchpoints_to_threads: true,
     hides_breakpoint_details: false,
     follows_one_jit_list: false,
@@ -93,6 +96,7 @@ const LLDB: Quirks = Quirks {
     names_every_thread: true,
     learns_threads_at_stops: true,
     steps_threads_aside: false,
+    repeats_steps_in_place: true,
     ties_watchpoints_to_threads: false,
     hides_breakpoint_details: true,
     follows_one_jit_list: true,

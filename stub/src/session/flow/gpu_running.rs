@@ -163,8 +163,15 @@ impl Session<'_> {
 
     fn signal_and_reason(&mut self, pid: i32, stop: &Stop) -> Option<(i32, Reason)> {
         let (quirks, is_file) = (self.profile.quirks(), self.debugger.target().is_file());
-        let gpu = self.debugger.gpu(pid)?;
+        let (gpu, breakpoints) = self.debugger.cuda_mut(pid)?.gpu_and_breakpoints();
+        let mut is_lifted = |warp| {
+            let registers = gpu.viewpoint(warp).and_then(|view| gpu.host_registers(view));
+            registers.is_ok_and(|registers| breakpoints.in_gpu_code(registers.pc).is_none())
+        };
         Some(match *stop {
+            Stop::Breakpoint(warp) if quirks.repeats_steps_in_place && is_lifted(warp) => {
+                (SIGTRAP, Reason::Exception("breakpoint, in another lane".into()))
+            }
             Stop::Stepped(_) => (SIGTRAP, Reason::Step),
             Stop::Breakpoint(_) => (SIGTRAP, Reason::SoftwareBreakpoint),
             Stop::Watched { address, ref note, .. } => {
