@@ -25,6 +25,14 @@ class Recording:
         self.assertEqual(recorder.finish(), 1)
         self.assertIn("ended before block (0,0,0) of launch 2", recorder.transcript)
         self.assertFalse(self.path.exists())
+        self.assertNotIn("no kernel is named", recorder.transcript)
+
+    def test_a_mistyped_name_lists_the_kernels(self):
+        recorder = self.record("--kernel", "bitrevrese", "--", self.program)
+        checker = self.start(WARPSTUB, "report", "--check-stores=bitrevrese", "--", self.program)
+        self.assertEqual((recorder.finish(), checker.finish()), (1, 0))
+        for process in (recorder, checker):
+            self.assertRegex(process.transcript, r"no kernel is named `bitrevrese`.*\n  bitreverse\n")
 
     def test_a_replay_equals_what_was_seen_live(self):
         def observe(gdb):

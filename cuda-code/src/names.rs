@@ -3,6 +3,7 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 
 const INTERNAL: &str = "_INTERNAL_";
+const ANONYMOUS: &str = "(anonymous namespace)::";
 
 /// The name as the source has it, with no parameters.
 pub fn demangle(name: &str) -> String {
@@ -26,7 +27,7 @@ pub fn without_parameters(name: &str) -> String {
 /// line.
 pub fn shorten(name: &str) -> String {
     const ROOM: usize = 72;
-    let full = demangle(name).replace("(anonymous namespace)::", "");
+    let full = tidy(&demangle(name));
     let to_depth = |limit: i32| {
         let mut depth = 0;
         let kept = full.chars().flat_map(|character| {
@@ -45,6 +46,65 @@ pub fn shorten(name: &str) -> String {
         kept.collect::<String>()
     };
     [i32::MAX, 2, 1].into_iter().map(to_depth).find(|short| short.len() <= ROOM).unwrap_or_else(|| to_depth(0))
+}
+
+fn tidy(demangled: &str) -> String {
+    with_suffixes(without_tags(&demangled.replace(ANONYMOUS, "")))
+}
+
+/// Spells `(unsigned long)2` as `2ul`. gdb does so to a name that the user types, before it compares it with symbols.
+fn with_suffixes(name: String) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("(unsigned int)", "u"),
+        ("(long)", "l"),
+        ("(unsigned long)", "ul"),
+        ("(long long)", "ll"),
+        ("(unsigned long long)", "ull"),
+    ];
+    SUFFIXES.into_iter().fold(name, |name, (cast, suffix)| {
+        let mut parts = name.split(cast);
+        let first = parts.next().map(String::from);
+        let later = parts.map(|part| {
+            let rest = part.strip_prefix('-').unwrap_or(part);
+            match rest.trim_start_matches(|letter: char| letter.is_ascii_digit()) {
+                after if after.len() == rest.len() => format!("{cast}{part}"),
+                after => format!("{}{suffix}{after}", &part[..part.len() - after.len()]),
+            }
+        });
+        first.into_iter().chain(later).collect()
+    })
+}
+
+/// Removes each `[abi:TAG]`. Numba puts a hundred characters of its settings there.
+fn without_tags(name: &str) -> String {
+    let mut parts = name.split("[abi:");
+    let first = parts.next();
+    first.into_iter().chain(parts.map(|part| part.split_once(']').map_or(part, |(_, rest)| rest))).collect()
+}
+
+/// Whether a user's `wanted` names a mangled function. It may be spelled as [`demangle`] or [`shorten`] do, with any
+/// spacing, and without its outer scopes or its template arguments.
+pub fn is_name_of(wanted: &str, mangled: &str) -> bool {
+    if mangled == wanted {
+        return true;
+    }
+    // Demangling is slow, and a framework has many thousands of kernels.
+    if !mangled.contains(identifier(wanted).as_str()) && !wanted.contains("operator") && !wanted.contains('~') {
+        return false;
+    }
+    let plain = |name: &str| tidy(name).replace(' ', "");
+    let (full, wanted) = (demangle(mangled), plain(wanted));
+    [without_arguments(&full), shorten(mangled), full].iter().any(|name| ends_with_name(&plain(name), &wanted))
+}
+
+/// The last word that is outside all brackets. In the name of a function that is the function's own.
+pub fn identifier(name: &str) -> String {
+    let mut depth = 0;
+    let outside = name.chars().map(|character| {
+        depth += i32::from("<({[".contains(character)) - i32::from(">)}]".contains(character));
+        if depth == 0 && (character.is_alphanumeric() || character == '_') { character } else { ' ' }
+    });
+    outside.collect::<String>().split_whitespace().next_back().unwrap_or_default().into()
 }
 
 /// Whether `name` is the whole of `full`, or all that follows one of its `::`.
@@ -128,6 +188,33 @@ mod tests {
         assert_eq!(without_parameters("_ZNK1a3BoxIiE5WEighEi"), "_ZN1a3BoxIiE5WEighE");
         let long = format!("_Z1kILi4E3BoxI80{}EEvv", "x".repeat(80));
         assert_eq!((shorten(&long).as_str(), shorten("_Z1kILi4EEvv").as_str()), ("k<4, Box<...> >", "k<4>"));
+    }
+
+    #[test]
+    fn every_spelling_names_the_function() {
+        let long = format!("_ZN1a12_GLOBAL__N_11kILi4E3BoxI80{}EEEvv", "x".repeat(80));
+        for wanted in [&long, &demangle(&long), &shorten(&long), "a::k", "k", "k<4,Box<...>>"] {
+            assert!(is_name_of(wanted, &long), "{wanted}");
+        }
+        assert!(!["b::k", "k<5, Box<...> >", "a", "Box", ""].iter().any(|wanted| is_name_of(wanted, &long)));
+    }
+
+    #[test]
+    fn lambdas_and_unnamed_namespaces() {
+        assert_eq!(shorten("_Z4eachIZ4mainEUliE_EvT_Pi"), "each<main::{lambda(int)#1}>");
+        assert_eq!(shorten("_ZN2at6native36_GLOBAL__N__a58cedb4_8_names_cu_main6hiddenEPi"), "at::native::hidden");
+    }
+
+    #[test]
+    fn numbers_have_suffixes() {
+        assert_eq!(shorten("_Z1kILm2ELln3ELj4EZ1flEUllE_Evv"), "k<2ul, -3l, 4u, f(long)::{lambda(long)#1}>");
+        assert!(is_name_of("k<(unsigned long)2>", "_Z1kILm2EEvv"));
+    }
+
+    #[test]
+    fn a_name_of_numbas_is_short() {
+        let name = "_ZN8__main__4takeB2v1B12cw51cXTLSUwvE5ArrayIfLi1E1C7mutable7alignedE";
+        assert_eq!((shorten(name).as_str(), is_name_of("take", name)), ("__main__::take", true));
     }
 
     #[test]

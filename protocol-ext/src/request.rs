@@ -2,7 +2,9 @@
 
 use crate::agent::{Expression, Machine};
 use crate::frame::unescape;
-use crate::text::{Malformed, Parsed, bytes, items, number, pair, split, split_optional, switch, word};
+use crate::text::{
+    Malformed, Parsed, bytes, hexadecimal_text, items, number, pair, split, split_optional, switch, word,
+};
 use crate::thread_id::Threads;
 
 /// The most conditions and commands that one breakpoint takes.
@@ -193,6 +195,8 @@ pub enum Request<'a> {
     BreakpointHint(bool),
     /// `QWarpstubHelper:VERSION`, from the helper before its hints. That of the first release does not send it.
     HelperVersion(u64),
+    /// `QWarpstubPlaces:TEXT;...`, from the helper: the places of the user's breakpoints as they were typed, in hexadecimal.
+    Places(Vec<String>),
     /// `QWarpstubConditions:PID;ADDRESS,TEXT;...`, from the helper: the conditions of the user's breakpoints in GPU code,
     /// in hexadecimal. An address that also has a breakpoint with no condition is left out.
     Conditions {
@@ -312,6 +316,7 @@ impl<'a> Request<'a> {
             b"QWarpstubBreakpoints" => Self::BreakpointHint(rest != b"0"),
             b"QWarpstubHelper" => Self::HelperVersion(number(rest)?),
             b"QWarpstubConditions" => Self::parse_conditions(rest)?,
+            b"QWarpstubPlaces" => Self::Places(items(rest).map(hexadecimal_text).collect::<Parsed<_>>()?),
             b"QWarpstubHold" => Self::Hold(numbers(rest)?),
             b"qWatchpointSupportInfo" => Self::WatchpointSupport,
             _ => Self::Unknown,
@@ -323,7 +328,7 @@ impl<'a> Request<'a> {
         let pid = number(fields.next().unwrap_or_default())?;
         let conditions = fields.map(|field| {
             let (address, text) = split(field, b',')?;
-            Ok((number(address)?, word(&bytes(text)?)?.into()))
+            Ok((number(address)?, hexadecimal_text(text)?))
         });
         Ok(Self::Conditions { pid, conditions: conditions.collect::<Parsed<_>>()? })
     }

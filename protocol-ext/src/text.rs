@@ -33,6 +33,10 @@ pub(crate) fn word(text: &[u8]) -> Parsed<&str> {
     std::str::from_utf8(text).map_err(|_| Malformed("text"))
 }
 
+pub(crate) fn hexadecimal_text(digits: &[u8]) -> Parsed<String> {
+    word(&bytes(digits)?).map(String::from)
+}
+
 /// Splits at the first separator, if there is one.
 pub(crate) fn split_optional(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     match text.iter().position(|&byte| byte == separator) {

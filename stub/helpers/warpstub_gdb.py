@@ -179,24 +179,26 @@ def _send(connection: object, packet: str) -> bool:
 class _Hints:
     """Tells the stub whether a breakpoint may be in GPU code, so that it turns on the driver's debugging mode.
 
+    It also names the places, so that the stub shows gdb those kernels even if they have no line information.
     The stub cannot know this by itself, because gdb does not send it a breakpoint that has no address yet.
     """
 
     def __init__(self, runs: _Runs) -> None:
         self.runs = runs
-        self.sent: tuple[object, bool] | None = None
+        self.sent: tuple[object, list[str]] | None = None
         for event in (gdb.events.breakpoint_created, gdb.events.breakpoint_modified, gdb.events.new_objfile):
             event.connect(lambda _: self.update())
         gdb.events.breakpoint_deleted.connect(self.update)
 
     def update(self, deleted: gdb.Breakpoint | None = None) -> None:
         breakpoints = (found for found in gdb.breakpoints() if found is not deleted)
+        places = [str(found.location) for found in breakpoints if _may_be_for_gpu(found) or self.runs.is_lost(found)]
         connection = gdb.selected_inferior().connection
-        hint = (connection, any(_may_be_for_gpu(found) or self.runs.is_lost(found) for found in breakpoints))
-        if hint != self.sent:
+        if (connection, places) != self.sent:
             # The stub takes a helper that sends no version for the first one.
             _send(connection, "QWarpstubHelper:2")
-            self.sent = hint if _send(connection, f"QWarpstubBreakpoints:{hint[1]:d}") else None
+            _send(connection, f"QWarpstubPlaces:{';'.join(place.encode().hex() for place in places)}")
+            self.sent = (connection, places) if _send(connection, f"QWarpstubBreakpoints:{bool(places):d}") else None
 
 
 class _Conditions:

@@ -139,12 +139,16 @@ def standin_driver(release="13.1"):
     return libcuda
 
 
+def linked_to_standin(name, *flags):
+    """A GPU program whose module the stand-in loads. It can run only the kernel of bitreverse."""
+    folder = standin_driver().parent
+    linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{folder}", "-l:libcuda.so.1"]
+    return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", *flags, "-arch=sm_90", "-no-compress", *linking])
+
+
 def standin(hides_cubin=False, fate=""):
     """The program bitreverse, linked against the stand-in driver, and the environment that it and the stub need."""
-    libcuda = standin_driver()
-    linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{libcuda.parent}", "-l:libcuda.so.1"]
-    command = ["nvcc", "-g", "-G", "-arch=sm_90", "-no-compress", *linking]
-    program = compile_to("bitreverse", [PROGRAMS / "gpu/bitreverse.cu"], command)
+    libcuda, program = standin_driver(), linked_to_standin("bitreverse", "-g", "-G")
     if hides_cubin:
         # The stub then learns of it only when it is loaded, as with a library or a just-in-time compiler.
         def hide(output, original=program):

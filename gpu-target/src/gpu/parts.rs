@@ -1,5 +1,7 @@
 //! The parts of a [`Gpu`], and its life: connecting, settings, modules and events.
 
+use std::collections::BTreeSet;
+
 use crate::control::breakpoints::Breakpoints;
 use crate::control::events::{Notice, take_events};
 use crate::control::run::Run;
@@ -68,6 +70,16 @@ impl Gpu {
     /// Makes shadows of the modules that define this kernel, even if they have no line information.
     pub fn expect_kernel(&mut self, mangled_name: &str) {
         self.machine.source().want_kernel(mangled_name);
+    }
+
+    /// Does so for each kernel that one of these places of breakpoints may name. They replace those of the last call.
+    pub fn expect_names(&mut self, places: &[String]) {
+        self.machine.source().want_names(places);
+    }
+
+    /// The mangled names of the program's kernels whose code has been put on a device since the last call.
+    pub fn take_new_kernels(&mut self) -> BTreeSet<String> {
+        self.machine.source().take_new_kernels()
     }
 
     /// Whether any module is loaded on a device.

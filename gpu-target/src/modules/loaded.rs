@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use bytes::Bytes;
 use cuda_code::cubin::{self, ManagedVariable, Outline};
 use cuda_code::ids::{DeviceAddress, SectionIndex};
+use cuda_code::names;
 use cuda_code::rewrite::{self, CodeMap};
 use cuda_code::sass::{Effect, Region};
 
 use super::code::Code;
 use super::images::Images;
-use super::place::names_function;
+use super::wanted_kernels::WantedKernels;
 use crate::device::interface::Device;
 use crate::device::types::ModuleId;
 use crate::error::{Error, Result};
@@ -59,7 +60,8 @@ impl Module {
     /// The sections and real addresses of its kernels that are in use, and have that name unless it is empty.
     fn placed_kernels(&self, wanted: &str) -> impl Iterator<Item = (SectionIndex, u64)> {
         self.outline.kernels.iter().filter_map(move |(section, name)| {
-            Some((*section, *self.placed.get(section)?)).filter(|_| wanted.is_empty() || names_function(name, wanted))
+            Some((*section, *self.placed.get(section)?))
+                .filter(|_| wanted.is_empty() || names::is_name_of(wanted, name))
         })
     }
 }
@@ -83,8 +85,9 @@ pub(crate) struct Modules {
     loaded: BTreeMap<ModuleId, Module>,
     /// The sections that have a real address, by that address.
     sections: BTreeMap<DeviceAddress, PlacedSection>,
-    /// The mangled names of kernels whose modules get an image even if they have no line information.
-    wanted_kernels: HashSet<String>,
+    wanted_kernels: WantedKernels,
+    /// The mangled names of the program's kernels that have come into use, until they are taken.
+    new_kernels: BTreeSet<String>,
     /// Why modules got no image, for the user to hear.
     complaints: Vec<String>,
 }
@@ -125,8 +128,7 @@ impl Modules {
 
     pub fn load(&mut self, id: ModuleId, outline: Outline, device: &mut dyn Device) {
         let placed: Vec<_> = outline.code.iter().map(|section| (section.index, section.address)).collect();
-        let is_wanted =
-            outline.has_lines || outline.kernels.iter().any(|(_, kernel)| self.wanted_kernels.contains(kernel));
+        let is_wanted = outline.has_lines || self.wanted_kernels.are_in(&outline);
         let (code_map, translation) = (None, Translation::NotTried);
         self.loaded.insert(id, Module { outline, placed: HashMap::new(), code_map, translation, variables: None });
         self.place(id, placed);
@@ -139,12 +141,21 @@ impl Modules {
     pub fn place(&mut self, id: ModuleId, sections: impl IntoIterator<Item = (SectionIndex, u64)>) {
         let Some(module) = self.loaded.get_mut(&id) else { return };
         module.variables = None;
+        let mut new = HashSet::new();
         for (index, address) in sections.into_iter().filter(|(_, address)| *address != 0) {
             let Ok(found) = module.outline.code.binary_search_by_key(&index, |section| section.index) else { continue };
             module.placed.insert(index, address);
             let section = PlacedSection { module: id, index, size: module.outline.code[found].size };
             self.sections.insert(DeviceAddress { device: id.device, address }, section);
+            new.insert(index);
         }
+        let kernels =
+            module.outline.kernels.iter().filter(|(section, _)| new.contains(section) && !module.outline.is_system);
+        self.new_kernels.extend(kernels.map(|(_, name)| name.clone()));
+    }
+
+    pub fn take_new_kernels(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.new_kernels)
     }
 
     pub fn unload(&mut self, id: ModuleId) {
@@ -158,12 +169,23 @@ impl Modules {
 
     /// Makes images of the modules that define this kernel, now and whenever one is loaded.
     pub fn want_kernel(&mut self, name: &str, device: &mut dyn Device) {
-        if self.wanted_kernels.insert(name.into()) {
-            let holders =
-                self.loaded.iter().filter(|(_, module)| module.outline.kernels.iter().any(|found| found.1 == name));
-            for id in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
-                self.translate(id, device);
-            }
+        if self.wanted_kernels.add_mangled(name) {
+            self.translate_wanted(device);
+        }
+    }
+
+    /// Makes images of the modules with a kernel that one of a user's names may mean, now and whenever one is loaded.
+    pub fn want_names(&mut self, names: &[String], device: &mut dyn Device) {
+        if self.wanted_kernels.set_typed(names) {
+            self.translate_wanted(device);
+        }
+    }
+
+    fn translate_wanted(&mut self, device: &mut dyn Device) {
+        let untried = self.loaded.iter().filter(|(_, module)| module.translation == Translation::NotTried);
+        let wanted = untried.filter(|(_, module)| self.wanted_kernels.are_in(&module.outline));
+        for id in wanted.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.translate(id, device);
         }
     }
 

@@ -9,3 +9,4 @@ pub(crate) mod image;
 pub(crate) mod images;
 pub(crate) mod loaded;
 pub(crate) mod place;
+mod wanted_kernels;

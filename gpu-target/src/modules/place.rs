@@ -38,7 +38,8 @@ impl FromStr for Place {
     fn from_str(text: &str) -> Result<Self, Error> {
         let (file, line) = text.rsplit_once(':').unwrap_or(("", text));
         let address = text.strip_prefix("*0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        let is_name = text.starts_with(|first: char| first.is_alphabetic() || first == '_') && !text.contains('.');
+        let is_name = text.starts_with(|first: char| first.is_alphabetic() || "_(".contains(first))
+            && !text.replace("...", "").contains('.');
         let function = is_name.then(|| Self::Function(text.into()));
         let place =
             address.map(Self::Address).or(line.parse().ok().map(|line| Self::Line(file.into(), line))).or(function);
@@ -66,13 +67,6 @@ impl fmt::Display for Extent {
     }
 }
 
-/// Whether a mangled name is that of `wanted`, with or without its template arguments.
-pub(crate) fn names_function(mangled: &str, wanted: &str) -> bool {
-    let full = names::demangle(mangled);
-    mangled == wanted
-        || [&full, &names::without_arguments(&full)].iter().any(|name| names::ends_with_name(name, wanted))
-}
-
 /// The position of an instruction, then those of the inlined calls that it is in.
 fn positions(cubin: &Cubin, offset: u64) -> impl Iterator<Item = Position> {
     std::iter::successors(cubin.lines.position(offset), |inner| Some(cubin.lines.calls[inner.inside?].site))
@@ -92,7 +86,7 @@ impl Place {
                 let info = &cubin.debug_info;
                 let described = info.scopes_at(code.offset).into_iter().filter_map(|scope| info.linkage_name(scope));
                 let own = code.function().map(|function| function.name.as_str());
-                own.into_iter().chain(inlined).chain(described).any(|name| names_function(name, wanted))
+                own.into_iter().chain(inlined).chain(described).any(|name| names::is_name_of(wanted, name))
             }
         }
     }
@@ -104,7 +98,7 @@ impl Place {
         for (function, &body) in cubin.functions.iter().zip(&anywhere.image.shadow.bodies) {
             let offsets = || function.range.clone().step_by(INSTRUCTION_SIZE as usize);
             let first = match self {
-                Self::Function(wanted) => names_function(&function.name, wanted).then_some(body),
+                Self::Function(wanted) => names::is_name_of(wanted, &function.name).then_some(body),
                 _ => offsets().find(|&offset| self.holds(&Code { offset, ..anywhere.clone() })),
             };
             match (extent, self) {

@@ -149,6 +149,14 @@ impl Source {
         self.modules.want_kernel(mangled_name, &mut *self.device);
     }
 
+    pub fn want_names(&mut self, names: &[String]) {
+        self.modules.want_names(names, &mut *self.device);
+    }
+
+    pub fn take_new_kernels(&mut self) -> BTreeSet<String> {
+        self.modules.take_new_kernels()
+    }
+
     pub fn release_shadow(&mut self, number: usize) {
         self.modules.release_shadow(number);
     }

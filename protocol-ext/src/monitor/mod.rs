@@ -7,7 +7,7 @@ mod words;
 pub use coordinates::{AXES, Axis, Coordinate, Position, coordinates};
 pub use settings::{ApiFailures, DumpKind, Launches, Setting, StoreWatching};
 pub use words::Error;
-use words::{choose, number, switch};
+use words::{choose, number, split_place, switch};
 
 /// The tables of `info cuda`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +96,8 @@ pub enum Command {
     Record { limit: Option<u64>, file: String },
     /// `cuda arm` and `cuda disarm`.
     Arm(bool),
+    /// `cuda arm KERNEL`: also show the client that kernel, even if it has no line information.
+    ArmFor(String),
     /// `info cuda TABLE [AXIS PLACE...]`.
     Info(Table, Vec<Coordinate>),
     /// `info cuda lane [AXIS PLACE...]`.
@@ -150,7 +152,7 @@ impl Command {
             ["info", "cuda", "lane", ..] => Self::Lane(coordinates(after(3))?),
             ["info", "cuda", table, ..] => Self::Info(table.parse()?, coordinates(after(3))?),
             ["info", table, ..] => Self::Info(table.parse()?, coordinates(after(2))?),
-            ["autostep" | "astep", ref rest @ ..] => autostep(rest)?,
+            ["autostep" | "astep", ..] => autostep(after(1))?,
             [verb @ ("enable" | "disable" | "delete"), "autosteps" | "autostep", ref numbers @ ..] => {
                 let change = choose(
                     &[("enable", Change::Enable), ("disable", Change::Disable), ("delete", Change::Delete)],
@@ -168,6 +170,7 @@ impl Command {
             }
             ["news"] if by_helper => Self::News,
             ["cuda", verb @ ("arm" | "disarm")] => Self::Arm(verb == "arm"),
+            ["cuda", "arm", ..] => Self::ArmFor(after(2).into()),
             ["cuda", "all"] => Self::ShowFocus(AXES.map(|(_, axis)| axis).into()),
             ["cuda", "print", ..] => Self::Print(optional(after(2)).ok_or(Error::Usage("cuda print EXPRESSION"))?),
             ["cuda", word, ..] if word.starts_with("print/") => Self::Print(after(1)["print".len()..].into()),
@@ -182,10 +185,11 @@ impl Command {
             }
             ["cuda", "save", ..] => return Err(Error::Usage("cuda save EXPRESSION@COUNT FILE.npy")),
             ["cuda", "condition"] => Self::Info(Table::Conditions, Vec::new()),
-            ["cuda", "condition", place, "if", ..] => {
-                Self::Condition { place: place.into(), expression: optional(after(4)) }
+            ["cuda", "condition", ..] => {
+                let (place, rest) = split_place(after(2));
+                let rest = if rest.split_whitespace().next() == Some("if") { rest[2..].trim() } else { rest };
+                Self::Condition { place: place.into(), expression: optional(rest) }
             }
-            ["cuda", "condition", place, ..] => Self::Condition { place: place.into(), expression: optional(after(3)) },
             ["cuda", "address", ref rest @ ..] => address(rest)?,
             ["cuda", "disassemble", ref rest @ ..] if rest.len() <= 2 => Self::Disassemble {
                 address: rest.first().map(|word| number("disassemble", word)).transpose()?,
@@ -204,13 +208,13 @@ impl Command {
     }
 }
 
-fn autostep(words: &[&str]) -> Result<Command, Error> {
+fn autostep(text: &str) -> Result<Command, Error> {
     let usage = Error::Usage("autostep [PLACE] [for COUNT [lines|instructions]]");
-    let (place, extent) = match words {
-        [place, rest @ ..] if *place != "for" => (Some(place.to_string()), rest),
-        _ => (None, words),
+    let (place, extent) = match split_place(text) {
+        ("" | "for", _) => (None, text),
+        (place, rest) => (Some(place.to_string()), rest),
     };
-    let (count, unit) = match *extent {
+    let (count, unit) = match *Vec::from_iter(extent.split_whitespace()) {
         [] => (1, "lines"),
         ["for", count] => (number("for", count)?, "lines"),
         ["for", count, unit] => (number("for", count)?, unit),
@@ -258,6 +262,16 @@ mod tests {
     #[test]
     fn a_file_name_keeps_its_spaces() {
         assert_eq!(Command::parse(" cuda  dump light a  b "), Ok(Command::Dump(DumpKind::Light, Some("a  b".into()))));
+    }
+
+    #[test]
+    fn a_kernels_name_keeps_its_spaces() {
+        for place in
+            ["a::k<16, long>", "(anonymous namespace)::k", "k<f()::{lambda(int, int)#1}, B<...> >", "operator<"]
+        {
+            let expected = Command::Condition { place: place.into(), expression: Some("x > 1".into()) };
+            assert_eq!(Command::parse(&format!("cuda condition {place} if x > 1")), Ok(expected));
+        }
     }
 
     #[test]

@@ -34,3 +34,15 @@ pub(super) fn number<T: TryFrom<u64>>(purpose: &str, word: &str) -> Result<T, Er
     let parsed = word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16));
     parsed.ok().and_then(|number| number.try_into().ok()).ok_or_else(|| Error::NeedsNumber(purpose.into()))
 }
+
+/// Splits off a place. It ends at the first space outside brackets, since a C++ name can have spaces within them.
+pub(super) fn split_place(text: &str) -> (&str, &str) {
+    let (mut depth, first_word) = (0, text.split_whitespace().next().unwrap_or_default());
+    let end = text.find(|character: char| {
+        depth += i32::from("<({".contains(character)) - i32::from(">)}".contains(character));
+        depth <= 0 && character.is_whitespace()
+    });
+    let is_operator = first_word.trim_end_matches(['<', '=']).ends_with("operator");
+    let (place, rest) = text.split_at(if is_operator { first_word.len() } else { end.unwrap_or(text.len()) });
+    (place, rest.trim())
+}

@@ -56,6 +56,7 @@ fn record(supervisor: &mut Supervisor, request: &RecordingRequest, options: &Rec
             log::problem(format_args!(
                 "nothing was recorded: the program ended before block ({x},{y},{z}) of launch {launch} of a kernel named `{kernel}`"
             ));
+            supervisor.list_kernels_unless_seen(kernel);
             return Ok(if let Outcome::Ended(killed @ Termination::Killed(_)) = outcome { killed } else { FAILED });
         }
     };

@@ -25,6 +25,10 @@ pub struct Arming {
 pub struct Preferences {
     pub gpu: Settings,
     pub shadow_dialect: Dialect,
+    /// The places of the client's breakpoints, as the user typed them.
+    pub breakpoint_places: Vec<String>,
+    /// The kernels that `cuda arm` has named, for a client that does not tell of its breakpoints.
+    pub armed_kernels: Vec<String>,
     pub arming: Arming,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
@@ -45,6 +49,8 @@ impl Preferences {
         Self {
             gpu: Settings::default(),
             shadow_dialect: Dialect::default(),
+            breakpoint_places: Vec::new(),
+            armed_kernels: Vec::new(),
             arming: Arming { by_user: None, by_client: None, ..arming },
             api_failures: ApiFailures::Hide,
             coalesces: true,

@@ -233,6 +233,7 @@ impl CudaProcess {
     pub fn prefer(&mut self, preferences: Rc<Preferences>, tracer: &mut Tracer) {
         self.gpu.configure(preferences.gpu.clone());
         self.gpu.set_dialect(preferences.shadow_dialect);
+        self.gpu.expect_names(&[&preferences.breakpoint_places[..], &preferences.armed_kernels].concat());
         self.link.prefer(preferences, tracer);
     }
 

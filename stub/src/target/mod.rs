@@ -6,6 +6,7 @@ mod event_loop;
 mod follower;
 mod job_signals;
 pub mod recording;
+mod seen_kernels;
 pub mod supervisor;
 mod wrapped_command;
 

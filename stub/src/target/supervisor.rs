@@ -13,6 +13,7 @@ use protocol_ext::request::Motion;
 use super::debugger::{Debugger, check_driver};
 use super::event_loop;
 use super::follower::{Follower, Unwatched};
+use super::seen_kernels::SeenKernels;
 use super::wrapped_command::WrappedCommand;
 use crate::config::options::GpuOptions;
 use crate::config::preferences::Preferences;
@@ -32,6 +33,7 @@ pub struct Supervisor {
     debugger: Debugger,
     command: WrappedCommand,
     root: i32,
+    kernels: SeenKernels,
 }
 
 /// With no client there are no breakpoints but the stub's own, and nobody interrupts.
@@ -63,11 +65,16 @@ impl Supervisor {
         });
         let root = debugger.start_followed_program()?;
         command.adopt(&mut debugger, root, outputs)?;
-        Ok(Self { debugger, command, root })
+        Ok(Self { debugger, command, root, kernels: SeenKernels::default() })
     }
 
     pub fn debugger(&mut self) -> &mut Debugger {
         &mut self.debugger
+    }
+
+    /// If the command has used no kernel of this name, tells the user which ones it has used.
+    pub fn list_kernels_unless_seen(&self, wanted: &str) {
+        self.kernels.explain_miss(wanted).into_iter().for_each(log::problem);
     }
 
     /// When this returns, the processes that are left may still be running.
@@ -189,6 +196,7 @@ impl Supervisor {
         }
         cuda.look_for_lost_stop(true, tracer);
         let gpu = cuda.gpu_mut();
+        self.kernels.add(gpu.take_new_kernels());
         let checked = gpu.acknowledge().and_then(|()| gpu.check(&mut NoClient));
         let stop = cuda.give_up_on_error(checked.map_err(Into::into), tracer);
         log::program_output(cuda.take_messages().as_bytes());

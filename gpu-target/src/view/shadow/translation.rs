@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use cuda_code::cubin::Function;
 use cuda_code::names;
 use gimli::write::{self, EndianVec, Sections};
 
@@ -48,6 +49,12 @@ impl Shadow {
     }
 }
 
+/// Further symbols for a kernel, so that the name that the stub prints works as a breakpoint.
+fn aliases(function: &Function) -> Vec<String> {
+    let short = function.is_kernel.then(|| names::shorten(&function.name));
+    Vec::from_iter(short.filter(|short| *short != names::identifier(short)))
+}
+
 impl Builder<'_> {
     fn write(&mut self) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         let mut debug = Sections::new(EndianVec::new(gimli::LittleEndian));
@@ -63,11 +70,10 @@ impl Builder<'_> {
             sections.extend((!bytes.slice().is_empty()).then(|| elf::Section::unloaded(id.name(), bytes.take())));
             write::Result::Ok(())
         })?;
-        let symbols = self.cubin.functions.iter().map(|function| elf::Symbol {
-            name: names::without_internal_prefix(&function.name),
-            section: 0,
-            address: self.address(function.range.start),
-            size: function.range.end - function.range.start,
+        let symbols = self.cubin.functions.iter().flat_map(|function| {
+            let (address, size) = (self.address(function.range.start), function.range.end - function.range.start);
+            let names = [names::without_internal_prefix(&function.name)].into_iter().chain(aliases(function));
+            names.map(move |name| elf::Symbol { name, section: 0, address, size })
         });
         Ok(elf::File { sections, symbols: symbols.collect(), mapped_at: None }.write()?)
     }

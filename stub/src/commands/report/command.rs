@@ -35,6 +35,10 @@ pub(super) fn run(options: &cli::Report) -> Result<ExitCode> {
     }
 
     let outcome = supervisor.run(deadline);
+    if let (Outcome::Ended(_), Some(kernel)) = (&outcome, options.check_stores.as_ref().filter(|name| !name.is_empty()))
+    {
+        supervisor.list_kernels_unless_seen(kernel);
+    }
     let (report, termination) = match outcome {
         Outcome::Ended(termination) => (clean_run(supervisor.debugger(), options), termination),
         Outcome::Stopped { pid, .. } => (examine_all(supervisor.debugger(), &[pid], options), FAILED),

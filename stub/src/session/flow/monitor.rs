@@ -94,6 +94,7 @@ impl Session<'_> {
             Command::Disassemble { address, count } => inspect::disassemble(current, address, count)?,
             Command::Dump(kind, file) => self.write_dump(self.pid()?, kind, file.as_deref())?,
             Command::Arm(is_wanted) => settings::set_arming(current, is_wanted)?,
+            Command::ArmFor(kernel) => settings::arm_for_kernel(current, kernel)?,
             Command::Condition { place, expression } => {
                 settings::set_condition(current, &place, expression.as_deref())?
             }

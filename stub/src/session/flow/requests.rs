@@ -128,6 +128,7 @@ impl Session<'_> {
             Request::Remove(point) => breakpoints::remove(self.debugger, self.pid()?, &point)?,
             Request::Hold(addresses) => breakpoints::hold(self.debugger, self.pid().ok(), &addresses)?,
             Request::Conditions { pid, conditions } => breakpoints::set_conditions(self.debugger, pid, conditions)?,
+            Request::Places(places) => self.debugger.prefer(|preferences| preferences.breakpoint_places = places),
             Request::HelperVersion(_) => drop(self.profile.fix_shadow_dialect()),
             Request::BreakpointHint(has_some) => {
                 if self.profile.fix_shadow_dialect() {

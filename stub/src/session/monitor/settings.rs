@@ -73,6 +73,11 @@ pub fn set_arming(current: &mut CurrentProcess, is_wanted: bool) -> Result<Strin
     Ok(String::new())
 }
 
+pub fn arm_for_kernel(current: &mut CurrentProcess, kernel: String) -> Result<String> {
+    current.debugger().prefer(|preferences| preferences.armed_kernels.push(kernel));
+    set_arming(current, true)
+}
+
 /// With no text, the place is the focus's PC. A line alone is in the focus's file.
 fn parse_place(current: &mut CurrentProcess, text: Option<&str>) -> Result<Place> {
     Ok(match text.map(str::parse).transpose()? {
