@@ -92,6 +92,8 @@ pub enum Command {
     Status,
     /// `cuda explain`: a report on the fault, or on where the warps are.
     Explain,
+    /// `cuda py-bt`: the Python stacks of the process.
+    PythonStacks,
     /// `cuda record [STEPS] FILE`.
     Record { limit: Option<u64>, file: String },
     /// `cuda arm` and `cuda disarm`.
@@ -162,6 +164,7 @@ impl Command {
             }
             ["cuda", "status"] => Self::Status,
             ["cuda", "explain"] => Self::Explain,
+            ["cuda", "py-bt"] => Self::PythonStacks,
             ["cuda", "record", ref rest @ ..] => {
                 let limit = rest.first().and_then(|word| word.parse().ok());
                 let file = optional(after(2 + usize::from(limit.is_some())))

@@ -12,6 +12,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::host_pointers::note_host_pointer;
 use super::model::{LaunchSite, Part, Process, Thread};
 use super::native::Stacks;
+use super::python_frames::is_in_library;
 use crate::cuda::CudaProcess;
 use crate::host::libraries::PthreadIds;
 use crate::host::{Tracer, libraries};
@@ -51,6 +52,13 @@ pub fn process(debugger: &mut Debugger, pid: i32, samples: Samples) -> Process {
         (found.rank, found.command) = (rank_of(pid).map(|rank| rank.number), procfs::command_line(pid));
         look_at_threads(debugger.tracer_mut(), pid, &mut found);
     }
+    found
+}
+
+/// The stacks of a live process, which is left paused. Its GPU is not looked at.
+pub fn threads(tracer: &mut Tracer, pid: i32) -> Process {
+    let mut found = Process::default();
+    look_at_threads(tracer, pid, &mut found);
     found
 }
 
@@ -127,7 +135,8 @@ pub fn launch_site(threads: &[Thread]) -> Option<LaunchSite> {
         .iter()
         .rposition(|frame| frame.function.contains("__device_stub"))
         .map_or(callers.first(), |stub| callers.get(stub + 2));
-    let is_own = |frame: &&Frame| frame.file.as_ref().is_some_and(|file| !file.contains("-packages/"));
-    let python = thread.python.iter().find(is_own).or(thread.python.first());
+    let is_installed = |frame: &&Frame| frame.file.as_ref().is_none_or(|file| file.contains("-packages/"));
+    let own = thread.python.iter().filter(|frame| !is_in_library(frame));
+    let python = own.min_by_key(is_installed).or(thread.python.first());
     Some(LaunchSite { thread: thread.id, native: native.cloned(), python: python.cloned() })
 }

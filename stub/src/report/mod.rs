@@ -6,9 +6,10 @@ mod host_pointers;
 mod html;
 pub mod model;
 mod native;
+mod python_frames;
 mod render;
 mod summary;
 mod text;
 mod tree;
 
-pub use render::{Format, describe_process, render};
+pub use render::{Format, describe_process, describe_python, render};

@@ -8,6 +8,7 @@ use gpu_target::findings::{
 use gpu_target::{Dim3, ranges};
 
 use super::model::{Part, Process, Report};
+use super::python_frames::{self, MAY_BE_LATER};
 
 /// One screen is the aim. The JSON has everything.
 const MOST_FRAMES: usize = 6;
@@ -300,7 +301,9 @@ pub fn describe_process(process: &Process) -> Section {
         .add("Launched by", site.into_iter().flat_map(|site| [&site.python, &site.native]).flatten().map(frame_text));
     let launcher = site.and_then(|site| process.threads.iter().find(|thread| thread.id == site.thread));
     if let Some(shown) = launcher.or(process.threads.first()) {
-        section.add("Python", at_most(MOST_FRAMES, stack_text(&shown.python)));
+        section.add("Python", python_frames::stack_lines(&shown.python, frame_text));
+        let may_be_later = fault.is_some() && launcher.is_none() && !shown.python.is_empty();
+        section.add("Warning", may_be_later.then(|| format!("{MAY_BE_LATER}; `report --launch-sites` names that one")));
         section.add("Native", at_most(MOST_FRAMES, stack_text(&shown.native)));
         let others = process.threads.iter().filter(|thread| thread.id != shown.id);
         let others = others.filter_map(|thread| Some(format!("{}: {}", thread.id, frame_text(thread.python.first()?))));

@@ -71,6 +71,11 @@ impl Session<'_> {
                 let pid = current.pid()?;
                 crate::report::describe_process(&examine::process(self.debugger, pid, Samples::One))
             }
+            Command::PythonStacks => {
+                ensure!(!current.debugger().target().is_file(), "a dump or a recording has no Python stacks");
+                let pid = current.pid()?;
+                crate::report::describe_python(&examine::threads(self.debugger.tracer_mut(), pid))
+            }
             Command::Record { limit, file } => {
                 ensure!(!current.debugger().target().is_file(), "only a live program can be recorded");
                 ensure!(!self.run.is_non_stop(), "recording needs all-stop mode");
