@@ -139,11 +139,19 @@ def standin_driver(release="13.1"):
     return libcuda
 
 
-def linked_to_standin(name, *flags):
+def linked_to_standin(name, *flags, source=None):
     """A GPU program whose module the stand-in loads. It can run only the kernel of bitreverse."""
     folder = standin_driver().parent
     linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", f"-L{folder}", "-l:libcuda.so.1"]
-    return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", *flags, "-arch=sm_90", "-no-compress", *linking])
+    source = source or PROGRAMS / f"gpu/{name}.cu"
+    return compile_to(name, [source], ["nvcc", *flags, "-arch=sm_90", "-no-compress", *linking])
+
+
+def standin_library(path):
+    """bitreverse as a library for the stand-in, whose debug information says that its source has this path."""
+    text = f'#line 1 "{path}"\n{(PROGRAMS / "gpu/bitreverse.cu").read_text()}'
+    source = _cached("bitreverse.cu", [], text, lambda output: output.write_text(text))
+    return linked_to_standin("bitreverse.so", "-g", "-G", "-shared", "-Xcompiler", "-fPIC", source=source)
 
 
 def standin(hides_cubin=False, fate=""):

@@ -49,6 +49,8 @@ pub struct Lines {
     pub files: Vec<String>,
     /// The paths that files were compiled under, for those whose entry in `files` names a copy.
     pub originals: HashMap<usize, String>,
+    /// The files that have no time and no size, because the compiler read them from a string, as indices into `files`.
+    pub unstamped: Vec<usize>,
     /// The inlined calls. Each comes after the one that it is in.
     pub calls: Vec<InlinedCall>,
     /// The spans, in order of address. They do not overlap.
@@ -98,6 +100,7 @@ impl Lines {
             let directory = file.directory(header).map(text).unwrap_or_default();
             let path = std::path::Path::new(&directory).join(text(file.path_name()));
             self.file_numbers.insert((header.offset().0, number), self.files.len());
+            self.unstamped.extend((file.timestamp() == 0 && file.size() == 0).then_some(self.files.len()));
             self.files.push(path.to_string_lossy().into_owned());
         }
     }

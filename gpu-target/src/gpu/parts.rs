@@ -1,6 +1,7 @@
 //! The parts of a [`Gpu`], and its life: connecting, settings, modules and events.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use crate::control::breakpoints::Breakpoints;
 use crate::control::events::{Notice, take_events};
@@ -9,6 +10,7 @@ use crate::control::stepper::Stepper;
 use crate::control::watches::Watches;
 use crate::device::interface::Device;
 use crate::error::Result;
+use crate::modules::lost_sources::ProgramStrings;
 use crate::record::replay_control::ReplayControl;
 use crate::settings::Settings;
 use crate::state::machine::Machine;
@@ -47,6 +49,11 @@ impl Gpu {
             watches: self.watches.successor(),
             ..Self::default()
         }
+    }
+
+    /// Says where to find the source of kernels that were compiled from strings, for modules that are loaded later.
+    pub fn look_for_sources_in(&mut self, program: impl ProgramStrings + 'static) {
+        self.machine.source().look_for_sources_in(Rc::new(program));
     }
 
     /// Replaces the settings. They take effect at the next resume.

@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::code::Code;
 use super::image::Image;
+use super::lost_sources::{FoundSources, ProgramStrings};
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
 use crate::view::shadow::{Dialect, Shadow};
@@ -29,6 +30,7 @@ struct Kept {
     is_permanent: bool,
     /// This replaces the image's own shadow if the dialect has changed since that was made.
     retranslated: Option<Rc<[u8]>>,
+    found_sources: Rc<FoundSources>,
 }
 
 impl Kept {
@@ -47,6 +49,7 @@ pub(crate) struct Images {
     /// How many images there have ever been.
     count: usize,
     dialect: Dialect,
+    program: Option<Rc<dyn ProgramStrings>>,
 }
 
 impl Images {
@@ -59,7 +62,9 @@ impl Images {
             return Ok(Some(known));
         }
         let (mut cubin, number) = (run_beside(|| cuda_code::cubin::Cubin::parse(bytes))?, self.count);
-        cubin.move_sources(source_copy);
+        let found = self.program.as_ref().map(|program| FoundSources::search(&cubin, &**program));
+        let found_sources = Rc::new(found.unwrap_or_default());
+        cubin.move_sources(|path| source_copy(path).or_else(|| found_sources.copy_of(path)));
         if cubin.sections.is_empty() {
             return Ok(None);
         }
@@ -67,10 +72,26 @@ impl Images {
             return Err(Error::cubin("too many are loaded"));
         }
         let image = Rc::new(Image::new(Cubin(cubin), number, self.dialect)?);
-        self.kept.insert(number, Kept { image, fingerprint, is_permanent: false, retranslated: None });
+        self.kept.insert(number, Kept { image, fingerprint, is_permanent: false, retranslated: None, found_sources });
         self.by_fingerprint.insert(fingerprint, number);
         self.count += 1;
         Ok(Some(number))
+    }
+
+    pub fn look_for_sources_in(&mut self, program: Rc<dyn ProgramStrings>) {
+        self.program = Some(program);
+    }
+
+    /// The copy of a source that was found in the program. A program may compile different texts under one name, and
+    /// then that name leads to none of them.
+    pub fn found_source(&self, path: &str) -> Option<String> {
+        let copy = self.kept.values().find_map(|kept| kept.found_sources.copy_of(path))?;
+        let text = std::fs::read(&copy).ok();
+        let agrees = |kept: &Kept| match kept.found_sources.copy_of(path) {
+            Some(other) => std::fs::read(other).ok() == text,
+            None => kept.image.cubin.lines.files.iter().all(|file| file != path),
+        };
+        self.kept.values().all(agrees).then_some(copy)
     }
 
     /// No client may be reading a shadow while the dialect changes.

@@ -1,6 +1,7 @@
 //! The modules that are loaded, and where their code is.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use bytes::Bytes;
 use cuda_code::cubin::{self, ManagedVariable, Outline};
@@ -11,6 +12,7 @@ use cuda_code::sass::{Effect, Region};
 
 use super::code::Code;
 use super::images::Images;
+use super::lost_sources::ProgramStrings;
 use super::wanted_kernels::WantedKernels;
 use crate::device::interface::Device;
 use crate::device::types::ModuleId;
@@ -112,6 +114,10 @@ impl Modules {
         if let Err(error) = self.images.set_dialect(dialect) {
             self.complaints.push(format!("small floats may be shown wrongly: {error}"));
         }
+    }
+
+    pub fn look_for_sources_in(&mut self, program: Rc<dyn ProgramStrings>) {
+        self.images.look_for_sources_in(program);
     }
 
     pub fn take_complaints(&mut self) -> Vec<String> {

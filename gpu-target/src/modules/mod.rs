@@ -8,5 +8,6 @@ pub(crate) mod code;
 pub(crate) mod image;
 pub(crate) mod images;
 pub(crate) mod loaded;
+pub(crate) mod lost_sources;
 pub(crate) mod place;
 mod wanted_kernels;

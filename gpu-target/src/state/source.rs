@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use cuda_code::cubin::Outline;
@@ -19,6 +20,7 @@ use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, 
 use crate::error::{Error, Result};
 use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
+use crate::modules::lost_sources::ProgramStrings;
 use crate::view::shadow::Dialect;
 
 /// A warp that is still in a trampoline after this many steps is stuck there.
@@ -127,6 +129,10 @@ impl Source {
 
     pub fn set_dialect(&mut self, dialect: Dialect) {
         self.modules.set_dialect(dialect);
+    }
+
+    pub fn look_for_sources_in(&mut self, program: Rc<dyn ProgramStrings>) {
+        self.modules.look_for_sources_in(program);
     }
 
     pub fn load_module(&mut self, id: ModuleId, outline: Outline) {
@@ -242,7 +248,7 @@ impl Source {
     }
 
     pub(super) fn source_copy(&self, path: &str) -> Option<String> {
-        self.device.source_copy(path)
+        self.device.source_copy(path).or_else(|| self.modules.images().found_source(path))
     }
 
     pub(super) fn write_dump(&mut self, path: &Path, is_light: bool) -> Result<()> {

@@ -9,6 +9,7 @@ mod process;
 pub mod publisher;
 pub mod registers;
 mod rewriting;
+mod strings;
 mod threads;
 
 pub use breakpoints::ClientBreakpoints;

@@ -22,6 +22,7 @@ use super::launch_stubs::{LaunchStub, LaunchStubs};
 use super::link::DriverLink;
 use super::publisher::Publisher;
 use super::rewriting::{Coverage, LoadRewriter};
+use super::strings::Heaps;
 use crate::config::preferences::Preferences;
 use crate::host::{Tracer, libraries};
 use crate::os::procfs;
@@ -61,6 +62,7 @@ impl CudaProcess {
         for error in embedded::expect_modules(&mut cuda.gpu, format!("/proc/{pid}/exe").as_ref()) {
             cuda.link.say(format_args!("a cubin in the program cannot be read, so its lines are unknown: {error}"));
         }
+        cuda.gpu.look_for_sources_in(Heaps { pid });
         cuda.loader_hook = find_loader_hook(pid);
         cuda.first_stop = cuda.link.join(&mut cuda.gpu, tracer);
         cuda.update_loader_hook(tracer);
@@ -102,8 +104,10 @@ impl CudaProcess {
 
     /// A forked child has its parent's code and breakpoints, and none of its GPU state.
     pub fn for_child(&self, pid: i32) -> Self {
+        let mut gpu = self.gpu.disconnected();
+        gpu.look_for_sources_in(Heaps { pid });
         Self {
-            gpu: self.gpu.disconnected(),
+            gpu,
             breakpoints: self.breakpoints.clone(),
             loader_hook: self.loader_hook,
             ..Self::new(pid, self.link.for_child(pid), self.publisher.clone())
