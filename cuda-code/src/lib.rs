@@ -9,5 +9,6 @@ pub mod cubin;
 pub mod error;
 pub mod ids;
 pub mod names;
+pub mod rerun;
 pub mod rewrite;
 pub mod sass;

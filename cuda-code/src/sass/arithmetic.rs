@@ -194,8 +194,10 @@ impl Operands<'_> {
             1 => self.pair(32, is_uniform)?,
             3 if is_select => self.pair(32, false)?,
             6 => self.pair(32, true)?,
-            // Only a sum is known to extend its immediate by the sign.
-            4 if matches!(self.instruction.opcode(), Opcode::IADD | Opcode::UIADD3_64) || !self.flag(63) => {
+            // Only a sum and a choice are known to extend an immediate by the sign.
+            4 if matches!(self.instruction.opcode(), Opcode::IADD | Opcode::UIADD3_64 | Opcode::SEL)
+                || !self.flag(63) =>
+            {
                 return Some((self.instruction.signed_field(32, 32) as u64, false));
             }
             _ => return None,
@@ -259,6 +261,15 @@ impl Operands<'_> {
 }
 
 impl Instruction {
+    /// Whether it fills a register with the sign of another.
+    pub(crate) fn copies_sign(self) -> bool {
+        let is_by_31 = self.form() == 4 && self.field(32, 32) == 31;
+        self.opcode().ordinary(self.architecture) == Opcode::SHF
+            && is_by_31
+            && self.field(73, 4) == 0b1010
+            && self.flag(80)
+    }
+
     /// What it leaves in a register that it [may write](Self::may_write), if that can be worked out.
     pub fn result(self, bank: Bank, index: u32, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
         let opcode =
@@ -287,7 +298,7 @@ impl Instruction {
         let carry = match opcode {
             Opcode::IADD3 => operands.compute(opcode, 0)? >> 32 > u128::from(!is_first),
             Opcode::LEA | Opcode::ISETP | Opcode::IADD if is_first => operands.compute(opcode, 0)? >> 32 > 0,
-            Opcode::IMAD_WIDE if is_first => operands.compute(opcode, 0)? >> 64 > 0,
+            Opcode::IMAD_WIDE | Opcode::IMAD_HI if is_first => operands.compute(opcode, 0)? >> 64 > 0,
             _ => return None,
         };
         Some(carry.into())

@@ -3,8 +3,10 @@
 mod access;
 mod arithmetic;
 mod bulk;
+mod division;
 mod encode;
 mod instruction;
+pub(crate) mod logic;
 mod opcode;
 mod registers;
 mod schedule;

@@ -38,7 +38,8 @@ impl Instruction {
         let fields = match self.opcode().ordinary(self.architecture) {
             Opcode::R2P => return true,
             Opcode::MOV | Opcode::SEL | Opcode::PRMT | Opcode::SHF | Opcode::VIADD | Opcode::I2FP => 0,
-            Opcode::FMUL | Opcode::FADD | Opcode::FFMA => 0,
+            Opcode::FMUL | Opcode::FADD | Opcode::FFMA | Opcode::FSEL => 0,
+            Opcode::MUFU | Opcode::I2F | Opcode::I2F_64 | Opcode::F2I | Opcode::F2I_64 => 0,
             Opcode::BAR | Opcode::MEMBAR | Opcode::FENCE | Opcode::ERRBAR | Opcode::CGAERRBAR | Opcode::SYNCS => 0,
             Opcode::UCGABAR_ARV | Opcode::UCGABAR_WAIT | Opcode::CCTL | Opcode::LDGDEPBAR => 0,
             Opcode::NOP | Opcode::S2R | Opcode::S2UR | Opcode::BSSY => 0,
@@ -76,6 +77,8 @@ impl Instruction {
             (Opcode::R2UR | Opcode::R2UR_EARLY | Opcode::S2UR, _) => 1,
             (Opcode::LDCU, _) if self.form() != 3 => WIDEST_RESULT,
             (Opcode::ULDC | Opcode::LDC | Opcode::LDCU, _) => 1 << self.field(73, 3).saturating_sub(4),
+            (Opcode::MUFU | Opcode::I2F | Opcode::F2I | Opcode::FLO | Opcode::POPC, _) => 1,
+            (Opcode::I2F_64 | Opcode::F2I_64, _) => 1 + u64::from(self.field(75, 2) == 3),
             (Opcode::IMAD_WIDE | Opcode::LEPC, _) => 2,
             (Opcode::CS2R, _) => 1 + self.field(80, 1),
             _ => WIDEST_RESULT,

@@ -1,0 +1,14 @@
+//! Executing one lane's instructions again, from the kernel's start, to learn which value made an assertion fail.
+//!
+//! By the time of the failure the registers that held that value are mostly overwritten, but the arguments and the
+//! memory that it came from are still there. Whatever cannot be computed is unknown, and a branch on it ends the attempt.
+
+mod execution;
+mod lane;
+mod reasons;
+mod verdict;
+mod words;
+
+pub use execution::rerun;
+pub use lane::Lane;
+pub use verdict::{Culprit, Number, Relation};

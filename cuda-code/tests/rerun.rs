@@ -1,0 +1,126 @@
+//! The element that fails each assertion of `assertions.cu`, in the code for every architecture.
+
+mod samples;
+
+use cuda_code::cubin::Cubin;
+use cuda_code::rerun::Number::{Real, Whole};
+use cuda_code::rerun::{Culprit, Lane, Number, Relation, rerun};
+use cuda_code::sass::{Instruction, Opcode, Region};
+
+const CELLS: u64 = 0x7f00_ffff_fff0;
+const LIMIT: i128 = 1000;
+const THREAD: u32 = 7;
+const SR_TID_X: u64 = 33;
+
+struct Launch<'a> {
+    cubin: &'a Cubin,
+    cells: &'a [u8],
+    divisor: u64,
+    /// What every register that outlives a call holds now.
+    registers: Option<u32>,
+}
+
+impl Lane for Launch<'_> {
+    fn instruction(&mut self, offset: u64) -> Option<Instruction> {
+        self.cubin.instruction(offset)
+    }
+
+    fn constant(&mut self, bank: u32, offset: u64, _: u32) -> Option<u32> {
+        let at = offset.checked_sub(self.cubin.parameter_base).filter(|_| bank == 0)?;
+        Some(([CELLS, LIMIT as u64, self.divisor].get(at as usize / 8)? >> (at % 8 * 8)) as u32)
+    }
+
+    fn special(&mut self, number: u64) -> Option<u32> {
+        (number == SR_TID_X).then_some(THREAD)
+    }
+
+    fn global(&mut self, address: u64, size: u32) -> Option<Vec<u8>> {
+        Some(self.cells.get(address.checked_sub(CELLS)? as usize..)?.get(..size as usize)?.into())
+    }
+
+    fn preserved_register(&mut self, _: u32) -> Option<u32> {
+        self.registers
+    }
+
+    fn resolve(&self, generic: u64) -> Option<(Region, u64)> {
+        Some((Region::Global, generic))
+    }
+
+    fn is_pointer(&self, offset: u64) -> bool {
+        offset == self.cubin.parameter_base
+    }
+
+    fn points_to_unsigned(&self, _: u64) -> bool {
+        false
+    }
+}
+
+/// The verdict for each architecture, when the cells are zero but for one.
+fn verdicts(kernel: &str, index: usize, cell: &[u8], divisor: u64, registers: Option<u32>) -> Vec<Option<Culprit>> {
+    let cells = [&vec![0; index * cell.len()], cell, &[0; 64]].concat();
+    let verdict = |(_, image): (u32, Vec<u8>)| {
+        let cubin = Cubin::parse(image.into()).unwrap();
+        let range = cubin.functions.iter().find(|function| function.name == kernel).unwrap().range.clone();
+        let (call, _) = cubin.instructions(range.clone()).find(|found| found.1.opcode() == Opcode::CALL_ABS).unwrap();
+        let culprit = rerun(&mut Launch { cubin: &cubin, cells: &cells, divisor, registers }, range.start, &[call])?;
+        Some(Culprit { pointer: culprit.pointer.map(|offset| offset - cubin.parameter_base), ..culprit })
+    };
+    samples::cubins("assertions").into_iter().map(verdict).collect()
+}
+
+#[track_caller]
+fn check(kernel: &str, (index, cell): (usize, &[u8]), divisor: u64, expected: (Number, Relation, Number)) {
+    let ((value, relation, limit), size) = (expected, cell.len() as u32);
+    let address = CELLS + (index * cell.len()) as u64;
+    let expected = Culprit { address, size, pointer: Some(0), value, computed: None, relation, limit };
+    assert_eq!(verdicts(kernel, index, cell, divisor, None), vec![Some(expected); 5]);
+}
+
+const OWN: usize = THREAD as usize;
+const TOO_LARGE: (Number, Relation, Number) = (Whole(31337), Relation::AtLeast, Whole(LIMIT));
+const LARGE: &[u8] = &31337i64.to_le_bytes();
+
+#[test]
+fn either_end_of_a_range() {
+    check("range", (OWN, LARGE), 1, TOO_LARGE);
+    check("range", (OWN, &(1i64 << 40).to_le_bytes()), 1, (Whole(1 << 40), Relation::AtLeast, Whole(LIMIT)));
+    check("range", (OWN, &(-7i64).to_le_bytes()), 1, (Whole(-7), Relation::Below, Whole(0)));
+}
+
+#[test]
+fn other_types() {
+    check("constant", (OWN, &10i32.to_le_bytes()), 1, (Whole(10), Relation::AtLeast, Whole(10)));
+    check("narrow", (OWN, &(-3i8).to_le_bytes()), 1, (Whole(-3), Relation::Below, Whole(LIMIT)));
+    check("real", (OWN, &1.5f32.to_le_bytes()), 1, (Real(1.5), Relation::Above, Real(1.0)));
+    check("real", (OWN, &(-0.25f32).to_le_bytes()), 1, (Real(-0.25), Relation::Below, Real(0.0)));
+}
+
+#[test]
+fn divisions_and_loops_are_followed() {
+    check("divided", (OWN / 3, LARGE), 3, TOO_LARGE);
+    check("divided_long", (((OWN << 33) + 5) / 3_000_000_019, LARGE), 3_000_000_019, TOO_LARGE);
+    check("looped", (41, LARGE), 64, TOO_LARGE);
+}
+
+#[test]
+fn a_value_is_told_from_what_was_computed_from_it() {
+    for verdict in verdicts("wrapped", OWN, &(-2500i64).to_le_bytes(), 1, None) {
+        let Culprit { value, computed, relation, limit, .. } = verdict.unwrap();
+        assert_eq!((value, computed, relation, limit), (Whole(-2500), Some(Whole(-1500)), Relation::Below, Whole(0)));
+    }
+}
+
+#[test]
+fn there_is_no_answer_unless_one_element_is_to_blame() {
+    for kernel in ["two_elements", "neighbours", "enabled", "overwritten"] {
+        assert_eq!(verdicts(kernel, OWN, LARGE, 1, None), vec![None; 5], "{kernel}");
+    }
+}
+
+#[test]
+fn there_is_no_answer_if_the_memory_has_changed() {
+    assert_eq!(verdicts("range", OWN, &5i64.to_le_bytes(), 1, None), vec![None; 5]);
+    assert!(verdicts("kept", OWN, &31337i32.to_le_bytes(), 1, Some(31337)).iter().all(Option::is_some));
+    // The code for sm_75 has the value in a register that a call need not preserve.
+    assert_eq!(verdicts("kept", OWN, &31337i32.to_le_bytes(), 1, Some(4242))[1..], vec![None; 4]);
+}
