@@ -100,6 +100,7 @@ int main(int argc, char **argv) {
     for (int side : {0, 1}) converse<<<1, 1, 0, streams[side]>>>(out, side);
   }
   if (!strcmp(kernel, "inlined")) inlined<<<1, 64>>>(out);
+  if (!strcmp(kernel, "late")) sleep(2), wild<<<1, 64>>>(out);
   printf("launched\n"), fflush(stdout);
   cudaError_t status = cudaDeviceSynchronize();
   cudaMemcpy(first, out, sizeof first, cudaMemcpyDeviceToHost);
