@@ -25,21 +25,19 @@ const SAMPLED_AT_EACH_PC: usize = 4;
 /// How long may be spent bringing warps back to where they were sampled.
 const TIME_TO_COMPARE: Duration = Duration::from_millis(400);
 
-/// The resident warps at one moment, each with its PC, and some with their first lane's registers.
+/// The resident warps at one moment, some with their first lane's registers.
 #[derive(Debug)]
 pub struct Sample(HashMap<WarpId, SampledWarp>);
 
-type SampledWarp = (u64, Option<Rc<[u32]>>);
+type SampledWarp = (Warp, Option<Rc<[u32]>>);
 
 /// Notes where the warps are, to compare with after the devices have run for a while.
 pub(crate) fn sample(machine: &mut Machine) -> Result<Sample> {
     let mut counts: HashMap<u64, usize> = HashMap::new();
     let sampled = machine.residents()?.into_iter().map(|Resident { warp, .. }| {
         let count = counts.entry(warp.active_pc()).and_modify(|count| *count += 1).or_default();
-        (
-            warp.id,
-            (warp.active_pc(), (*count < SAMPLED_AT_EACH_PC).then(|| leading_registers(machine, &warp)).flatten()),
-        )
+        let registers = (*count < SAMPLED_AT_EACH_PC).then(|| leading_registers(machine, &warp)).flatten();
+        (warp.id, (warp, registers))
     });
     Ok(Sample(sampled.collect()))
 }
@@ -207,13 +205,18 @@ fn parent_of(machine: &mut Machine, child: WarpId) -> Option<Parent> {
 /// Whether the active lanes were in this very wait at the earlier sample. A loop's own registers count time, and are
 /// left out.
 fn is_same_wait(machine: &mut Machine, warp: &Warp, waiting: &Waiting, earlier: &Sample) -> Option<bool> {
-    let Some((pc, registers)) = earlier.0.get(&warp.id) else { return Some(false) };
-    let body: Vec<_> = waiting.code.image.cubin.instructions(waiting.polling.clone().unwrap_or_default()).collect();
-    let then = machine.code_at(warp.id.at(*pc))?;
-    if body.is_empty() && matches!(waiting.barrier, Barrier::Mbarrier | Barrier::Grid) && *pc != warp.active_pc() {
+    let Some((sampled, registers)) = earlier.0.get(&warp.id) else { return Some(false) };
+    // The parts of a split warp take turns at being active even while none of them can move.
+    if sampled.leader() != warp.leader() && sampled.pcs == warp.pcs && waiting.barrier == Barrier::Warp {
         return None;
     }
-    if *pc != warp.active_pc() && body.iter().all(|&(offset, _)| offset != then.offset) {
+    let pc = sampled.active_pc();
+    let body: Vec<_> = waiting.code.image.cubin.instructions(waiting.polling.clone().unwrap_or_default()).collect();
+    let then = machine.code_at(warp.id.at(pc))?;
+    if body.is_empty() && matches!(waiting.barrier, Barrier::Mbarrier | Barrier::Grid) && pc != warp.active_pc() {
+        return None;
+    }
+    if pc != warp.active_pc() && body.iter().all(|&(offset, _)| offset != then.offset) {
         return Some(false);
     }
     let (before, general) = (registers.as_ref()?, machine.registers(warp.slot, warp.leader(), Bank::General).ok()?);
@@ -237,7 +240,10 @@ fn progress(machine: &mut Machine, warps: &[Warp], earlier: &Sample, deadline: I
     if warps.iter().any(|warp| !earlier.0.contains_key(&warp.id)) {
         return Some(State::Progressing);
     }
-    let sampled = warps.iter().filter_map(|warp| Some((warp, earlier.0[&warp.id].0, earlier.0[&warp.id].1.as_ref()?)));
+    let sampled = warps.iter().filter_map(|warp| {
+        let (before, registers) = &earlier.0[&warp.id];
+        Some((warp, before.active_pc(), registers.as_ref()?))
+    });
     let (warp, pc, registers) = sampled.min_by_key(|(warp, pc, _)| warp.active_pc() != *pc)?;
     let mut now = warp.clone();
     if now.active_pc() != pc {
