@@ -88,6 +88,11 @@ fn parent_of(pid: i32) -> Option<i32> {
     procfs::stat(pid).map(|stat| stat.ppid)
 }
 
+/// Every process above these ranks.
+pub fn launchers_of(ranks: impl Iterator<Item = i32>) -> BTreeSet<i32> {
+    ranks.flat_map(|pid| std::iter::successors(parent_of(pid), |&pid| parent_of(pid)).take(MOST_ANCESTORS)).collect()
+}
+
 pub fn uses_gpu(pid: i32) -> bool {
     procfs::tids(pid).into_iter().any(|tid| procfs::thread_name(tid).is_some_and(|name| name == DRIVER_THREAD))
 }
@@ -110,8 +115,7 @@ pub fn local_ranks(filter: &Filter) -> Result<Vec<i32>> {
 
     let mut chosen = one_for_each_rank(&processes);
     // A launcher can be a rank of an outer one, as mpirun's daemons are of srun.
-    let ancestors = |&pid: &i32| std::iter::successors(parent_of(pid), |&pid| parent_of(pid)).take(MOST_ANCESTORS);
-    let launchers: BTreeSet<i32> = chosen.iter().flat_map(ancestors).collect();
+    let launchers = launchers_of(chosen.iter().copied());
     chosen.retain(|pid| !launchers.contains(pid));
     let others = processes.iter().map(|&(pid, _)| pid).filter(|&pid| !chosen.contains(&pid) && uses_gpu(pid));
     Ok([chosen.clone(), others.collect()].concat())

@@ -11,6 +11,7 @@ use crate::commands::cli;
 use crate::config::options::{GpuOptions, Rewrite};
 use crate::config::preferences::Preferences;
 use crate::host::Launch;
+use crate::job::ranks::launchers_of;
 use crate::log;
 use crate::os::proxy::Termination;
 use crate::report::examine::{self, Samples};
@@ -112,6 +113,13 @@ fn examine_all(debugger: &mut Debugger, pids: &[i32], options: &cli::Report) -> 
     if processes.iter().any(is_of_interest) {
         processes.retain(is_of_interest);
     }
+    // torchrun starts CUDA only to count the GPUs.
+    let ranked = processes.iter().filter(|process| process.rank.is_some()).filter_map(|process| process.pid);
+    let launchers = launchers_of(ranked);
+    let is_launcher = |process: &Process| process.pid.is_some_and(|pid| launchers.contains(&pid));
+    let is_idle =
+        |process: &Process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_none() && gpu.kernels.is_empty());
+    processes.retain(|process| !(process.rank.is_none() && is_launcher(process) && is_idle(process)));
     let busy = processes
         .iter()
         .find(|process| process.gpu.as_ref().is_some_and(|gpu| !gpu.kernels.is_empty()))
