@@ -102,7 +102,7 @@ fn start_spare_thread(program: &mut Program) -> Result<ThreadId> {
     let new = new.filter(|_| result == 0).context("a thread could not be started")?;
     let is_asleep = |tracer: &mut Tracer| {
         tracer.pause_threads(&[new.tid]);
-        Ok(tracer.registers(new.tid)?.is_waiting())
+        Ok(tracer.registers(new.tid)?.awaited_syscall().is_some())
     };
     tracer.run_unattended(&run, Duration::from_secs(1), is_asleep)?;
     Ok(new)

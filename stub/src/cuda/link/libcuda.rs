@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use protocol_ext::thread_id::ThreadId;
 
 use crate::cuda::threads::is_driver_thread;
-use crate::host::{RunnableThreads, Tracer, libraries};
+use crate::host::{RunnableThreads, Tracer, arch, libraries};
 use crate::os::procfs::{self, Mapping, Permissions};
 
 pub(super) const INIT: &str = "cuInit";
@@ -111,9 +111,11 @@ impl<'a> Program<'a> {
     /// The best thread to borrow for a call.
     pub fn least_busy_thread(&mut self) -> Result<ThreadId> {
         // The driver's own threads have work to do during the call. One that is waiting in a system call is the
-        // least likely to hold a lock that the call needs.
+        // least likely to hold a lock that the call needs. But the thread that serves a debugger has no name of its own,
+        // and is known only by its wait on an epoll set.
         let thread = self.tracer.threads_of(self.pid).into_iter().min_by_key(|&thread| {
-            let is_waiting = self.tracer.registers(thread.tid).is_ok_and(|registers| registers.is_waiting());
+            let call = self.tracer.registers(thread.tid).ok().and_then(|registers| registers.awaited_syscall());
+            let is_waiting = call.is_some_and(|call| !arch::EPOLL_WAITS.contains(&call));
             (is_driver_thread(thread), self.tracer.has_event(thread.tid), !is_waiting)
         });
         thread.context("the process has ended")

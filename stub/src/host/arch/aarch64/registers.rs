@@ -139,9 +139,9 @@ impl General {
         Ok(())
     }
 
-    /// Whether the thread was asleep in a system call when it was stopped. The kernel has then put it back before that.
-    pub fn is_waiting(&self) -> bool {
-        self.has_syscall_instruction_at(self.pc())
+    /// The system call in which the thread was asleep when it was stopped. The kernel has put it back before that.
+    pub fn awaited_syscall(&self) -> Option<i64> {
+        self.has_syscall_instruction_at(self.pc()).then_some(self.words[SYSCALL_NUMBER] as i64)
     }
 
     pub fn result(&self) -> i64 {

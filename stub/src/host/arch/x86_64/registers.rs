@@ -97,10 +97,10 @@ impl General {
         Ok(())
     }
 
-    /// Whether the thread was asleep in a system call when it was stopped.
-    pub fn is_waiting(&self) -> bool {
+    /// The system call in which the thread was asleep when it was stopped.
+    pub fn awaited_syscall(&self) -> Option<i64> {
         const RESTART_CODES: std::ops::RangeInclusive<i64> = -516..=-512;
-        self.syscall() != u64::MAX && RESTART_CODES.contains(&self.result())
+        (self.syscall() != u64::MAX && RESTART_CODES.contains(&self.result())).then(|| self.syscall() as i64)
     }
 
     pub fn result(&self) -> i64 {
