@@ -13,10 +13,10 @@ KERNEL(wrapped, long long) {
   id += id < 0 ? limit : 0;
   assert(id >= 0 && id < limit);
 }
-KERNEL(kept, int) {
-  int id = cells[threadIdx.x];
-  assert(id < (int)limit);
-  cells[-1] = id;
+KERNEL(label, long long) {
+  long long label = cells[threadIdx.x];
+  if (label == divisor) return;
+  assert(!((unsigned)((unsigned long long)label >> 63) | (label >= limit)));
 }
 KERNEL(looped, long long) {
 #pragma unroll 1
@@ -33,5 +33,10 @@ KERNEL(enabled, long long) { assert(!((cells[threadIdx.x] > 0) & (threadIdx.x >=
 KERNEL(overwritten, volatile long long) {
   long long id = cells[threadIdx.x];
   cells[threadIdx.x] = 5000;
+  assert(id < limit);
+}
+KERNEL(shifted, volatile long long) {
+  long long id = cells[threadIdx.x];
+  cells[threadIdx.x + 1] = 5000;
   assert(id < limit);
 }

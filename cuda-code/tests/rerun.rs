@@ -16,13 +16,11 @@ struct Launch<'a> {
     cubin: &'a Cubin,
     cells: &'a [u8],
     divisor: u64,
-    /// What every register that outlives a call holds now.
-    registers: Option<u32>,
 }
 
 impl Lane for Launch<'_> {
-    fn instruction(&mut self, offset: u64) -> Option<Instruction> {
-        self.cubin.instruction(offset)
+    fn instruction(&mut self, offset: u64) -> Option<(Instruction, bool)> {
+        Some((self.cubin.instruction(offset)?, true))
     }
 
     fn constant(&mut self, bank: u32, offset: u64, _: u32) -> Option<u32> {
@@ -36,10 +34,6 @@ impl Lane for Launch<'_> {
 
     fn global(&mut self, address: u64, size: u32) -> Option<Vec<u8>> {
         Some(self.cells.get(address.checked_sub(CELLS)? as usize..)?.get(..size as usize)?.into())
-    }
-
-    fn preserved_register(&mut self, _: u32) -> Option<u32> {
-        self.registers
     }
 
     fn resolve(&self, generic: u64) -> Option<(Region, u64)> {
@@ -56,13 +50,13 @@ impl Lane for Launch<'_> {
 }
 
 /// The verdict for each architecture, when the cells are zero but for one.
-fn verdicts(kernel: &str, index: usize, cell: &[u8], divisor: u64, registers: Option<u32>) -> Vec<Option<Culprit>> {
+fn verdicts(kernel: &str, index: usize, cell: &[u8], divisor: u64) -> Vec<Option<Culprit>> {
     let cells = [&vec![0; index * cell.len()], cell, &[0; 64]].concat();
     let verdict = |(_, image): (u32, Vec<u8>)| {
         let cubin = Cubin::parse(image.into()).unwrap();
         let range = cubin.functions.iter().find(|function| function.name == kernel).unwrap().range.clone();
         let (call, _) = cubin.instructions(range.clone()).find(|found| found.1.opcode() == Opcode::CALL_ABS).unwrap();
-        let culprit = rerun(&mut Launch { cubin: &cubin, cells: &cells, divisor, registers }, range.start, &[call])?;
+        let culprit = rerun(&mut Launch { cubin: &cubin, cells: &cells, divisor }, range.start, &[call])?;
         Some(Culprit { pointer: culprit.pointer.map(|offset| offset - cubin.parameter_base), ..culprit })
     };
     samples::cubins("assertions").into_iter().map(verdict).collect()
@@ -73,7 +67,7 @@ fn check(kernel: &str, (index, cell): (usize, &[u8]), divisor: u64, expected: (N
     let ((value, relation, limit), size) = (expected, cell.len() as u32);
     let address = CELLS + (index * cell.len()) as u64;
     let expected = Culprit { address, size, pointer: Some(0), value, computed: None, relation, limit };
-    assert_eq!(verdicts(kernel, index, cell, divisor, None), vec![Some(expected); 5]);
+    assert_eq!(verdicts(kernel, index, cell, divisor), vec![Some(expected); 5]);
 }
 
 const OWN: usize = THREAD as usize;
@@ -85,6 +79,12 @@ fn either_end_of_a_range() {
     check("range", (OWN, LARGE), 1, TOO_LARGE);
     check("range", (OWN, &(1i64 << 40).to_le_bytes()), 1, (Whole(1 << 40), Relation::AtLeast, Whole(LIMIT)));
     check("range", (OWN, &(-7i64).to_le_bytes()), 1, (Whole(-7), Relation::Below, Whole(0)));
+}
+
+#[test]
+fn outcomes_that_are_kept_in_words() {
+    check("label", (OWN, LARGE), 1, TOO_LARGE);
+    check("label", (OWN, &(-1i64).to_le_bytes()), 1, (Whole(-1), Relation::Below, Whole(0)));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn divisions_and_loops_are_followed() {
 
 #[test]
 fn a_value_is_told_from_what_was_computed_from_it() {
-    for verdict in verdicts("wrapped", OWN, &(-2500i64).to_le_bytes(), 1, None) {
+    for verdict in verdicts("wrapped", OWN, &(-2500i64).to_le_bytes(), 1) {
         let Culprit { value, computed, relation, limit, .. } = verdict.unwrap();
         assert_eq!((value, computed, relation, limit), (Whole(-2500), Some(Whole(-1500)), Relation::Below, Whole(0)));
     }
@@ -112,15 +112,12 @@ fn a_value_is_told_from_what_was_computed_from_it() {
 
 #[test]
 fn there_is_no_answer_unless_one_element_is_to_blame() {
-    for kernel in ["two_elements", "neighbours", "enabled", "overwritten"] {
-        assert_eq!(verdicts(kernel, OWN, LARGE, 1, None), vec![None; 5], "{kernel}");
+    for kernel in ["two_elements", "neighbours", "enabled", "overwritten", "shifted"] {
+        assert_eq!(verdicts(kernel, OWN, LARGE, 1), vec![None; 5], "{kernel}");
     }
 }
 
 #[test]
 fn there_is_no_answer_if_the_memory_has_changed() {
-    assert_eq!(verdicts("range", OWN, &5i64.to_le_bytes(), 1, None), vec![None; 5]);
-    assert!(verdicts("kept", OWN, &31337i32.to_le_bytes(), 1, Some(31337)).iter().all(Option::is_some));
-    // The code for sm_75 has the value in a register that a call need not preserve.
-    assert_eq!(verdicts("kept", OWN, &31337i32.to_le_bytes(), 1, Some(4242))[1..], vec![None; 4]);
+    assert_eq!(verdicts("range", OWN, &5i64.to_le_bytes(), 1), vec![None; 5]);
 }

@@ -1,31 +1,31 @@
 //! Carrying out one lane's instructions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::lane::Lane;
-use super::reasons::{Compared, Flag};
-use super::verdict::{Culprit, verdict};
+use super::reasons::{Compared, Flag, Reasons, all_of};
+use super::registers::Registers;
+use super::verdict::{Culprit, long_element, verdict};
 use super::words::{Load, Origin, Word};
 use crate::ids::Bank;
-use crate::sass::logic::{Comparison, Condition, Side, Term};
+use crate::sass::logic::{Comparison, Side, Term};
 use crate::sass::{Access, Effect, Flow, INSTRUCTION_SIZE, Input, Instruction, Opcode, Operand, Region};
 
 /// A lane that has executed more instructions than this is not followed.
 const MOST_STEPS: usize = 200_000;
-/// A function leaves the registers from this one on as it found them.
-const FIRST_PRESERVED_REGISTER: u32 = 16;
 /// The upper bits of an address in local memory are ignored.
 const LOCAL_SIZE: u64 = 1 << 24;
 
 struct Execution<'a> {
     lane: &'a mut dyn Lane,
-    /// A register or a word of local memory that is missing is unknown.
-    words: HashMap<(Bank, u32), Word>,
-    flags: HashMap<(Bank, u32), Flag>,
+    registers: Registers,
+    /// A word that is missing is unknown.
     local: HashMap<u64, Word>,
-    /// The global memory that the lane has written.
-    stored: Vec<Range<u64>>,
+    /// The addresses of the elements that have been compared as numbers of eight bytes.
+    long_elements: HashSet<u64>,
+    /// The global memory that the lane has written, with the pointer that each address was from.
+    stored: Vec<(Range<u64>, Origin<u64>)>,
     /// The offsets of the calls that have not returned, outermost first.
     calls: Vec<u64>,
     /// The condition that last chose the lane's way.
@@ -37,15 +37,14 @@ struct Execution<'a> {
 /// `calls` has the offsets of the calls that the lane is really in, outermost first, and ends with that one. There is
 /// no answer unless the rerun arrives there too.
 pub fn rerun(lane: &mut dyn Lane, entry: u64, calls: &[u64]) -> Option<Culprit> {
-    let (words, flags, local, stored, decision) = Default::default();
-    let mut execution = Execution { lane, words, flags, local, stored, calls: Vec::new(), decision };
+    let (registers, local, long_elements, stored, decision) = Default::default();
+    let mut execution = Execution { lane, registers, local, long_elements, stored, calls: Vec::new(), decision };
     let mut offset = entry;
     for _ in 0..MOST_STEPS {
         let next = execution.step(offset);
         if execution.calls == calls {
-            let culprit = verdict(execution.decision.reasons.as_deref()?, execution.lane)?;
-            let bytes = culprit.address..culprit.address + u64::from(culprit.size);
-            return (!execution.may_have_changed(&bytes)).then_some(culprit);
+            let culprit = verdict(execution.decision.reasons.as_deref()?, execution.lane, &execution.long_elements)?;
+            return (!execution.may_have_changed(&culprit)).then_some(culprit);
         }
         offset = next.or_else(|| {
             tracing::debug!(at = format_args!("{:#x}", offset - entry), "the rerun cannot tell where the lane went");
@@ -56,28 +55,23 @@ pub fn rerun(lane: &mut dyn Lane, entry: u64, calls: &[u64]) -> Option<Culprit> 
 }
 
 impl Execution<'_> {
-    /// Whether the lane has written these bytes, or a register shows that it read something else there.
-    fn may_have_changed(&mut self, bytes: &Range<u64>) -> bool {
-        let overlaps = |other: &Range<u64>| other.start < bytes.end && bytes.start < other.end;
-        let differs = |(&(bank, index), word): (&(Bank, u32), &Word)| match (word.loaded, word.value) {
-            (Origin::One((load, _)), Some(value)) if bank == Bank::General && index >= FIRST_PRESERVED_REGISTER => {
-                overlaps(&(load.address..load.address + u64::from(load.size)))
-                    && self.lane.preserved_register(index).is_some_and(|real| real != value)
-            }
-            _ => false,
-        };
-        self.stored.iter().any(overlaps) || self.words.iter().any(differs)
+    /// Whether the lane has written the element, or another through the same pointer, as its neighbours then do too.
+    fn may_have_changed(&self, culprit: &Culprit) -> bool {
+        self.stored.iter().any(|(bytes, pointer)| {
+            (bytes.start < culprit.address + u64::from(culprit.size) && culprit.address < bytes.end)
+                || culprit.pointer.is_some_and(|own| *pointer == Origin::One(own))
+        })
     }
 
     /// Returns the offset of the next instruction.
     fn step(&mut self, offset: u64) -> Option<u64> {
-        let (instruction, next) = (self.lane.instruction(offset)?, offset + INSTRUCTION_SIZE);
-        let guard = self.flag(instruction.condition(12));
+        let ((instruction, is_exact), next) = (self.lane.instruction(offset)?, offset + INSTRUCTION_SIZE);
+        let guard = self.registers.flag(instruction.condition(12));
         if matches!(instruction.flow(), Flow::Branch(_) | Flow::Elsewhere | Flow::Trap) {
             return self.transfer(instruction, offset, guard);
         }
         if guard.value != Some(false) {
-            self.execute(instruction, guard.value.is_some())?;
+            self.execute(instruction, is_exact && guard.value.is_some())?;
         }
         Some(next)
     }
@@ -89,7 +83,7 @@ impl Execution<'_> {
         if opcode == Opcode::BRA && (instruction.field(32, 2) != 0 || instruction.flag(91)) {
             return None;
         }
-        let taken = Flag::join(&[guard, self.flag(instruction.condition(87)), Flag::constant(true)], BOTH);
+        let taken = Flag::join(&[guard, self.registers.flag(instruction.condition(87)), Flag::constant(true)], BOTH);
         let is_taken = taken.value?;
         if taken.reasons.as_ref().is_none_or(|reasons| !reasons.is_empty()) {
             self.decision = taken;
@@ -107,74 +101,97 @@ impl Execution<'_> {
         }
     }
 
-    /// Unless `is_certain`, the lane may have skipped it, so all that it would write becomes unknown.
+    /// Unless `is_certain`, the lane may have skipped it or had another operand, so all that it would write becomes
+    /// unknown.
     fn execute(&mut self, instruction: Instruction, is_certain: bool) -> Option<()> {
-        let (bank, predicates) = (register_bank(instruction), instruction.predicate_bank());
-        let first = instruction.field(16, 8) as u32;
-        let (mut words, mut flags) = (Vec::new(), Vec::new());
-        if let Some(access) = instruction.access() {
-            words = self.use_memory(instruction, access, is_certain);
-        } else if let Some(logic) = instruction.logic() {
-            let terms = logic.terms.map(|term| self.term(term));
-            flags.extend(logic.outcomes.map(|(index, table)| (index, Flag::join(&terms, table))));
-        } else if let Some(source) = instruction.uniform_copy_source() {
-            words.push(self.read(Input::Register(Bank::General, source)));
-        } else if let Some(estimate) = instruction.division_step(&mut |input| self.read(input).value) {
-            let input = instruction.second_side().map(|side| self.side(side)).unwrap_or_default();
-            // Whatever is computed from a converted value is no longer that element.
-            let loaded = if input.loaded == Origin::Nothing { Origin::Nothing } else { Origin::Several };
-            words.extend(estimate.into_iter().map(|value| Word { loaded, ..Word::plain(Some(value)) }));
-        } else {
-            let written = (first..first + 4).take_while(|&index| instruction.may_write(bank, index));
-            words.extend(written.map(|index| self.compute(instruction, bank, index)));
-            let written = (0..predicates.size()).filter(|&index| instruction.may_write(predicates, index));
-            flags.extend(written.map(|index| {
-                let value = self.compute(instruction, predicates, index).value.map(|value| value != 0);
-                (index, Flag { value, reasons: None })
-            }));
-        }
         // These write registers that are not counted from their destination.
         if instruction.opcode().is_warpgroup() || instruction.opcode() == Opcode::LDG_256 {
             return None;
         }
-        self.words.retain(|&(own, index), _| own != bank || !instruction.may_write(bank, index));
-        self.flags.retain(|&(own, index), _| own != predicates || !instruction.may_write(predicates, index));
-        if is_certain {
-            self.words.extend((first..).zip(words).map(|(index, word)| ((bank, index), word)));
-            self.flags.extend(flags.into_iter().map(|(index, flag)| ((predicates, index), flag)));
+        let results = self.results(instruction, is_certain);
+        self.registers.forget(instruction);
+        for (bank, index, word, reasons) in results.into_iter().filter(|_| is_certain) {
+            self.registers.set(bank, index, word, reasons);
         }
         Some(())
     }
 
-    fn compute(&mut self, instruction: Instruction, bank: Bank, index: u32) -> Word {
-        let mut word = Word::default();
-        word.value = instruction.result(bank, index, &mut |input| {
+    fn results(&mut self, instruction: Instruction, is_certain: bool) -> Vec<(Bank, u32, Word, Reasons)> {
+        let bank = if instruction.is_uniform() { Bank::Uniform } else { Bank::General };
+        let (predicates, first) = (instruction.predicate_bank(), instruction.field(16, 8) as u32);
+        let in_order = |words: Vec<Word>| (first..).zip(words).map(|(index, word)| (bank, index, word, None)).collect();
+        if let Some(access) = instruction.access() {
+            in_order(self.use_memory(instruction, access, is_certain))
+        } else if let Some(logic) = instruction.logic() {
+            let terms = logic.terms.map(|term| self.term(term));
+            let outcomes = logic.outcomes.map(|(index, table)| (index, Flag::join(&terms, table)));
+            outcomes
+                .map(|(index, flag)| (predicates, index, Word::plain(flag.value.map(u32::from)), flag.reasons))
+                .into()
+        } else if let Some(source) = instruction.uniform_copy_source() {
+            in_order(vec![self.read(Input::Register(Bank::General, source))])
+        } else if let Some(estimate) = instruction.division_step(&mut |input| self.read(input).value) {
+            let input = instruction.second_side().map(|side| self.side(side)).unwrap_or_default();
+            // Whatever is computed from a converted value is no longer that element.
+            let loaded = if input.loaded == Origin::Nothing { Origin::Nothing } else { Origin::Several };
+            in_order(estimate.into_iter().map(|value| Word { loaded, ..Word::plain(Some(value)) }).collect())
+        } else {
+            let places = (first..first + 4).map(|index| (bank, index));
+            let places = places.chain((0..predicates.size()).map(|index| (predicates, index)));
+            let written = places.filter(|&(bank, index)| instruction.may_write(bank, index));
+            let result = |(bank, index)| {
+                let (word, reasons) = self.compute(instruction, bank, index);
+                (bank, index, word, reasons)
+            };
+            written.map(result).collect()
+        }
+    }
+
+    fn compute(&mut self, instruction: Instruction, bank: Bank, index: u32) -> (Word, Reasons) {
+        let (mut word, mut reasons) = (Word::default(), Vec::new());
+        let value = instruction.result(bank, index, &mut |input| {
             let read = self.read(input);
+            reasons.push(self.reasons(input));
             // Pairs start at even registers, and their upper words have no part in the lower word of a result.
-            let is_upper =
-                matches!(input, Input::Register(_, own) if own % 2 > index % 2) && instruction.works_on_pairs();
-            // A sign, like a predicate, only chooses among values.
-            if !is_upper && !instruction.copies_sign() {
+            if !(instruction.works_on_pairs() && matches!(input, Input::Register(_, own) if own % 2 > index % 2)) {
                 word.absorb(read);
             }
             read.value
         });
-        word
+        // A sign, like a predicate, only chooses among values.
+        if instruction.takes_sign() && value.is_some() {
+            let signed = self.side(instruction.register_side(64, instruction.is_uniform()));
+            return (Word::plain(value), Flag::of(Compared::sign_of(signed)).reasons);
+        }
+        let fewest = self.bitwise(instruction).filter(|flag| flag.value == value.map(|value| value != 0));
+        (Word { value, ..word }, fewest.map_or_else(|| all_of(reasons), |flag| flag.reasons))
+    }
+
+    /// The outcome of an instruction that joins the outcomes of comparisons which are kept in words.
+    fn bitwise(&mut self, instruction: Instruction) -> Option<Flag> {
+        let (sides, table) = instruction.bitwise()?;
+        let [first, second, third] = sides.map(|side| {
+            let value = Some(self.side(side).value.filter(|&value| value <= 1)? == 1);
+            Some(Flag { value, reasons: self.reasons_of_side(side) })
+        });
+        Some(Flag::join(&[first?, second?, third?], table))
     }
 
     fn read(&mut self, input: Input) -> Word {
         match input {
-            Input::Register(bank, index) if bank.is_predicate() => {
-                Word::plain(self.flags.get(&(bank, index)).and_then(|flag| flag.value).map(u32::from))
-            }
-            Input::Register(bank, index) => self.words.get(&(bank, index)).copied().unwrap_or_default(),
+            Input::Register(bank, index) => self.registers.get(bank, index).0,
             Input::Constant(bank, offset, size) => {
-                let pointer =
-                    if bank == 0 && self.lane.is_pointer(offset) { Origin::One(offset) } else { Origin::Nothing };
+                let is_pointer = bank == 0 && self.lane.is_pointer(offset);
+                let pointer = if is_pointer { Origin::One(offset) } else { Origin::Nothing };
                 Word { pointer, ..Word::plain(self.lane.constant(bank, offset, size)) }
             }
             Input::Special(number) => Word::plain(self.lane.special(number)),
         }
+    }
+
+    fn reasons(&self, input: Input) -> Reasons {
+        let Input::Register(bank, index) = input else { return None };
+        self.registers.get(bank, index).1
     }
 
     fn side(&mut self, side: Side) -> Word {
@@ -184,15 +201,24 @@ impl Execution<'_> {
         }
     }
 
-    fn flag(&self, Condition { register, is_negated }: Condition) -> Flag {
-        let flag = register.map_or(Flag::constant(true), |key| self.flags.get(&key).cloned().unwrap_or_default());
-        Flag { value: flag.value.map(|value| value != is_negated), ..flag }
+    fn reasons_of_side(&self, side: Side) -> Reasons {
+        match side {
+            Side::Immediate(_) => Some(Vec::new()),
+            Side::Read(input) => self.reasons(input),
+        }
     }
 
     fn term(&mut self, term: Term) -> Flag {
         match term {
-            Term::Condition(condition) => self.flag(condition),
-            Term::Comparison(comparison) => self.compare(comparison).unwrap_or_default(),
+            Term::Condition(condition) => self.registers.flag(condition),
+            Term::Comparison(comparison) => {
+                let flag = self.compare(comparison).unwrap_or_default();
+                self.long_elements.extend(flag.reasons.iter().flatten().filter_map(|compared| long_element(compared)));
+                let is_short = !comparison.is_wide && comparison.lower_half.is_none();
+                // The test of a word that holds an outcome has the reasons of that outcome.
+                let kept = all_of(comparison.sides.map(|side| self.reasons_of_side(side))).filter(|_| is_short);
+                Flag { reasons: kept.or(flag.reasons), ..flag }
+            }
         }
     }
 
@@ -204,7 +230,9 @@ impl Execution<'_> {
             words.push(self.side(side.upper_word(domain)?));
         }
         own.sides.iter().flatten().all(|word| word.value.is_some()).then_some(())?;
-        let Some(lower) = lower_half.map(|condition| self.flag(condition)) else { return Some(Flag::of(own)) };
+        let Some(lower) = lower_half.map(|condition| self.registers.flag(condition)) else {
+            return Some(Flag::of(own));
+        };
         let value = if words[0].value == words[1].value { lower.value } else { Some(own.holds()) };
         Some(match lower.reasons.as_deref() {
             Some([low]) if low.orders == orders && low.sides[0].len() == 1 && lower.value == Some(low.holds()) => {
@@ -257,11 +285,13 @@ impl Execution<'_> {
                     self.local.insert(at, if is_known { value } else { Word::default() });
                 }
             }
-            (_, Some((_, address, _))) => self.stored.push(address..address.saturating_add(access.size.into())),
+            (_, Some((_, address, pointer))) => {
+                self.stored.push((address..address.saturating_add(access.size.into()), pointer))
+            }
             (_, None) if access.region == Region::Shared => {}
             (_, None) => {
                 self.local.retain(|_, _| access.region == Region::Global);
-                self.stored.extend((access.region != Region::Local).then_some(0..u64::MAX));
+                self.stored.extend((access.region != Region::Local).then_some((0..u64::MAX, Origin::Several)));
             }
         }
         Vec::new()
@@ -276,8 +306,4 @@ impl Execution<'_> {
         let word = |index: usize| Word { loaded: Origin::One((load, 1 << index)), ..Word::plain(Some(words[index])) };
         Some((0..size.div_ceil(4) as usize).map(word).collect())
     }
-}
-
-fn register_bank(instruction: Instruction) -> Bank {
-    if instruction.is_uniform() { Bank::Uniform } else { Bank::General }
 }

@@ -4,16 +4,14 @@ use crate::sass::{Instruction, Region};
 
 /// A lane that has stopped at a call, with its launch and the memory as it is now.
 pub trait Lane {
-    /// The instruction at an offset, as the loader has left it.
-    fn instruction(&mut self, offset: u64) -> Option<Instruction>;
+    /// The instruction at an offset, and whether it is known to be just as the loader has left it.
+    fn instruction(&mut self, offset: u64) -> Option<(Instruction, bool)>;
     /// Up to four bytes of a constant bank.
     fn constant(&mut self, bank: u32, offset: u64, size: u32) -> Option<u32>;
     /// A special register, such as `SR_TID.X`, by number.
     fn special(&mut self, number: u64) -> Option<u32>;
     /// Bytes of global memory.
     fn global(&mut self, address: u64, size: u32) -> Option<Vec<u8>>;
-    /// What a register that outlives calls holds now, in the function that has made the last call.
-    fn preserved_register(&mut self, index: u32) -> Option<u32>;
     /// The region that a generic address lies in, and the address within that.
     fn resolve(&self, generic: u64) -> Option<(Region, u64)>;
     /// Whether a pointer starts at this offset in constant bank 0.

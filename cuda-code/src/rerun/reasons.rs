@@ -9,6 +9,14 @@ use crate::sass::logic::Domain;
 /// More comparisons than this explain nothing.
 const MOST_REASONS: usize = 8;
 
+/// Comparisons that together settle a value. It is `None` if something else has a part in it.
+pub(super) type Reasons = Option<Vec<Rc<Compared>>>;
+
+/// The reasons for a value that depends on several others.
+pub(super) fn all_of(lists: impl IntoIterator<Item = Reasons>) -> Reasons {
+    Some(lists.into_iter().collect::<Option<Vec<_>>>()?.concat()).filter(|reasons| reasons.len() <= MOST_REASONS)
+}
+
 /// A comparison that has been made.
 #[derive(Debug, Clone)]
 pub(super) struct Compared {
@@ -22,6 +30,11 @@ pub(super) struct Compared {
 }
 
 impl Compared {
+    /// The test whether a word is negative.
+    pub fn sign_of(word: Word) -> Self {
+        Self { sides: [vec![word], vec![Word::plain(Some(0))]], domain: Domain::Signed, orders: 1, has_immediate: true }
+    }
+
     /// The bits of a side, extended by its sign if the comparison is signed.
     pub fn bits(&self, side: usize) -> i128 {
         let words = &self.sides[side];
@@ -55,8 +68,7 @@ impl Compared {
 #[derive(Debug, Default, Clone)]
 pub(super) struct Flag {
     pub value: Option<bool>,
-    /// Comparisons that together settle the value. It is `None` if something else has a part in it.
-    pub reasons: Option<Vec<Rc<Compared>>>,
+    pub reasons: Reasons,
 }
 
 impl Flag {
@@ -79,8 +91,7 @@ impl Flag {
         };
         let explained = (0..8).filter(settles).map(|chosen| {
             let lists = (0..3).filter(|&term| chosen & bit(term) != 0).map(|term| terms[term].reasons.clone());
-            let reasons = lists.collect::<Option<Vec<_>>>().map(|lists| lists.concat());
-            Self { value: Some(outcome(row)), reasons: reasons.filter(|reasons| reasons.len() <= MOST_REASONS) }
+            Self { value: Some(outcome(row)), reasons: all_of(lists) }
         });
         let cost = |flag: &Self| {
             flag.reasons

@@ -1,6 +1,7 @@
 //! From the comparisons that led to a failure, to the one element of memory that is to blame.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::lane::Lane;
@@ -66,6 +67,11 @@ fn element(words: &[Word]) -> Option<(u64, u32, Origin<u64>, u64)> {
     }
 }
 
+/// The address of the element of eight bytes that a comparison is about, if there is one.
+pub(super) fn long_element(compared: &Compared) -> Option<u64> {
+    compared.sides.iter().filter_map(|words| element(words)).find(|found| found.1 == 8).map(|found| found.0)
+}
+
 /// The most that is known of the first side, given the orders that the comparison tells apart.
 fn relation(order: Option<Ordering>, orders: u8) -> Relation {
     let Some(order) = order else { return Relation::Unordered };
@@ -79,7 +85,7 @@ fn relation(order: Option<Ordering>, orders: u8) -> Relation {
     }
 }
 
-fn culprit_of(compared: &Compared, lane: &dyn Lane) -> Option<Culprit> {
+fn culprit_of(compared: &Compared, lane: &dyn Lane, long_elements: &HashSet<u64>) -> Option<Culprit> {
     let own = usize::from(compared.is_from_memory(1));
     let (address, size, pointer, bits) = element(&compared.sides[own]).filter(|_| !compared.is_from_memory(1 - own))?;
     let pointer = if let Origin::One(offset) = pointer { Some(offset) } else { None };
@@ -94,10 +100,16 @@ fn culprit_of(compared: &Compared, lane: &dyn Lane) -> Option<Culprit> {
         let culprit = Culprit { address, size, pointer, value, computed: None, relation, limit };
         return (size == 4 && number == bits.into()).then_some(culprit);
     }
-    // The sign of a long number is tested on its upper word, which cannot be told from a number of its own.
-    let is_upper_word = matches!(compared.sides[own][..], [Word { loaded: Origin::One((_, 2 | 8)), .. }]);
-    if is_upper_word && compared.domain == Domain::Signed && (limit == 0 || limit == -1) {
-        return None;
+    // The sign of a long number is tested on its upper word, which may also be a number of its own.
+    if let [Word { loaded: Origin::One((load, mask @ (2 | 8))), .. }] = compared.sides[own][..]
+        && compared.domain == Domain::Signed
+        && (limit == 0 || limit == -1)
+    {
+        let low = load.words[mask.trailing_zeros() as usize - 1];
+        let (address, value) = (address - 4, Number::Whole(number << 32 | i128::from(low)));
+        let is_negative = long_elements.contains(&address) && number < 0 && number as u32 == bits as u32;
+        let (relation, limit) = (Relation::Below, Number::Whole(0));
+        return is_negative.then_some(Culprit { address, size: 8, pointer, value, computed: None, relation, limit });
     }
     let is_signed = !pointer.is_some_and(|offset| lane.points_to_unsigned(offset));
     let extend = |bits: i128, width: usize| if is_signed { bits << (128 - width) >> (128 - width) } else { bits };
@@ -125,13 +137,14 @@ fn culprit_of(compared: &Compared, lane: &dyn Lane) -> Option<Culprit> {
 
 /// Whether it says no more than that an index is in range, as the test does that turns off a kernel's spare threads.
 fn is_mask(compared: &Compared) -> bool {
-    compared.domain != Domain::Float && compared.bits(0) >= 0 && compared.order() == Some(Ordering::Less)
+    let is_lower = matches!(relation(compared.order(), compared.orders), Relation::Below | Relation::AtMost);
+    compared.domain != Domain::Float && compared.bits(0) >= 0 && is_lower
 }
 
 /// Names an element only if the reasons are about no other, nor about anything else that could be the mistake.
-pub(super) fn verdict(reasons: &[Rc<Compared>], lane: &dyn Lane) -> Option<Culprit> {
+pub(super) fn verdict(reasons: &[Rc<Compared>], lane: &dyn Lane, long_elements: &HashSet<u64>) -> Option<Culprit> {
     let telling = reasons.iter().filter(|one| one.is_from_memory(0) || one.is_from_memory(1) || !is_mask(one));
-    let culprits: Vec<Culprit> = telling.map(|one| culprit_of(one, lane)).collect::<Option<_>>()?;
+    let culprits: Vec<Culprit> = telling.map(|one| culprit_of(one, lane, long_elements)).collect::<Option<_>>()?;
     let address = culprits.first()?.address;
     let is_one = culprits.iter().all(|culprit| culprit.address == address);
     // That a label is not the one to ignore says less than its limit does.

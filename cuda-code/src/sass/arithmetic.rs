@@ -161,6 +161,19 @@ impl Operands<'_> {
                 let row = |bit: u32| inputs.iter().fold(0, |row, input| row << 1 | input >> bit & 1);
                 (0..32).map(|bit| (table >> row(bit) & 1) << bit).sum()
             }
+            Opcode::P2R if !self.instruction.is_uniform() && self.instruction.field(76, 2) == 0 => {
+                let mask = self.second()? & 0xff;
+                let mut bits = (0..8).filter(|bit| mask >> bit & 1 == 1);
+                let kept = self.first()? & !mask;
+                bits.try_fold(kept, |all, bit| Some(all | (self.read)(Input::Register(Bank::Predicate, bit))? << bit))?
+                    .into()
+            }
+            Opcode::SGXT if !self.flag(75) => {
+                let (value, unused) =
+                    (u64::from(self.first()?), 64 - self.second().filter(|width| (1..=32).contains(width))?);
+                (if is_signed { ((value << unused) as i64 >> unused) as u64 } else { value << unused >> unused } as u32)
+                    .into()
+            }
             Opcode::SHF => self.shift()?.into(),
             Opcode::ISETP => {
                 let order = extend(self.first()?).cmp(&extend(self.second()?));
@@ -195,9 +208,8 @@ impl Operands<'_> {
             3 if is_select => self.pair(32, false)?,
             6 => self.pair(32, true)?,
             // Only a sum and a choice are known to extend an immediate by the sign.
-            4 if matches!(self.instruction.opcode(), Opcode::IADD | Opcode::UIADD3_64 | Opcode::SEL)
-                || !self.flag(63) =>
-            {
+            2 if is_select => return Some((self.instruction.signed_field(32, 32) as u64, false)),
+            4 if matches!(self.instruction.opcode(), Opcode::IADD | Opcode::UIADD3_64) || !self.flag(63) => {
                 return Some((self.instruction.signed_field(32, 32) as u64, false));
             }
             _ => return None,
@@ -261,13 +273,11 @@ impl Operands<'_> {
 }
 
 impl Instruction {
-    /// Whether it fills a register with the sign of another.
-    pub(crate) fn copies_sign(self) -> bool {
+    /// Whether it leaves only the sign of its third operand, in the lowest bit or in all of them.
+    pub(crate) fn takes_sign(self) -> bool {
         let is_by_31 = self.form() == 4 && self.field(32, 32) == 31;
-        self.opcode().ordinary(self.architecture) == Opcode::SHF
-            && is_by_31
-            && self.field(73, 4) == 0b1010
-            && self.flag(80)
+        let is_rightwards = self.field(74, 3) == 0b101 && self.flag(80);
+        self.opcode().ordinary(self.architecture) == Opcode::SHF && is_by_31 && is_rightwards
     }
 
     /// What it leaves in a register that it [may write](Self::may_write), if that can be worked out.
@@ -298,6 +308,11 @@ impl Instruction {
         let carry = match opcode {
             Opcode::IADD3 => operands.compute(opcode, 0)? >> 32 > u128::from(!is_first),
             Opcode::LEA | Opcode::ISETP | Opcode::IADD if is_first => operands.compute(opcode, 0)? >> 32 > 0,
+            Opcode::LOP3 if is_first && !self.flag(80) && !operands.predicate(87)? => operands.compute(opcode, 0)? != 0,
+            Opcode::R2P if !self.is_uniform() => match operands.second()? >> index & 1 {
+                1 => operands.first()? >> (8 * self.field(76, 2) as u32 + index) & 1 == 1,
+                _ => (operands.read)(Input::Register(bank, index))? != 0,
+            },
             Opcode::IMAD_WIDE | Opcode::IMAD_HI if is_first => operands.compute(opcode, 0)? >> 64 > 0,
             _ => return None,
         };

@@ -27,7 +27,9 @@ impl Instruction {
             Opcode::MUFU if self.field(73, 5) == RECIPROCAL << 1 => {
                 Some(vec![f32::from_bits(operand(0)?).recip().to_bits()])
             }
-            Opcode::I2F | Opcode::I2F_64 if rounding == UPWARDS && result_size == WORD && operand_size >= WORD => {
+            Opcode::I2F | Opcode::I2F_64 | Opcode::UI2F
+                if rounding == UPWARDS && result_size == WORD && operand_size >= WORD =>
+            {
                 let high = if operand_size > WORD { operand(1)? } else { 0 };
                 let whole = u64::from(high) << 32 | u64::from(operand(0)?);
                 let is_negative = self.flag(74) && whole >> if operand_size > WORD { 63 } else { 31 } != 0;

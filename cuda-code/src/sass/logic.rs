@@ -105,6 +105,13 @@ impl Instruction {
         Some(Logic { terms: [comparison, Term::Condition(self.condition(87)), TRUE], outcomes })
     }
 
+    /// The operands of a `LOP3`, and its truth table.
+    pub(crate) fn bitwise(self) -> Option<([Side; 3], u8)> {
+        let [first, third] = [24, 64].map(|at| self.register_side(at, self.is_uniform()));
+        let is_bitwise = self.opcode().ordinary(self.architecture) == Opcode::LOP3;
+        is_bitwise.then_some(([first, self.second_side()?, third], self.field(72, 8) as u8))
+    }
+
     fn comparison(self, opcode: Opcode) -> Option<Comparison> {
         let sides = [self.register_side(24, self.is_uniform()), self.second_side()?];
         match opcode {

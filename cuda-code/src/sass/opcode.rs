@@ -50,6 +50,7 @@ macro_rules! opcodes {
 opcodes! {
     // Moves, and integer and floating-point arithmetic.
     MOV: 0x002, 70.., "MOV";
+    P2R: 0x003, 70.., "P2R";
     R2P: 0x004, 70.., "R2P";
     CS2R: 0x005, 70.., "CS2R";
     VOTE: 0x006, 70.., "VOTE";
@@ -65,6 +66,7 @@ opcodes! {
     PRMT: 0x016, 70.., "PRMT";
     IMNMX: 0x017, 70.., "IMNMX";
     SHF: 0x019, 70.., "SHF";
+    SGXT: 0x01a, 70.., "SGXT";
     PLOP3: 0x01c, 70.., "PLOP3";
     FMUL: 0x020, 70.., "FMUL";
     FADD: 0x021, 70.., "FADD";
@@ -92,6 +94,7 @@ opcodes! {
     VIMNMX: 0x048, 90.., "VIMNMX";
 
     // The uniform unit, which computes once for a whole warp.
+    UI2F: 0x05a, 120.., "UI2F";
     UMOV: 0x082, 75.., "UMOV";
     VOTEU: 0x086, 75.., "VOTEU";
     USEL: 0x087, 75.., "USEL";
@@ -232,7 +235,10 @@ impl Opcode {
     /// Whether its results go to uniform registers.
     pub fn is_uniform(self) -> bool {
         matches!(self.number, 0x080..=0x0cf)
-            || matches!(self, Self::R2UR_EARLY | Self::S2UR | Self::LDCU | Self::REDUX | Self::SYNCS_UNIFORM)
+            || matches!(
+                self,
+                Self::R2UR_EARLY | Self::S2UR | Self::LDCU | Self::REDUX | Self::SYNCS_UNIFORM | Self::UI2F
+            )
     }
 
     /// Returns the ordinary opcode that the uniform unit's arithmetic mirrors. Any other opcode is returned unchanged.
