@@ -69,6 +69,73 @@ pub struct Fault {
     pub is_place_approximate: bool,
     #[serde(default)]
     pub why_instruction_is_unknown: Option<String>,
+    #[serde(default)]
+    pub bad_value: Option<BadValue>,
+}
+
+/// The element of memory that has made an assertion fail. Numbers are text, since JSON's cannot hold them all.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BadValue {
+    pub value: String,
+    /// What the code has made of the value and then compared, if that is another number.
+    pub computed: Option<String>,
+    /// How the compared number stands to the limit.
+    pub relation: Relation,
+    pub limit: String,
+    pub address: String,
+    pub size: u32,
+    pub element: Option<Element>,
+    /// It was worked out after the failure, from the memory as it was then.
+    pub is_inferred: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    Below,
+    NotBelow,
+    Above,
+    NotAbove,
+    Equal,
+    Unequal,
+    /// One of the two is a NaN.
+    Unordered,
+}
+
+/// A value's place in the memory that an argument points to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Element {
+    pub argument: String,
+    /// Where the pointer is in an argument that is a struct, in bytes.
+    pub pointer_offset: Option<u64>,
+    /// It counts values of that size from where the pointer leads.
+    pub index: u64,
+}
+
+impl BadValue {
+    /// Two lines: the value with its limit, and where it is.
+    pub fn lines(&self) -> [String; 2] {
+        let Self { value, limit, address, size, .. } = self;
+        let relation = match self.relation {
+            Relation::Below => "is below the limit",
+            Relation::NotBelow => "is not below the limit",
+            Relation::Above => "is above the limit",
+            Relation::NotAbove => "is not above the limit",
+            Relation::Equal => "equals",
+            Relation::Unequal => "differs from",
+            Relation::Unordered => "cannot be compared with",
+        };
+        let computed = self.computed.as_ref().map(|number| format!(", from which the code computed {number}"));
+        let element = self.element.as_ref().map(|Element { argument, pointer_offset, index }| match pointer_offset {
+            Some(offset) => format!("element {index} of the pointer at byte {offset} of {argument}: "),
+            None => format!("element {index} of {argument}: "),
+        });
+        let note = if self.is_inferred { " (inferred)" } else { "" };
+        [
+            format!("{value}{}, which {relation} {limit}{note}", computed.unwrap_or_default()),
+            format!("{}the {size}-byte value at {address}", element.unwrap_or_default()),
+        ]
+    }
 }
 
 /// Addresses are hexadecimal text, since JSON's numbers cannot hold them all.

@@ -1,5 +1,7 @@
 //! What a kernel's mangled name and its parameters' sizes say of their types.
 
+use std::ops::Range;
+
 use gimli::constants::*;
 
 use super::layout::Function;
@@ -27,6 +29,47 @@ pub enum Kind {
     Opaque(Scalar),
 }
 
+/// An array of Numba's, which is passed as several parameters.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ArrayArgument {
+    /// The type of its elements.
+    pub element: String,
+    /// How many dimensions it has.
+    pub dimensions: usize,
+}
+
+impl ArrayArgument {
+    /// Which of its parameters points to the elements. The shape follows that, and then the strides.
+    pub const DATA: usize = 4;
+
+    /// Reads a type such as `Array<float, 2, C, mutable, aligned>`.
+    fn parse(spelling: &str) -> Option<Self> {
+        let inner = spelling.strip_prefix("Array<")?.strip_suffix("aligned>")?;
+        let [_, _, _, dimensions, element] = *Vec::from_iter(inner.rsplitn(5, ", ")) else { return None };
+        Some(Self { element: element.into(), dimensions: dimensions.parse::<u8>().ok()?.into() })
+    }
+
+    /// The types of its parameters. Its owners, its count and its elements' size come first.
+    fn parts(&self) -> Vec<String> {
+        let first = ["void*", "void*", "long", "long", &format!("{}*", self.element)].map(String::from);
+        first.into_iter().chain(std::iter::repeat_n("long".into(), 2 * self.dimensions)).collect()
+    }
+}
+
+/// The numbers of the parameters that each argument in a kernel's source consists of, given the `types` in its signature.
+pub fn groups(function: &Function, types: &[String]) -> Vec<(Range<usize>, Option<ArrayArgument>)> {
+    let mut end = 0;
+    let groups = Vec::from_iter(types.iter().map(|spelling| {
+        let (array, start) = (ArrayArgument::parse(spelling), end);
+        end += array.as_ref().map_or(1, |array| array.parts().len());
+        (start..end, array)
+    }));
+    match function.parameters.len() {
+        count if count == end => groups,
+        count => (0..count).map(|number| (number..number + 1, None)).collect(),
+    }
+}
+
 fn scalar(spelling: &str) -> Option<Scalar> {
     const ALL: [(&str, u64, DwAte); 14] = [
         ("bool", 1, DW_ATE_boolean),
@@ -51,9 +94,12 @@ fn scalar(spelling: &str) -> Option<Scalar> {
 /// Pairs each parameter of a kernel with its type, given the `types` in its signature. A Triton or `extern "C"` kernel
 /// has no signature, so its values are shown as bits.
 pub fn of<'a>(function: &'a Function, types: &'a [String]) -> impl Iterator<Item = (Parameter, Kind)> + 'a {
-    let types = Some(types).filter(|types| types.len() == function.parameters.len());
+    let types = types
+        .iter()
+        .flat_map(|spelling| ArrayArgument::parse(spelling).map_or(vec![spelling.clone()], |array| array.parts()));
+    let types = Some(Vec::from_iter(types)).filter(|types| types.len() == function.parameters.len());
     function.parameters.iter().enumerate().filter_map(move |(index, &parameter)| {
-        let spelling = types.map(|types| types[index].as_str());
+        let spelling = types.as_ref().map(|types| types[index].as_str());
         let kind = match (spelling.map(|spelling| (spelling.strip_suffix('*'), scalar(spelling))), parameter.size) {
             (Some((Some(target), _)), 8) => Kind::Pointer(scalar(target)),
             (Some((_, Some(known))), size) if size == known.size => Kind::Scalar(known),

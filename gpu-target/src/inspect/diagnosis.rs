@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use cuda_code::ids::{Bank, WARP_SIZE, has_lane, lanes_in};
 
+use super::arguments::kernel_arguments;
 use super::coordinates::{invocation, kernel_name};
 use super::deadlocks::{Strand, deadlocks};
-use super::evaluate::kernel_arguments;
 use super::frames::{CallFrame, call_stack, call_to_nowhere, frames_at, shown_pc};
 use super::post_mortem::describe_fault;
 use super::saved_findings::saved_findings;

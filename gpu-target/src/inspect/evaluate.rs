@@ -69,25 +69,9 @@ pub(crate) fn locate_array(machine: &mut Machine, lane: Lane, expression: &Expre
     }
 }
 
-/// The kernel's arguments, by name.
-pub(crate) fn kernel_arguments(machine: &mut Machine, lane: Lane) -> Result<Vec<(String, Result<String>)>> {
-    let mut evaluator = Evaluator::new(machine, lane);
-    let (kernel, values) = evaluator.launch_arguments()?;
-    let info = &kernel.image.cubin.debug_info;
-    let declared = info.scopes_at(kernel.offset).first().map(|&function| info.entries[function].children.clone());
-    let declared = declared.into_iter().flatten().filter(|&entry| info.entries[entry].tag == DW_TAG_formal_parameter);
-    let declared: Vec<usize> = declared.collect();
-    let described = values.iter().enumerate().map(|(number, value)| {
-        // They are read from the launch, since the kernel may have changed its own copies.
-        let entry = declared.get(number).copied().filter(|_| declared.len() == values.len());
-        let name = entry.and_then(|entry| info.text(entry, DW_AT_name)).map_or(format!("arg{number}"), String::from);
-        let typed = match (entry, value) {
-            (Some(entry), &Value::Stored(_, address)) => Value::Stored(Type::of(&kernel.image, entry, 0), address),
-            _ => value.clone(),
-        };
-        (name, evaluator.values.describe(&typed, 0))
-    });
-    Ok(described.collect())
+/// The kernel, and each of its parameters as the launch gave it.
+pub(super) fn launch_arguments(machine: &mut Machine, lane: Lane) -> Result<(Code, Vec<Value>)> {
+    Evaluator::new(machine, lane).launch_arguments()
 }
 
 struct Evaluator<'a> {

@@ -4,7 +4,7 @@ use cuda_code::ids::Dim3;
 
 use super::fault_place::{Role, fault_place};
 use super::frames::{CallFrame, frame_code, shown_pc};
-use super::post_mortem::locate_fault;
+use super::post_mortem::{add_bad_value, locate_fault};
 use super::rows::ranges;
 use crate::device::types::{Warp, WarpId};
 use crate::findings::{self, Access};
@@ -13,7 +13,8 @@ use crate::state::machine::Machine;
 
 /// The fault's name and place, in a few lines.
 pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
-    let (fault, found) = (machine.faults().current().cloned()?, locate_fault(machine)?);
+    let (fault, mut found) = (machine.faults().current().cloned()?, locate_fault(machine)?);
+    add_bad_value(machine, &mut found);
     let warp = fault.warp.and_then(|id| machine.find(id).ok()?);
     let place = fault_place(machine, &fault, warp.as_ref());
     // An assertion or a trap stops inside a helper with no source. The place that matters is its caller's.
@@ -31,6 +32,7 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
     text.extend(code.map(|code| format!(" {} (PC {:#x})", code.describe(), code.address())));
     text += "\n";
     text.extend(found.assertion.iter().map(|assertion| format!("Assertion: {assertion}\n")));
+    text.extend(found.bad_value.iter().map(|value| format!("Value: {}.\n", value.lines().join("; "))));
     text.extend(found.access.iter().map(|access| access_text(&found, access)));
     text.extend(found.why_access_is_unknown.iter().map(|reason| match reason.contains("bulk copy") {
         true => format!("The address is unknown: {reason}.\n"),

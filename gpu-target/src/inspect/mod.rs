@@ -1,8 +1,10 @@
 //! Looking at halted devices: frames, memory, expressions, tables, and the causes of faults and hangs.
 
 pub(crate) mod accesses;
+pub(crate) mod arguments;
 pub(crate) mod arrays;
 mod assertions;
+mod bad_values;
 mod barriers;
 mod base_pointer;
 mod bulk_copies;

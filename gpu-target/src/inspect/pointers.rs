@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cuda_code::cubin::arguments::{self, Kind};
+use cuda_code::cubin::arguments::{self, Kind, Scalar};
 use cuda_code::names;
 
 use super::accesses::PAGE;
@@ -21,7 +21,10 @@ pub(super) struct ArgumentWord {
     pub number: usize,
     /// Its offset in constant bank 0.
     pub offset: u64,
+    pub offset_in_argument: u64,
     pub value: u64,
+    /// What the signature says that it points to, if that is a number.
+    pub target: Option<Scalar>,
     /// Whether the kernel's signature says that it is a pointer.
     pub is_declared: bool,
     pub is_whole_argument: bool,
@@ -41,10 +44,12 @@ pub(super) fn argument_words(machine: &mut Machine, warp: &Warp) -> Vec<Argument
         let start = kernel.image.cubin.parameter_base + parameter.offset;
         let count = if matches!(kind, Kind::Scalar(_)) { 0 } else { parameter.size / 8 };
         let is_declared = matches!(kind, Kind::Pointer(_)) && types.len() == function.parameters.len();
+        let target = if let Kind::Pointer(target) = kind { target } else { None };
         words.extend((0..count).map(|word| start + 8 * word).filter_map(|offset| {
             let bytes = machine.source().read(Space::Parameter(warp.slot), offset, 8).ok()?;
             let value = u64::from_le_bytes(*bytes.first_chunk()?);
-            Some(ArgumentWord { number, offset, value, is_declared, is_whole_argument: parameter.size == 8 })
+            let (offset_in_argument, is_whole_argument) = (offset - start, parameter.size == 8);
+            Some(ArgumentWord { number, offset, offset_in_argument, value, target, is_declared, is_whole_argument })
         }));
     }
     words

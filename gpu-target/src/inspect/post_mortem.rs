@@ -4,13 +4,14 @@ use cuda_code::ids::{Bank, lanes_in};
 use cuda_code::sass::{Effect, Region};
 
 use super::accesses::{is_in_missing_block, satisfies};
+use super::arguments::argument_name;
 use super::assertions::assertion_text;
+use super::bad_values::bad_value;
 use super::base_pointer::base_pointer;
 use super::bulk_copies::{bulk_access, misplaced_tile, starting_lane};
 use super::causes::{cause, cause_in_stack_pointer};
 use super::culprits::{Culprits, culprits, operands};
 use super::disassembly::disassemble;
-use super::evaluate::kernel_arguments;
 use super::fault_place::{FaultPlace, Role, fault_place};
 use super::frames::{CallFrame, RegisterPlace, frames_at, load};
 use super::pointers::{NULL_PAGES, relate_to_pointer};
@@ -21,7 +22,6 @@ use crate::device::types::{Warp, WarpId};
 use crate::findings::{self, Kernel, Nearest, Position, own_frames};
 use crate::modules::code::Code;
 use crate::state::faults::{Fault, FaultKind, LaneAccess};
-use crate::state::lane::Lane;
 use crate::state::machine::Machine;
 
 /// The first bad access, and the registers whose sum its address is.
@@ -64,6 +64,7 @@ pub(super) fn describe_fault(machine: &mut Machine, kernels: &[Kernel]) -> Optio
             found
         }
     };
+    add_bad_value(machine, &mut found);
     let is_deliberate = fault.is_some_and(|fault| fault.is_deliberate());
     if let Some(place) = place.filter(|place| place.role != Role::Stop && !is_deliberate && found.instruction.is_none())
     {
@@ -73,6 +74,14 @@ pub(super) fn describe_fault(machine: &mut Machine, kernels: &[Kernel]) -> Optio
         };
     }
     Some(found)
+}
+
+/// Adds the value that has made an assertion fail, unless a dump has kept it.
+pub(super) fn add_bad_value(machine: &mut Machine, found: &mut findings::Fault) {
+    let fault = machine.faults().current().filter(|fault| fault.kind == FaultKind::Assertion);
+    if let (Some(id), Some(lane), None) = (fault.and_then(|fault| fault.warp), found.lane, &found.bad_value) {
+        found.bad_value = machine.find(id).ok().flatten().and_then(|warp| bad_value(machine, &warp, lane));
+    }
 }
 
 fn examine(machine: &mut Machine) -> Option<(findings::Fault, Option<BadAccess>)> {
@@ -189,8 +198,8 @@ fn nearest(machine: &mut Machine, warp: &Warp, code: &Code, bad: BadAccess) -> O
         Region::Local => None,
         Region::Global | Region::Generic => match base_pointer(machine, warp, code, operands, first) {
             Some(base) => {
-                let names = kernel_arguments(machine, Lane::unlisted(warp.id, first.lane)).ok()?;
-                Some(relate_to_pointer(machine, names.into_iter().nth(base.number)?.0, base.value, first.address, size))
+                let kernel = machine.grid(warp.id).ok().and_then(|grid| machine.code_at(warp.id.at(grid.entry)))?;
+                Some(relate_to_pointer(machine, argument_name(&kernel, base.number), base.value, first.address, size))
             }
             None => (first.address < NULL_PAGES).then(|| Nearest {
                 name: "null pointer".into(),

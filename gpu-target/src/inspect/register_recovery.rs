@@ -95,6 +95,15 @@ impl Past {
         self.image.cubin.instruction(offset)
     }
 
+    /// The instruction as the loader has left it, if that is known.
+    pub fn loaded_instruction(&self, offset: u64) -> Option<Instruction> {
+        let instruction = self.instruction(offset)?;
+        self.patches
+            .instructions
+            .get(&offset)
+            .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))
+    }
+
     /// The instructions that can come just before the one at `at`.
     fn predecessors(&self, at: u64) -> impl Iterator<Item = u64> {
         let previous = at.checked_sub(INSTRUCTION_SIZE).filter(|&previous| {
@@ -251,20 +260,18 @@ impl<'a> RegisterRecovery<'a> {
                 return self.cached(offset, bank, index, depth);
             }
         }
-        let instruction = self
-            .past
-            .patches
-            .instructions
-            .get(&offset)
-            .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))?;
-        instruction.result(bank, index, &mut |input| match input {
+        self.past.loaded_instruction(offset)?.result(bank, index, &mut |input| match input {
             Input::Register(bank, index) => self.cached(offset, bank, index, depth),
             Input::Constant(bank, offset, size) => self.constant(bank, offset, size as usize),
             Input::Special(number) => self.special(number),
         })
     }
 
-    fn constant(&mut self, bank: u32, offset: u64, size: usize) -> Option<u32> {
+    pub fn global(&mut self, address: u64, size: usize) -> Option<Vec<u8>> {
+        self.machine.source().read(Space::Global, address, size).ok()
+    }
+
+    pub fn constant(&mut self, bank: u32, offset: u64, size: usize) -> Option<u32> {
         if let Some(address) = self.past.patches.bank_4.get(&(offset / 8 * 8)).filter(|_| bank == 4) {
             return Some((address >> (8 * (offset % 8))) as u32).filter(|_| size == 4);
         }
@@ -278,7 +285,7 @@ impl<'a> RegisterRecovery<'a> {
         Some(bytes.as_slice().try_get_uint_le(size).ok()? as u32)
     }
 
-    fn special(&mut self, number: u64) -> Option<u32> {
+    pub fn special(&mut self, number: u64) -> Option<u32> {
         let grid = self.machine.grid(self.warp.id).ok()?;
         let (thread, block) = (self.warp.thread(self.lane, &grid), self.warp.id.block);
         match number {

@@ -15,7 +15,7 @@ use crate::state::lane::Lane;
 use crate::state::machine::Machine;
 use crate::view::window::is_same_in_every_lane;
 
-const MAX_ELEMENTS_SHOWN: u64 = 8;
+pub(super) const MAX_ELEMENTS_SHOWN: u64 = 8;
 
 /// A member's name; a base class has none.
 type Member = (Option<String>, Result<Value>);

@@ -168,6 +168,7 @@ fn nearest_text(Nearest { name, offset, mapped_size, distance, position }: &Near
 fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>) {
     section.add("Exception", [fault.exception.clone()]);
     section.add("Assertion", fault.assertion.clone());
+    section.add("Value", fault.bad_value.iter().flat_map(|value| value.lines()));
     section.add("Cause", fault.cause.clone());
     section.add("Kernel", kernel.map(launch_text));
     section.add("Parent", kernel.and_then(parent_text));
