@@ -438,6 +438,8 @@ class FaultsOnGpu(Answers):
         self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "compiled_assert.py")
         self.assertIn("index out of bounds", self.found["assertion"])
         self.assertIn("device_assert", self.found["source_line"])
+        self.assertIn("31337, which is not below the limit 1000", self.text)
+        self.assertIn(f"<module> at compiled_assert.py:{line_of('compiled_assert.py', 'print(')}", self.text)
         self.assertGdbAgrees(small)
 
 

@@ -3,8 +3,9 @@
 import re
 import sys
 
-from .harness import PROGRAMS, line_of, standin
+from .harness import DATA, PROGRAMS, line_of, needs_gpu, shares_gpu, standin
 from .harness.build import standin_library
+from .test_cases import CASES, Answers
 from .test_report import Reports
 
 LAYERS = PROGRAMS / "python/layers.py"
@@ -53,3 +54,56 @@ class OnStandIn(Reports):
         frames = re.findall(rf'File "{LAYERS}", line (\d+), in (.*)', gdb("cuda py-bt"))
         self.assertEqual(list(dict.fromkeys((function, int(line)) for line, function in frames)), OWN_FRAMES)
         self.assertIn("reversed: 0 128 64", (gdb("delete", "continue"), self.stub.expect("reversed.*\n")[0])[1])
+
+
+class Kernels(Answers):
+    def assertIsNumba(self):
+        self.assertPlace("numb.py", "x[j]", 0, 77)
+        shown = [(found["name"], found["value"].split(" at 0x")[0]) for found in self.kernel["arguments"]]
+        expected = [("x", "float[300]"), ("idx", "long long[256]"), ("out", "float[256]"), ("scale", "2")]
+        self.assertEqual((self.kernel["name"], shown), ("__main__::take", expected))
+        self.assertEqual(int(self.found["access"]["address"], 16), int(self.arguments[0].split()[-1], 16) + (4 << 29))
+
+    def assertHasCupysSource(self, path):
+        self.assertEqual(self.found["source_line"], "float v = x[j];")
+        self.assertRegex(self.open_dump(path)("list"), r"(?s)4\s+if \(i >= n\) return;.*6\s+float v = x\[j\];")
+
+
+class InFiles(Kernels):
+    def test_numba(self):
+        self.examine("--core", DATA / "numb.dump.xz")
+        self.assertIsNumba()
+
+    def test_cupy(self):
+        self.examine("--core", path := DATA / "cup-lineinfo.dump.xz")
+        self.assertHasCupysSource(path)
+
+    def test_triton_has_lines_and_one_frame(self):
+        def at(text):
+            return line_of("tri_calls.py", text)
+
+        gdb = self.replay(DATA / "tri-calls.rec")
+        gdb(f"advance {at('tl.load')}")
+        self.assertEqual((gdb.functions(), gdb.line()), (["normalise"], at("tl.load")))
+        gdb(f"advance {at('tl.exp')}")
+        self.assertEqual(gdb.line(), at("tl.exp"))
+
+
+@needs_gpu
+class OnGpu(Kernels):
+    @shares_gpu
+    def test_numba(self):
+        self.examine(sys.executable, CASES / "numb.py")
+        self.assertIsNumba()
+
+    @shares_gpu
+    def test_cupys_source_is_found_also_when_the_kernel_is_from_the_cache(self):
+        self.environment = {"CUPY_CACHE_DIR": str(self.folder())}
+        for _ in range(2):
+            self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "cup.py", "-lineinfo")
+            self.assertHasCupysSource(small)
+
+    def test_py_bt_at_a_breakpoint(self):
+        gdb = self.debug(sys.executable, "set breakpoint pending on", "break triple")
+        self.assertIn("int id = threadIdx.x;", gdb(f"run {PROGRAMS / 'python/cupy_kernel.py'}"))
+        self.assertRegex(gdb("cuda py-bt"), r'cupy_kernel.py", line \d+, in <module>')
