@@ -19,7 +19,6 @@ KERNELS = {
 }
 
 
-
 class OnStandIn(Case):
     """The stand-in loads the module, and runs none of its kernels."""
 
@@ -42,7 +41,9 @@ class OnStandIn(Case):
     @group("lldb")
     def test_lldb_after_cuda_arm(self):
         lldb = self.lldb(linked_to_standin("names", *STRIPPED), "0")
-        lldb(f"cuda arm {next(iter(KERNELS))}", *(f"b {name}" for name in KERNELS), "b cudaDeviceSynchronize", "continue")
+        lldb(
+            f"cuda arm {next(iter(KERNELS))}", *(f"b {name}" for name in KERNELS), "b cudaDeviceSynchronize", "continue"
+        )
         for number, part in enumerate(KERNELS.values(), 1):
             (place,) = re.findall(r"where = (.*), address = 0xffffa", lldb(f"breakpoint list {number}"))
             self.assertIn(part, place)

@@ -3,7 +3,17 @@
 import re
 
 from .harness import DATA, WARPSTUB, Case, Gdb, dump, group, line_of
-from .test_walkthrough import AFTER_BARRIER, AFTER_REVERSAL, FIRST_CALL, FIRST_LINE, LAUNCH, REVERSED, STORE, at, new_conditions
+from .test_walkthrough import (
+    AFTER_BARRIER,
+    AFTER_REVERSAL,
+    FIRST_CALL,
+    FIRST_LINE,
+    LAUNCH,
+    REVERSED,
+    STORE,
+    at,
+    new_conditions,
+)
 from .test_watchpoints import change
 
 BITREVERSE = DATA / "bitreverse.rec"

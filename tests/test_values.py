@@ -20,7 +20,7 @@ class Values(Case):
         return dict(re.split("  +", line) for line in summary.splitlines()), bins
 
     def saved(self, client, array):
-        """Returns the type, the shape and the data, after checking the file against NumPy's description of its format."""
+        """Returns the type, the shape and the data, after checking the file against NumPy's format."""
         path = self.folder() / "array.npy"
         self.assertRegex(client(f"cuda save {array} {path}"), rf"Wrote \d+ elements? to {path}")
         contents = path.read_bytes()

@@ -1,4 +1,4 @@
-# A Triton kernel that calls a function of its own and some of Triton's. With an argument, the load is far out of bounds.
+# A Triton kernel that calls a function of its own and some of Triton's. With an argument, its load is out of bounds.
 import sys
 
 import torch
