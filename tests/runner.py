@@ -26,6 +26,7 @@ TOOLS = ROOT / "target/test-tools"
 DEFAULT_JOBS = min(2 * len(os.sched_getaffinity(0)), 16)
 # The tests of these groups take longest. They start first, so that no worker is left with one at the end.
 SLOW_GROUPS = {"slurm", "remote", "mpi", "clang"}
+ARM_TESTS = [f"tests.test_{name}" for name in ("host", "processor", "walkthrough", "dumps", "replay", "released", "lldb")]
 
 
 def flatten(suite: unittest.TestSuite | unittest.TestCase) -> Iterator[unittest.TestCase]:
@@ -213,11 +214,17 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     step = parser.add_mutually_exclusive_group()
     step.add_argument("--install-only", action="store_true", help="install what the tests need, and run nothing")
     step.add_argument("--as-installed", action="store_true", help="install and build nothing, as scripts/gpu-check")
+    step.add_argument("--arm", action="store_true", help="run on an emulated AArch64 machine; by default, host tests")
     return parser.parse_known_intermixed_args()
 
 
 def main() -> int:
     options, extra = parse_arguments()
+    if options.arm:
+        words = [word for word in sys.argv[1:] if word != "--arm"] + ARM_TESTS * (not is_narrowed(options))
+        # The emulated cores are slow, so each gets one test.
+        inner = ["python3", "-m", "tests.runner", "--as-installed", f"--jobs={len(os.sched_getaffinity(0))}"]
+        return subprocess.run(["scripts/arm-machine", *inner, *words]).returncode
     tests = choose(options)
     if not tests:
         sys.exit("No test matches.")

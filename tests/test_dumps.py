@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 
-from .harness import ROOT, WARPSTUB, Case, Gdb, dump, gpu_program, group, line_of, needs_gpu
+from .harness import IS_ARM, ROOT, WARPSTUB, Case, Gdb, dump, gpu_program, group, line_of, needs_gpu
 
 
 @group("main")
@@ -56,7 +56,8 @@ class Stencil(Case):
         client(b"?")
         before = client(b"g")
         self.assertIn(b"<target", client(b"qXfer:features:read:target.xml:0,1000"))
-        self.assertEqual(client(b"g"), before)
+        # On AArch64 no gdb says that it parses XML, so one that fetches the description is taken to.
+        self.assertEqual(client(b"g")[: len(before) if IS_ARM else None], before)
 
     def test_with_the_program_loaded(self):
         stub = self.warpstub("--core", dump("stencil"), ":0").listen()

@@ -2,6 +2,7 @@
 
 from .build import (
     DATA,
+    IS_ARM,
     PROGRAMS,
     ROOT,
     WARPSTUB,
@@ -23,6 +24,7 @@ from .groups import group, shares_gpu
 
 __all__ = [
     "DATA",
+    "IS_ARM",
     "PROGRAMS",
     "ROOT",
     "WARPSTUB",

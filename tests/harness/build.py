@@ -6,6 +6,7 @@ import functools
 import hashlib
 import lzma
 import os
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,6 +19,7 @@ DATA = ROOT / "tests/data"
 STANDIN = ROOT / "tests/standin"
 WARPSTUB = Path(os.environ.get("WARPSTUB", ROOT / "target/debug/warpstub")).resolve()
 CACHE = Path(os.environ.get("WARPSTUB_TEST_CACHE", ROOT / "target/test-programs"))
+IS_ARM = platform.machine() == "aarch64"
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 
