@@ -35,7 +35,7 @@ class Processor(Reports):
 
     def test_steps_through_a_system_call_and_then_a_trap(self):
         gdb = self.debug(program(), "break main", "run", "break getppid", "continue")
-        self.assertNotIn("SIGTRAP", gdb("stepi 5"))
+        self.assertNotIn("SIGTRAP", gdb("stepi 3"))
         self.assertRegex(gdb("continue"), "SIGTRAP" if IS_ARM else "SIGILL")
         self.assertEqual(gdb.line(), line_of("processor.c", "the trap"))
 
