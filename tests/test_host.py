@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from .harness import WARPSTUB, Case, Gdb, group, host_program, jit_program, line_of
+from .harness import IS_ARM, WARPSTUB, Case, Gdb, group, host_program, jit_program, line_of
 
 IN_LOOP = f"counter.c:{line_of('counter.c', 'in the loop')}"
 IN_WORKER = f"counter.c:{line_of('counter.c', 'in the worker')}"
@@ -144,7 +144,7 @@ class ReplacementVdso(Case):
             host_program("family"),
             "set breakpoint pending on",
             "set follow-fork-mode child",
-            "break __vdso_clock_gettime",
+            "break __kernel_clock_gettime" if IS_ARM else "break __vdso_clock_gettime",
         )
         for _ in range(2):
             self.assertStopsInVdso(gdb, "run")

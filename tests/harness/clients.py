@@ -137,7 +137,7 @@ class Gdb(Process):
         return int(re.search(r" at \S+:(\d+)\n", self("frame"))[1])
 
     def functions(self):
-        return re.findall(r"^#\d+ +(?:0x\w+ in )?(.*?) \(", self("backtrace"), re.MULTILINE)
+        return re.findall(r"^#\d+ +(?:0x\w+ (?:\[PAC\] )?in )?(.*?) \(", self("backtrace"), re.MULTILINE)
 
     def pid_of_program(self):
         return int(re.search(r"process (\d+)", self("info inferiors"))[1])

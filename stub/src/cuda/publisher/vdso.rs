@@ -34,11 +34,11 @@ impl Vdso {
         let end = procfs::mappings(pid).ok()?.into_iter().find(|mapping| mapping.range.start == base)?.range.end;
         let bytes = memory.read(base, (end - base) as usize).ok()?;
         let real = ElfFile64::<object::Endianness>::parse(bytes.as_slice()).ok()?;
-        let (text, unwind) = (real.section_by_name(".text")?, real.section_by_name(".eh_frame")?);
-        let sections = vec![
-            Section::code(".text", base + text.address(), text.size()),
-            Section::copied(".eh_frame", base + unwind.address(), unwind.data().ok()?.to_vec()),
-        ];
+        let text = real.section_by_name(".text")?;
+        let mut sections = vec![Section::code(".text", base + text.address(), text.size())];
+        if let Some(unwind) = real.section_by_name(".eh_frame") {
+            sections.push(Section::copied(".eh_frame", base + unwind.address(), unwind.data().ok()?.to_vec()));
+        }
         let functions = real.dynamic_symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
         let symbols = functions.filter_map(|symbol| {
             Some(Symbol {
