@@ -19,7 +19,7 @@ pub const EPOLL_WAITS: &[i64] = &[nix::libc::SYS_epoll_pwait];
 /// An instruction that does nothing.
 pub const NO_OPERATION: [u8; 4] = 0xd503_201fu32.to_le_bytes();
 /// Memory that is filled with this byte holds no instruction.
-pub const INVALID_INSTRUCTION: u8 = 0;
+pub const INVALID_INSTRUCTION: u8 = 0xff;
 pub(super) const SYSCALL: u32 = 0xd400_0001;
 const RETURN: [u8; 4] = 0xd65f_03c0u32.to_le_bytes();
 /// This calls `execve` with a function's second, third and fourth arguments, and exits with status 126 if that fails.
