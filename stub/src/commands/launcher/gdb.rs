@@ -14,6 +14,7 @@ use super::host_core;
 use super::stub_command::{LOGIN_SECONDS, joined, over_ssh};
 use super::workspace::{Workspace, client_command};
 use crate::commands::cli::{Client, Ranks};
+use crate::host::arch;
 use crate::job::rank_file::RankFile;
 use crate::os::procfs;
 use crate::os::programs::{find_program, interpreter_of};
@@ -147,6 +148,8 @@ fn open_ranks(job: &Path, ranks: &Ranks, workspace: &Workspace, stderr: &OwnedFd
     let together =
         ["maintenance set target-non-stop on", "set schedule-multiple on"].into_iter().filter(|_| ranks.0.len() > 1);
     let mut commands: Vec<String> = together.map(String::from).chain([wait_for_logins()]).collect();
+    // A gdb that can read a warp's instruction would try to step a copy of it in the host's memory.
+    commands.extend(arch::GDB_NEEDS_CODE_BYTES.then(|| "set displaced-stepping off".into()));
     for (inferior, &rank) in (1..).zip(&ranks.0) {
         let RankFile { host, socket, .. } = RankFile::read(job, rank)?;
         let socket = socket.display().to_string();

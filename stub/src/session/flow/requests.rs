@@ -23,7 +23,7 @@ use crate::target::Target;
 
 /// What lldb wants to know of the machine, and again of each process.
 fn machine_info() -> String {
-    format!("triple:{};ostype:linux;endian:little;ptrsize:8;{}", const_hex::encode(arch::TRIPLE), arch::MACHINE_DETAILS)
+    format!("triple:{};ostype:linux;endian:little;ptrsize:8;", const_hex::encode(arch::TRIPLE))
 }
 
 /// The part of a packet that says what kind it is.
@@ -198,7 +198,7 @@ impl Session<'_> {
 
             Request::EnableThreadsInStops => self.profile.enable_threads_in_stops(),
             Request::EnableErrorStrings => self.profile.enable_error_strings(),
-            Request::HostInfo => return text(machine_info() + "watchpoint_exceptions_received:after;"),
+            Request::HostInfo => return text(machine_info() + arch::MACHINE_DETAILS),
             Request::ProcessInfo => return text(format!("pid:{:x};{}", self.pid()?, machine_info())),
             Request::ThreadStopReason(wanted) => {
                 let report = self.find_thread(Some(wanted)).map(|thread| self.run.stop_of(thread))?;

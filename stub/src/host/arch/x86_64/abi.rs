@@ -2,7 +2,7 @@
 
 pub const TRIPLE: &str = "x86_64-pc-linux-gnu";
 /// What else lldb is told of the machine.
-pub const MACHINE_DETAILS: &str = "";
+pub const MACHINE_DETAILS: &str = "watchpoint_exceptions_received:after;";
 /// Whether a gdb that can read target descriptions says so.
 pub const GDB_ANNOUNCES_XML: bool = true;
 /// Whether gdb ignores the call frame information where it cannot read the instruction at the PC.
