@@ -3,7 +3,7 @@
 import json
 import re
 
-from .harness import DATA, WARPSTUB, Case, Gdb, Lldb, dump, find_tool, group, host_program, standin
+from .harness import DATA, IS_ARM, WARPSTUB, Case, Gdb, Lldb, dump, find_tool, group, host_program, standin
 from .test_walkthrough import FIRST_CALL, REVERSED, STORE
 
 RELEASED = DATA / "released"
@@ -99,7 +99,9 @@ class SavedGdbHelper(Released):
     def test_on_a_dump(self):
         port = self.warpstub("--core", dump("spaces"), ":0").listen().port
         gdb = self.gdb(self.SOURCE, "set sysroot target:", f"target remote :{port}", with_helper=False)
-        self.assertRegex(gdb("x/i $pc"), r":\s+(@!?U?P\d )?[A-Z]{3}")
+        # The release did not run on AArch64, where gdb refuses the length that its helper gives an instruction.
+        if not IS_ARM:
+            self.assertRegex(gdb("x/i $pc"), r":\s+(@!?U?P\d )?[A-Z]{3}")
         gdb("up")
         self.assertValues(gdb, {"brain": "-2.5", "narrow": "1.25", "*(int *) $constant(0, 0)": "64"})
         gdb("cuda thread 40")

@@ -86,11 +86,15 @@ def _register_disassembler() -> None:
             address = info.address % 2**64
             if not _is_gpu_code(address):
                 return None
+            # gdb refuses a length that none of the host's instructions has.
+            length = 4 if info.architecture.name() == "aarch64" else _INSTRUCTION_SIZE
+            if address % _INSTRUCTION_SIZE >= length:
+                return gdb.disassembler.DisassemblerResult(length, "...")
             try:
                 text = _monitor(f"cuda disassemble {address:#x} 1").partition(":")[2].strip()
             except gdb.GdbError as error:
                 text = f"<{error}>"
-            return gdb.disassembler.DisassemblerResult(_INSTRUCTION_SIZE, text or "<padding>")
+            return gdb.disassembler.DisassemblerResult(length, text or "<padding>")
 
     gdb.disassembler.register_disassembler(Sass("warpstub"))  # type: ignore[arg-type]
 

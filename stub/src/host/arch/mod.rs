@@ -20,7 +20,7 @@ pub use native::abi::{
 };
 pub use native::debug_hardware::{PASSES_HARDWARE_BREAKPOINTS, WATCHPOINT_COUNT};
 pub use native::layout::{FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER, layout};
-pub use native::registers::{Extended, General, HANDLERS_CANCEL_RESTARTS};
+pub use native::registers::{Extended, General};
 pub use stack::Stack;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as native;

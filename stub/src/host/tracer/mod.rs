@@ -85,8 +85,6 @@ struct Thread {
     is_job_stopped: bool,
     /// When its wait with a time limit was first interrupted.
     waits_since: Option<Instant>,
-    /// A handler has run for the last signal that ended a wait of its.
-    was_woken_for_handler: bool,
     /// It was last resumed for one instruction.
     is_stepping: bool,
     /// It has been asked to stop.

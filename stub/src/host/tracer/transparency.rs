@@ -9,7 +9,6 @@ use protocol_ext::thread_id::ThreadId;
 use super::lifecycle::TRACE_OPTIONS;
 use super::{Tracer, gone};
 use crate::host::{ChildState, arch};
-use crate::os::procfs;
 use crate::os::ptrace::{self, Command, JobChange, Status};
 
 /// These and the waits on epoll sets fail with EINTR at any stop, where other calls start again. Nothing has happened
@@ -36,10 +35,6 @@ fn interrupted_wait(registers: &arch::General) -> Option<c_long> {
     registers
         .interrupted_syscall()
         .filter(|call| arch::EPOLL_WAITS.contains(call) || INTERRUPTED_BY_STOPS.contains(call))
-}
-
-fn has_handler(tid: i32, signal: i32) -> bool {
-    procfs::status(tid).is_some_and(|status| status.sigcgt >> (signal - 1) & 1 == 1)
 }
 
 impl Tracer {
@@ -100,29 +95,22 @@ impl Tracer {
         match status {
             Status::Event(PTRACE_EVENT_STOP, SIGTRAP) => {
                 self.note_child_state(pid, ChildState::Running);
-                self.resume_interrupted_wait(tid, None)
+                self.resume_interrupted_wait(tid)
             }
             Status::Event(PTRACE_EVENT_STOP, signal) => {
                 self.note_child_state(pid, ChildState::Stopped(signal));
                 Ok(())
             }
-            Status::Signal(signal) => self.resume_interrupted_wait(tid, Some(signal)),
+            Status::Signal(_) => self.resume_interrupted_wait(tid),
             _ => Ok(()),
         }
     }
 
     /// A traced thread wakes even for a signal that it ignores, and whenever it is paused. This has its wait go on.
-    fn resume_interrupted_wait(&mut self, tid: i32, signal: Option<i32>) -> io::Result<()> {
+    fn resume_interrupted_wait(&mut self, tid: i32) -> io::Result<()> {
         let mut registers = self.registers(tid)?;
         let Some(call) = interrupted_wait(&registers) else { return Ok(()) };
         let thread = self.threads.get_mut(&tid).ok_or_else(gone)?;
-        if !arch::HANDLERS_CANCEL_RESTARTS {
-            // As a handler returns, the registers look as they do now, but the call's first argument is lost.
-            let is_handled = signal.is_some_and(|signal| has_handler(tid, signal));
-            if std::mem::replace(&mut thread.was_woken_for_handler, is_handled) || is_handled {
-                return Ok(());
-            }
-        }
         // The time limit starts again with the call, so frequent signals would put it off for ever.
         let limit = u64::try_from(registers.syscall_argument(3) as i32).ok().map(Duration::from_millis);
         let limit = limit.filter(|_| arch::EPOLL_WAITS.contains(&call));

@@ -11,8 +11,6 @@ use super::processor::Processor;
 use crate::host::arch::stack::Stack;
 use crate::os::{procfs, ptrace};
 
-/// Whether a call still fails with EINTR after [`General::restart_syscall`] if a signal's handler runs.
-pub const HANDLERS_CANCEL_RESTARTS: bool = false;
 const ARGUMENT_COUNT: usize = 8;
 const SYSCALL_NUMBER: usize = 8;
 const FRAME_POINTER: usize = 29;
@@ -47,7 +45,7 @@ impl General {
 
     pub fn write(&self, tid: i32) -> io::Result<()> {
         if self.cancels_syscall {
-            self.set_syscall(NO_SYSCALL)?;
+            ptrace::write_register_set(tid, NT_ARM_SYSTEM_CALL, &NO_SYSCALL.to_ne_bytes())?;
         }
         ptrace::write_register_set(tid, NT_PRSTATUS, self.words.map(u64::to_ne_bytes).as_flattened())
     }
@@ -97,17 +95,9 @@ impl General {
         read.map_or(NO_SYSCALL, |_| i32::from_ne_bytes(number)) as u64
     }
 
-    fn set_syscall(&self, number: i32) -> io::Result<()> {
-        ptrace::write_register_set(self.tid, NT_ARM_SYSTEM_CALL, &number.to_ne_bytes())
-    }
-
     /// The first argument is there only until the result takes its place.
     pub fn syscall_argument(&self, index: usize) -> u64 {
         self.words[index]
-    }
-
-    fn has_syscall_instruction_at(&self, address: u64) -> bool {
-        ptrace::read_word(ptrace::Area::Memory, self.tid, address as usize).is_ok_and(|word| word as u32 == SYSCALL)
     }
 
     /// Makes the registers fit to be put back at another stop. A system call that has not ended is then made again.
@@ -119,21 +109,17 @@ impl General {
         Ok(())
     }
 
-    /// The system call that has just failed with EINTR.
+    /// The system call that has just failed with EINTR, if it can be made again. At a stop for a signal the kernel has
+    /// forgotten the call, and its first argument is out of reach.
     pub fn interrupted_syscall(&self) -> Option<i64> {
-        let has_failed = self.result() == -i64::from(libc::EINTR)
-            && self.has_syscall_instruction_at(self.pc().wrapping_sub(INSTRUCTION_SIZE));
-        has_failed.then_some(self.words[SYSCALL_NUMBER] as i64)
+        (self.result() == -i64::from(libc::EINTR)).then(|| self.syscall() as i64).filter(|&call| call >= 0)
     }
 
     /// Has the interrupted system call made again.
     pub fn restart_syscall(&mut self) -> io::Result<()> {
-        // The result has replaced the first argument. Only `/proc` still tells it, and only during a system call.
-        let current = self.syscall() as i32;
-        self.set_syscall(self.words[SYSCALL_NUMBER] as i32)?;
-        let line = procfs::read_text(format!("/proc/{}/syscall", self.tid));
-        self.set_syscall(current)?;
-        let first = line?.split(" 0x").nth(1).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        // The result has replaced the first argument. Only `/proc` still tells it.
+        let line = procfs::read_text(format!("/proc/{}/syscall", self.tid))?;
+        let first = line.split(" 0x").nth(1).and_then(|digits| u64::from_str_radix(digits, 16).ok());
         self.words[0] = first.ok_or(io::ErrorKind::InvalidData)?;
         self.words[PC] -= INSTRUCTION_SIZE;
         Ok(())
@@ -141,7 +127,8 @@ impl General {
 
     /// The system call in which the thread was asleep when it was stopped. The kernel has put it back before that.
     pub fn awaited_syscall(&self) -> Option<i64> {
-        self.has_syscall_instruction_at(self.pc()).then_some(self.words[SYSCALL_NUMBER] as i64)
+        let code = ptrace::read_word(ptrace::Area::Memory, self.tid, self.pc() as usize).ok()?;
+        (code as u32 == SYSCALL).then_some(self.words[SYSCALL_NUMBER] as i64)
     }
 
     pub fn result(&self) -> i64 {

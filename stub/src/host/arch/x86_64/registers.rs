@@ -9,8 +9,6 @@ use object::elf::{NT_PRFPREG, NT_PRSTATUS, NT_X86_XSTATE};
 use crate::host::arch::stack::Stack;
 use crate::os::ptrace;
 
-/// Whether a call still fails with EINTR after [`General::restart_syscall`] if a signal's handler runs.
-pub const HANDLERS_CANCEL_RESTARTS: bool = true;
 const ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::RCX, libc::R8, libc::R9];
 const SYSCALL_ARGUMENTS: [i32; 6] = [libc::RDI, libc::RSI, libc::RDX, libc::R10, libc::R8, libc::R9];
 
@@ -89,7 +87,7 @@ impl General {
         (self.result() == -i64::from(libc::EINTR)).then(|| self.syscall() as i64)
     }
 
-    /// Has the interrupted system call made again.
+    /// Has the interrupted system call made again, unless a signal's handler runs first.
     pub fn restart_syscall(&mut self) -> io::Result<()> {
         /// The kernel's ERESTARTNOHAND.
         const RESTART_UNLESS_HANDLED: i64 = -514;
