@@ -118,13 +118,16 @@ impl File {
             });
         }
         self.sections.iter().flat_map(|section| &section.bytes).for_each(|bytes| writer.write(bytes));
+        // gdb 15 finds the interface for just-in-time compilers only among global symbols.
+        let (binding, local_count) =
+            if self.mapped_at.is_some() { (STB_GLOBAL, 1) } else { (STB_LOCAL, writer.symbol_count()) };
         writer.write_null_symbol();
         for (symbol, name) in self.symbols.iter().zip(names) {
             let is_code = self.sections[symbol.section].flags & SHF_EXECINSTR != 0;
             writer.write_symbol(&Sym {
                 name: Some(name),
                 section: Some(placed[symbol.section].0),
-                st_info: STB_LOCAL << 4 | if is_code { STT_FUNC } else { STT_OBJECT },
+                st_info: binding << 4 | if is_code { STT_FUNC } else { STT_OBJECT },
                 st_other: 0,
                 st_shndx: 0,
                 st_value: symbol.address,
@@ -148,7 +151,7 @@ impl File {
                 sh_entsize: 0,
             });
         }
-        writer.write_symtab_section_header(writer.symbol_count());
+        writer.write_symtab_section_header(local_count);
         writer.write_strtab_section_header();
         writer.write_shstrtab_section_header();
         Ok(file)
