@@ -50,7 +50,9 @@ export function heatMap(array: NumberArray, columns: number): HeatMap {
     return isInfinite ? "infinite" : count ? sum * ((tileRows * tileColumns) / count) : null;
   };
   const tiles = Array.from({ length: Math.ceil(rows / tileRows) }, (_, down) =>
-    Array.from({ length: Math.ceil(columns / tileColumns) }, (_, across) => tile(down * tileRows, across * tileColumns)),
+    Array.from({ length: Math.ceil(columns / tileColumns) }, (_, across) =>
+      tile(down * tileRows, across * tileColumns),
+    ),
   );
   const means = tiles.flat().filter((mean) => typeof mean === "number");
   const [least, most] = means.length ? [Math.min(...means), Math.max(...means)] : [0, 0];

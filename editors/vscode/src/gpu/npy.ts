@@ -41,7 +41,8 @@ function shortest(value: number): number {
 
 export function parseNpy(file: Buffer): NumberArray {
   const start = file.length >= 10 ? 10 + file.readUInt16LE(8) : 0;
-  const [, type = "", axes = ""] = /'descr': '<(\w\d)'.*'shape': \(([\d,]+)\)/.exec(file.toString("latin1", 0, start)) ?? [];
+  const [, type = "", axes = ""] =
+    /'descr': '<(\w\d)'.*'shape': \(([\d,]+)\)/.exec(file.toString("latin1", 0, start)) ?? [];
   const shape = axes.split(",").filter(Boolean).map(Number);
   const [read, size, count] = [READERS[type], Number(type[1]), shape.reduce((product, axis) => product * axis, 1)];
   if (!read || file.length !== start + count * size) {

@@ -77,7 +77,8 @@ export function compareTriples(one: Triple, other: Triple): number {
 }
 
 export function blocksIn(run: BlockRow, [width, height]: Triple): Triple[] {
-  const after = ([x, y, z]: Triple): Triple => (x + 1 < width ? [x + 1, y, z] : y + 1 < height ? [0, y + 1, z] : [0, 0, z + 1]);
+  const after = ([x, y, z]: Triple): Triple =>
+    x + 1 < width ? [x + 1, y, z] : y + 1 < height ? [0, y + 1, z] : [0, 0, z + 1];
   const blocks = [];
   for (let block = run.blockidx; compareTriples(block, run.to_blockidx) <= 0; block = after(block)) blocks.push(block);
   return blocks;

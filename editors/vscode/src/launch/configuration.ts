@@ -74,10 +74,6 @@ export function readConfiguration(attributes: Attributes, workspace: string, def
   return { subject: subject(attributes, folder, defaultPython), folder, gdbCommands: texts(attributes, "gdbCommands") };
 }
 
-export function isFile({ kind }: Subject): boolean {
-  return kind === "dump" || kind === "recording";
-}
-
 /** Whether the stub and the editor share their files. */
 export function isLocal(subject: Subject): boolean {
   return subject.kind !== "stub" && !subject.host;

@@ -8,12 +8,18 @@ import { showWarning, withoutIcons } from "../messages";
 const NOT_BUILT = "**/{.git,.venv,venv,node_modules,site-packages,CMakeFiles}/**";
 const MOST_FILES = 50_000;
 
+export async function startsWith(file: string, signature: string): Promise<boolean> {
+  const handle = await fs.open(file).catch(() => undefined);
+  try {
+    return (await handle?.read(Buffer.alloc(signature.length), 0, signature.length, 0))?.buffer.toString() === signature;
+  } finally {
+    await handle?.close();
+  }
+}
+
 async function isProgram(file: string): Promise<boolean> {
   const status = await fs.stat(file).catch(() => undefined);
-  if (!status?.isFile() || !(status.mode & 0o100)) return false;
-  const handle = await fs.open(file).catch(() => undefined);
-  const start = await handle?.read(Buffer.alloc(4), 0, 4, 0).finally(() => handle.close());
-  return start?.buffer.toString("latin1") === "\x7fELF";
+  return !!status?.isFile() && !!(status.mode & 0o100) && startsWith(file, "\x7fELF");
 }
 
 async function programsInWorkspace(): Promise<string[]> {

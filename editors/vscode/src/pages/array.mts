@@ -29,7 +29,10 @@ function picture(map: HeatMap): HTMLElement {
     }
   }
   canvas.onclick = ({ offsetX, offsetY }) =>
-    send({ firstRow: Math.floor(offsetY / side) * map.tileRows, firstColumn: Math.floor(offsetX / side) * map.tileColumns });
+    send({
+      firstRow: Math.floor(offsetY / side) * map.tileRows,
+      firstColumn: Math.floor(offsetX / side) * map.tileColumns,
+    });
   return canvas;
 }
 

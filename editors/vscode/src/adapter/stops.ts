@@ -1,0 +1,128 @@
+// Where the program is stopped, and which thread and frame the user is looking at.
+
+import type { DebugProtocol } from "@vscode/debugprotocol";
+import * as path from "node:path";
+import * as vscode from "vscode";
+import type { Gdb } from "../gdb/gdb";
+import { Gpu, type Viewpoint } from "../gpu/gpu";
+import type { Sources } from "./sources";
+import type { Stack } from "./stack";
+
+type Stop = DebugProtocol.StoppedEvent["body"];
+
+export interface Fault {
+  text: string;
+  /** The line at fault. A warp can run on from it before it stops. */
+  place?: { file: string; line: number };
+}
+
+export interface StopsParts {
+  gdb: Gdb;
+  stack: Stack;
+  sources: Sources;
+  isLocal: boolean;
+  announce: (stop: Stop) => void;
+}
+
+export class Stops {
+  readonly #parts: StopsParts;
+  readonly #changed = new vscode.EventEmitter<void>();
+  readonly onDidChange = this.#changed.event;
+  #gpu?: Gpu;
+  #fault?: Fault;
+  #resumes = 0;
+
+  constructor(parts: StopsParts) {
+    this.#parts = parts;
+  }
+
+  /** There is none while the program runs. */
+  get gpu(): Gpu | undefined {
+    return this.#gpu;
+  }
+
+  get fault(): Fault | undefined {
+    return this.#fault;
+  }
+
+  #gpuAt(viewpoint: Viewpoint): Gpu {
+    const { gdb, isLocal } = this.#parts;
+    return new Gpu(gdb, viewpoint, { isLocal, onFocusMoved: (thread) => this.#showThread(thread) });
+  }
+
+  #lookFrom(viewpoint: Viewpoint): void {
+    this.#gpu = this.#gpuAt(viewpoint);
+    this.#changed.fire();
+  }
+
+  resumed(): void {
+    this.#resumes++;
+    this.#gpu = this.#fault = undefined;
+    this.#parts.stack.forget(true);
+    this.#changed.fire();
+  }
+
+  /** gdb sends no `continued` event for a request that resumes. If that fails, the program is still where it was. */
+  async resume(request: () => Promise<unknown>): Promise<unknown> {
+    const before = this.#gpu?.viewpoint;
+    this.resumed();
+    try {
+      return await request();
+    } catch (error) {
+      if (before) void this.stopped({ reason: "pause", threadId: before.thread, allThreadsStopped: true });
+      throw error;
+    }
+  }
+
+  async stopped(stop: Stop & { threadId: number }): Promise<void> {
+    const [resumes, viewpoint] = [this.#resumes, { thread: stop.threadId, level: 0 }];
+    // A program with no GPU has no fault either, and the GPU view says why there is none.
+    const fault = await this.#findFault(this.#gpuAt(viewpoint)).catch(() => undefined);
+    if (resumes !== this.#resumes) return;
+    this.#fault = fault;
+    this.#parts.announce(fault ? { ...stop, reason: "fault", description: "GPU fault" } : stop);
+    this.#lookFrom(viewpoint);
+  }
+
+  async #findFault(gpu: Gpu): Promise<Fault | undefined> {
+    const text = await gpu.fault();
+    if (text === undefined) return undefined;
+    const [, start = "", line, address] = /^(.*):(\d+) \(PC (0x\w+)\)/.exec(text) ?? [];
+    const file = address && (await this.#parts.gdb.call("source_file_at", address));
+    if (!file || !start.endsWith(path.basename(file))) return { text };
+    return { text, place: { file: await this.#parts.sources.editorPath(file), line: Number(line) } };
+  }
+
+  selectFrame(frameId: number): void {
+    const [wanted, current] = [this.#parts.stack.viewpointOf(frameId), this.#gpu?.viewpoint];
+    if (wanted && current && (wanted.thread !== current.thread || wanted.level !== current.level))
+      this.#lookFrom(wanted);
+  }
+
+  async #forget(framesToo: boolean): Promise<void> {
+    await this.#parts.gdb.call("forget", framesToo);
+    this.#parts.stack.forget(framesToo);
+  }
+
+  /** A stop is the only event that makes an editor select a thread. */
+  async #showThread(thread: number): Promise<void> {
+    await this.#forget(true);
+    this.#parts.announce({ reason: "goto", description: "Paused", threadId: thread, allThreadsStopped: true });
+    this.#lookFrom({ thread, level: 0 });
+  }
+
+  /** Runs a command from the Debug Console, which may move the focus or change a value. */
+  async runCommand(command: string): Promise<string> {
+    const [{ gdb }, resumes, before] = [this.#parts, this.#resumes, this.#gpu?.viewpoint];
+    if (!before) return gdb.call("execute", command);
+    const { output, thread, hasMoved } = await gdb.call("execute_typed", before.thread, before.level, command);
+    if (resumes !== this.#resumes) return output;
+    if (hasMoved) {
+      await this.#showThread(thread);
+    } else {
+      await this.#forget(false);
+      this.#lookFrom(before);
+    }
+    return output;
+  }
+}
