@@ -31,6 +31,12 @@ export function activate(context: vscode.ExtensionContext): void {
   const createDebugAdapterDescriptor = (session: vscode.DebugSession) => {
     const adapter = new Adapter(planOf(session), context.asAbsolutePath("gdb"));
     active.add(session, adapter.stops);
+    // The editor starts an extension's view collapsed, and does not show the sidebar for a dump at all.
+    const firstStop = adapter.stops.onDidChange(() => {
+      if (!adapter.stops.gpu) return;
+      firstStop.dispose();
+      void vscode.commands.executeCommand("warpstub.gpu.focus", { preserveFocus: true });
+    });
     return new vscode.DebugAdapterInlineImplementation(adapter);
   };
   context.subscriptions.push(

@@ -9,7 +9,7 @@ import type { Browser, Frame, Locator, Page } from "playwright-core";
 import { Background, startBrowser } from "./browser";
 import { ROOT } from "./workspace";
 
-const PATIENCE = 30_000;
+const PATIENCE = 20_000;
 
 /** Repeats a check until it holds, since the editor draws its answers a moment after each step. */
 export async function eventually<Result>(check: () => Promise<Result> | Result): Promise<Result> {
@@ -65,7 +65,7 @@ export class Editor {
     if (logs) await this.page.screenshot({ path: path.join(logs, `${testName.replace(/\W+/g, "-")}.png`) });
     await this.page.keyboard.press("Escape");
     await this.stop();
-    for (const name of ["Debug: Remove All Breakpoints", "View: Close All Editor Groups", "Notifications: Clear All Notifications"]) {
+    for (const name of ["Remove All Breakpoints", "View: Close All Editor Groups", "Notifications: Clear All Notifications"]) {
       await this.command(name);
     }
   }
@@ -111,28 +111,24 @@ export class Editor {
   }
 
   async fromMenu(target: Locator, entry: string): Promise<void> {
-    await target.click({ button: "right" });
-    // The menu ignores a click that comes at once.
-    await this.page.getByRole("menuitem", { name: entry }).click({ delay: 300 });
-  }
-
-  async goToLine(line: number): Promise<void> {
-    await this.command("Go to Line/Column");
-    await this.page.locator(".quick-input-box input").fill(`:${line}`);
-    await sees(this.page.locator(".quick-input-list"), `line ${line}`);
-    await this.page.keyboard.press("Enter");
+    await eventually(async () => {
+      await this.page.keyboard.press("Escape");
+      await target.click({ button: "right", timeout: 5000 });
+      // The menu ignores a click that comes at once.
+      await this.page.getByRole("menuitem", { name: entry }).click({ delay: 300, timeout: 3000 });
+    });
   }
 
   async setBreakpoint(file: string, line: number, condition?: string): Promise<void> {
     await this.open(file);
     await sees(this.activeTabs, file);
-    await this.goToLine(line);
+    const number = this.page.locator(".editor-instance .line-numbers").getByText(String(line), { exact: true });
+    await this.fromMenu(number, condition ? "Add Conditional Breakpoint" : "Add Breakpoint");
     if (condition) {
-      await this.command("Debug: Add Conditional Breakpoint");
       await this.page.locator(".breakpoint-widget .monaco-editor.focused").waitFor();
       await this.page.keyboard.insertText(condition);
+      await this.page.keyboard.press("Enter");
     }
-    await this.page.keyboard.press(condition ? "Enter" : "F9");
     await this.page.locator(".glyph-margin-widgets [class*=codicon-debug-breakpoint]").first().waitFor();
   }
 

@@ -30,7 +30,7 @@ it("steps forwards and backwards in a recording", async () => {
   await editor.isStoppedAt("bitreverse.cu", at("unsigned high"));
   await editor.press("Step Out");
   await editor.isStoppedAt("bitreverse.cu", at("masks[0], 4"));
-  await editor.command("Debug: Remove All Breakpoints");
+  await editor.command("Remove All Breakpoints");
   await editor.press("Reverse");
   await editor.isStoppedAt("bitreverse.cu", at("int index = threadIdx.x"));
 });
@@ -63,7 +63,7 @@ it("moves the focus by a click, by the box and by a command", async () => {
 });
 
 it("shows a variable across the lanes, at each stop", async () => {
-  await runTo("bitreverse", "masks[2], 1");
+  await runTo("bitreverse", "masks[2], 1", "threadIdx.x == 0");
   await editor.press("Step Over");
   await editor.isStoppedAt("bitreverse.cu", at("array[index] = value"));
   await editor.fromMenu(editor.variable("value"), "Show Across Lanes");
@@ -81,7 +81,7 @@ it("shows a variable across the lanes, at each stop", async () => {
 });
 
 it("does not show an inner frame's variable for an outer one", async () => {
-  await runTo("bitreverse", "unsigned high");
+  await runTo("bitreverse", "unsigned high", "threadIdx.x == 0");
   await editor.page.locator(".debug-call-stack .stack-frame", { hasText: /^bitreverse/ }).first().click();
   await editor.hasValue("index", 0);
   await editor.fromMenu(editor.variable("index"), "Show Across Lanes");

@@ -80,7 +80,9 @@ export class Stops {
     const fault = await this.#findFault(this.#gpuAt(viewpoint)).catch(() => undefined);
     if (resumes !== this.#resumes) return;
     this.#fault = fault;
-    this.#parts.announce(fault ? { ...stop, reason: "fault", description: "GPU fault" } : stop);
+    // gdb's reason for a stop that it cannot name would show as "Paused on stopped".
+    const description = fault ? "GPU fault" : stop.reason === "stopped" ? "Paused" : stop.description;
+    this.#parts.announce({ ...stop, description });
     this.#lookFrom(viewpoint);
   }
 
