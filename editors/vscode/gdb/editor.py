@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from types import ModuleType
 
 import gdb
 
@@ -136,15 +137,43 @@ def source_file_at(address: str) -> str | None:
     return table.fullname() if table else None
 
 
+def _adapter_module(name: str, member: str) -> ModuleType:
+    """Two things that a GPU needs have no request, so they are done to the inside of gdb's adapter."""
+    module = sys.modules.get(f"gdb.dap.{name}")
+    if module is None or not hasattr(module, member):
+        raise gdb.GdbError(f"This extension does not know gdb {gdb.VERSION}. Update it, or use gdb 16 to 18.")
+    return module
+
+
 @_exported
 def forget(frames_too: bool) -> None:
-    """gdb's adapter keeps frames and values until the program runs, so it would show those of the previous lane.
-
-    It has no request for dropping them, so this calls what it calls when the program runs.
-    """
+    """The adapter keeps frames and values until the program runs, so it would show those of the previous lane."""
     caches = {"varref": "clear_vars", "scopes": "clear_scopes", "globalvars": "clear"}
-    for module, name in (caches | ({"frames": "_clear_frame_ids"} if frames_too else {})).items():
-        clear = getattr(sys.modules.get(f"gdb.dap.{module}"), name, None)
-        if clear is None:
-            raise gdb.GdbError(f"gdb {gdb.VERSION} is newer than this extension. Update it, or use gdb 16 to 18.")
-        clear(None)
+    for module, clear in (caches | ({"frames": "_clear_frame_ids"} if frames_too else {})).items():
+        getattr(_adapter_module(module, clear), clear)(None)
+
+
+class _StaysStopped:
+    """The adapter takes a new thread as a sign that the program runs. A warp becomes a thread when it is focused."""
+
+    def __init__(self) -> None:
+        self.events = _adapter_module("events", "inferior_running")
+        self.is_stopped = gdb.selected_thread() is not None
+        gdb.events.stop.connect(lambda _: self.note(is_stopped=True))
+        gdb.events.cont.connect(lambda _: self.note(is_stopped=False))
+        gdb.events.exited.connect(lambda _: self.note(is_stopped=False))
+        gdb.events.new_thread.connect(lambda _: self.correct())
+
+    def note(self, is_stopped: bool) -> None:
+        self.is_stopped = is_stopped
+
+    def correct(self) -> None:
+        if self.is_stopped:
+            vars(self.events)["inferior_running"] = False
+
+
+@_exported
+def adapt_to_warps() -> None:
+    """This fails in a gdb that cannot be adapted, before that has shown anything wrong."""
+    forget(frames_too=True)
+    _StaysStopped()

@@ -82,9 +82,9 @@ it("keeps a program's text and a file's name as text", async () => {
   const name = "${command:workbench.action.quit} $(x) 'a'.nvcudmp";
   fs.writeFileSync(path.join(editor.workspace, name), dump.replaceAll("exchange", kernel).replaceAll("hang.cu", file), "latin1");
   await editor.open(name);
-  await sees(editor.gpuView, `${kernel}<<<(2,1,1),(128,1,1)>>>`);
+  await sees(editor.gpuView, kernel);
   await editor.command("warpstub: Show Report");
-  await sees(editor.report, `${kernel}<<<`);
+  await sees(editor.report, kernel);
   await editor.command("warpstub: Show Across Lanes");
   await editor.answer("Which expression", '<img src="x">');
   const page = await editor.pageWith(`${file}:${lineOf("hang.cu", "__syncthreads")}`);

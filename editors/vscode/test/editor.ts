@@ -149,8 +149,10 @@ export class Editor {
   }
 
   async isStoppedAt(file: string, line: number): Promise<void> {
-    const frame = this.page.locator(".debug-call-stack .monaco-list-row.selected");
-    await sees(frame, new RegExp(`${file}\\s+${line}\\b`));
+    const source = this.page.locator(`.editor-instance .monaco-editor[data-uri$="${path.join(this.workspace, file)}"]`);
+    const [highlight, number] = [source.locator(".debug-top-stack-frame-line"), source.locator(".line-numbers").getByText(String(line), { exact: true })];
+    const top = async (place: Locator) => (await place.first().boundingBox({ timeout: 1000 }))?.y;
+    await eventually(async () => assert.equal(await top(highlight), await top(number), `not stopped at ${file}:${line}`));
   }
 
   async hasValue(name: string, value: string | number): Promise<void> {

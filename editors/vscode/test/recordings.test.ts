@@ -33,6 +33,7 @@ it("steps forwards and backwards in a recording", async () => {
   await editor.command("Remove All Breakpoints");
   await editor.press("Reverse");
   await editor.isStoppedAt("bitreverse.cu", at("int index = threadIdx.x"));
+  await editor.hasValue("value", "<optimized out>");
 });
 
 it("moves the focus by a click, by the box and by a command", async () => {

@@ -7,7 +7,7 @@ import { commandLine, preparation } from "../launch/command-line";
 import { isLocal } from "../launch/configuration";
 import type { Plan } from "../launch/provider";
 import { outputOf } from "../launch/tools";
-import { describe } from "../messages";
+import { describe, showError } from "../messages";
 import { Sources } from "./sources";
 import { Stack } from "./stack";
 import { Stops } from "./stops";
@@ -132,8 +132,7 @@ export class Adapter implements vscode.DebugAdapter {
         `The stub at ${subject.address} has no program. Start it with one, as in: warpstub :2345 ./program`,
       );
     }
-    // A gdb that cannot show another lane is refused now, before it has shown anything wrong.
-    await this.#gdb.call("forget", true);
+    await this.#gdb.call("adapt_to_warps");
     for (const command of gdbCommands) this.#print(await this.#gdb.call("execute", command), "console");
     await this.#gdb.call("preview_kernels");
 
@@ -172,8 +171,14 @@ export class Adapter implements vscode.DebugAdapter {
   }
 
   async #resume(start: () => Promise<unknown>): Promise<unknown> {
-    if (this.#plan.subject.kind === "dump") throw new Error("A core dump cannot be run or stepped. A recording can.");
-    return this.stops.resume(start);
+    try {
+      if (this.#plan.subject.kind === "dump") throw new Error("A core dump cannot be run or stepped. A recording can.");
+      return await this.stops.resume(start);
+    } catch (error) {
+      // The editor does not show why a step has failed.
+      showError(error);
+      throw error;
+    }
   }
 
   async #reverse(command: string, { threadId }: DebugProtocol.StepBackArguments): Promise<void> {

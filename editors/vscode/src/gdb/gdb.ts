@@ -28,6 +28,7 @@ interface Script {
   locals_inside(thread: number, level: number): string[];
   source_file_at(address: string): string | null;
   forget(framesToo: boolean): null;
+  adapt_to_warps(): null;
 }
 
 export class Gdb {
