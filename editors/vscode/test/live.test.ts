@@ -66,14 +66,23 @@ it("debugs a CUDA program on F5, with no launch.json", async () => {
   await editor.page.locator(".statusbar.debugging").waitFor({ state: "detached" });
 });
 
-it("debugs a Python script on F5, and ends it with the session", async () => {
-  editor.write("job.py", 'import os\nprint("from Python", flush=True)\nos.execv("bitreverse", ["bitreverse"])\n');
-  await editor.setBreakpoint("bitreverse.cu", AFTER_REVERSAL);
+it("debugs a Python script on F5, takes a breakpoint while it runs, and ends it", async () => {
+  const script = [
+    "import os, time",
+    'print("from Python", flush=True)',
+    'while not os.path.exists("go"): time.sleep(0.1)',
+    'os.execv("bitreverse", ["bitreverse"])',
+  ];
+  editor.write("job.py", script.join("\n"));
   await editor.open("job.py");
   await sees(editor.activeTabs, "job.py");
   await editor.page.keyboard.press("F5");
-  await editor.isStoppedAt("bitreverse.cu", AFTER_REVERSAL);
   await editor.command("Debug Console: Focus on Debug Console View");
+  await sees(editor.console, "from Python");
+  await editor.setBreakpoint("bitreverse.cu", AFTER_REVERSAL);
+  await sees(editor.console, "pending");
+  editor.write("go", "");
+  await editor.isStoppedAt("bitreverse.cu", AFTER_REVERSAL);
   await editor.typeInConsole("print array[1]");
   await sees(editor.console, `= ${reversed(1)}`);
   assert.ok(isRunning());

@@ -76,7 +76,7 @@ export class Adapter implements vscode.DebugAdapter {
     // gdb connects, and so reports a stop, before the editor has asked for anything.
     if (this.#stage === "starting" || (this.#stage === "configuring" && event !== "breakpoint")) return;
     if (event === "stopped") return void this.stops.stopped(body as never);
-    if (event === "continued" || event === "exited") this.stops.resumed();
+    if (event === "continued") this.stops.resumed();
     // The editor knows a breakpoint's file, and gdb may have another path for it.
     if (event === "breakpoint") delete (body as DebugProtocol.BreakpointEvent["body"]).breakpoint.source;
     this.#tell(event, body);
@@ -88,12 +88,13 @@ export class Adapter implements vscode.DebugAdapter {
     launch: () => this.#prepare(),
     attach: () => this.#prepare(),
     configurationDone: () => this.#begin(),
-    setBreakpoints: (given: DebugProtocol.SetBreakpointsArguments) => this.#setBreakpoints(given),
+    setBreakpoints: (given: DebugProtocol.SetBreakpointsArguments) => this.stops.whileStopped(() => this.#setBreakpoints(given)),
+    setFunctionBreakpoints: (given: object) => this.stops.whileStopped(() => this.#gdb.request("setFunctionBreakpoints", given)),
     stackTrace: (given: DebugProtocol.StackTraceArguments) => this.#stack.stackTrace(given),
     scopes: (given: DebugProtocol.ScopesArguments) => this.#stack.scopes(given),
     variables: (given: DebugProtocol.VariablesArguments) => this.#stack.variables(given),
     evaluate: (given: DebugProtocol.EvaluateArguments) => this.#evaluate(given),
-    continue: (given: object) => this.#resume(() => this.#gdb.request("continue", given)),
+    continue: (given: object) => this.#resume(() => this.#gdb.request("continue", given), true),
     next: (given: object) => this.#resume(() => this.#gdb.request("next", given)),
     stepIn: (given: object) => this.#resume(() => this.#gdb.request("stepIn", given)),
     stepOut: (given: object) => this.#resume(() => this.#gdb.request("stepOut", given)),
@@ -145,8 +146,8 @@ export class Adapter implements vscode.DebugAdapter {
   async #begin(): Promise<void> {
     this.#stage = "debugging";
     if (this.#plan.subject.kind === "program") {
-      // gdb answers the first of these only after the second.
-      await Promise.all([this.#gdb.request("launch"), this.#gdb.request("configurationDone")]);
+      // gdb's `launch` request would drop the arguments that warpstub has set.
+      await this.stops.resume(() => this.#gdb.call("execute", "run &"), true);
       return;
     }
     const threadId = await this.#gdb.call("selected_thread");
@@ -170,10 +171,10 @@ export class Adapter implements vscode.DebugAdapter {
     return { result: (await this.stops.runCommand(question.expression)).trimEnd(), variablesReference: 0 };
   }
 
-  async #resume(start: () => Promise<unknown>): Promise<unknown> {
+  async #resume(start: () => Promise<unknown>, isFree = false): Promise<unknown> {
     try {
       if (this.#plan.subject.kind === "dump") throw new Error("A core dump cannot be run or stepped. A recording can.");
-      return await this.stops.resume(start);
+      return await this.stops.resume(start, isFree);
     } catch (error) {
       // The editor does not show why a step has failed.
       showError(error);
@@ -186,6 +187,8 @@ export class Adapter implements vscode.DebugAdapter {
   }
 
   async #disconnect({ terminateDebuggee }: DebugProtocol.DisconnectArguments): Promise<void> {
+    // gdb ends a program that a stub has started when it quits. If the connection just closes, the stub keeps it.
+    if (this.#plan.subject.kind === "stub" && !terminateDebuggee) return this.#gdb.close(0);
     const leave = this.#gdb.request("disconnect", { terminateDebuggee }).catch(() => undefined);
     await Promise.race([leave, new Promise((resolve) => setTimeout(resolve, LEAVE_MILLISECONDS))]);
     await this.#gdb.close();

@@ -56,14 +56,15 @@ export class Stack {
   /** On the GPU, gdb's registers are the host's, and it fails to read its globals because the built-ins need a frame. */
   async scopes(wanted: DebugProtocol.ScopesArguments): Promise<DebugProtocol.ScopesResponse["body"]> {
     let { scopes } = await this.#gdb.request<DebugProtocol.ScopesResponse>("scopes", wanted);
+    // The editor opens the first scope only.
+    scopes.sort((one, other) => Number(other.presentationHint === "locals") - Number(one.presentationHint === "locals"));
     if (this.#frames.get(wanted.frameId)?.isOnGpu) {
-      const ofKind = (hint: string) => scopes.filter((scope) => scope.presentationHint === hint);
       const builtIns = {
         name: "Built-ins",
         variablesReference: BUILT_INS_REFERENCE + wanted.frameId,
         expensive: false,
       };
-      scopes = [...ofKind("locals"), ...ofKind("arguments"), ...ofKind("returnValue"), builtIns];
+      scopes = [...scopes.filter((scope) => !["registers", "globals"].includes(scope.presentationHint ?? "")), builtIns];
     }
     for (const scope of scopes) {
       if (["locals", "arguments"].includes(scope.presentationHint ?? ""))

@@ -8,7 +8,7 @@ import { Gpu, type Viewpoint } from "../gpu/gpu";
 import type { Sources } from "./sources";
 import type { Stack } from "./stack";
 
-type Stop = DebugProtocol.StoppedEvent["body"];
+type Stop = DebugProtocol.StoppedEvent["body"] & { threadId: number };
 
 export interface Fault {
   text: string;
@@ -31,6 +31,11 @@ export class Stops {
   #gpu?: Gpu;
   #fault?: Fault;
   #resumes = 0;
+  #isRunning = false;
+  /** The program was last told to continue, and not to step. */
+  #runsFreely = false;
+  #takeNextStop?: (stop: Stop) => void;
+  #lastInterruption: Promise<unknown> = Promise.resolve();
 
   constructor(parts: StopsParts) {
     this.#parts = parts;
@@ -57,13 +62,15 @@ export class Stops {
 
   resumed(): void {
     this.#resumes++;
+    this.#isRunning = true;
     this.#gpu = this.#fault = undefined;
     this.#parts.stack.forget(true);
     this.#changed.fire();
   }
 
   /** gdb sends no `continued` event for a request that resumes. If that fails, the program is still where it was. */
-  async resume(request: () => Promise<unknown>): Promise<unknown> {
+  async resume(request: () => Promise<unknown>, isFree: boolean): Promise<unknown> {
+    this.#runsFreely = isFree;
     const before = this.#gpu?.viewpoint;
     this.resumed();
     try {
@@ -74,7 +81,30 @@ export class Stops {
     }
   }
 
-  async stopped(stop: Stop & { threadId: number }): Promise<void> {
+  /** gdb cannot talk to the stub while the program runs, so the program is paused for the action, unseen if it can be. */
+  whileStopped<Result>(action: () => Promise<Result>): Promise<Result> {
+    const result = this.#lastInterruption.then(() => (this.#isRunning ? this.#interruptFor(action) : action()));
+    this.#lastInterruption = result.catch(() => undefined);
+    return result;
+  }
+
+  async #interruptFor<Result>(action: () => Promise<Result>): Promise<Result> {
+    const { gdb } = this.#parts;
+    const stop = await new Promise<Stop>((resolve, reject) => {
+      this.#takeNextStop = resolve;
+      gdb.request("pause").catch(reject);
+    }).finally(() => (this.#takeNextStop = undefined));
+    try {
+      return await action();
+    } finally {
+      const mustGoOn = stop.reason === "pause" && this.#runsFreely;
+      await (mustGoOn ? gdb.request("continue", { threadId: stop.threadId }) : this.stopped(stop));
+    }
+  }
+
+  async stopped(stop: Stop): Promise<void> {
+    if (this.#takeNextStop) return this.#takeNextStop(stop);
+    this.#isRunning = this.#runsFreely = false;
     const [resumes, viewpoint] = [this.#resumes, { thread: stop.threadId, level: 0 }];
     // A program with no GPU has no fault either, and the GPU view says why there is none.
     const fault = await this.#findFault(this.#gpuAt(viewpoint)).catch(() => undefined);

@@ -102,12 +102,17 @@ export class Gdb {
     return reply.value;
   }
 
-  /** Closes gdb's input, which makes it quit. A gdb that does not is ended, and the stub then lets the program go. */
-  async close(): Promise<void> {
-    this.#channel.end();
-    const { pid } = this.#process;
-    const timer = setTimeout(() => pid && process.kill(-pid, "SIGKILL"), EXIT_MILLISECONDS);
+  /** Asks gdb to quit, and kills it if it has not after this long. The stub then lets the program go. */
+  async close(milliseconds = EXIT_MILLISECONDS): Promise<void> {
+    if (milliseconds) this.#channel.end();
+    const timer = setTimeout(() => this.#kill(), milliseconds);
     await this.#ending;
     clearTimeout(timer);
+  }
+
+  /** gdb may be a child of warpstub's launcher, so this is for their process group. */
+  #kill(): void {
+    const { pid, exitCode, signalCode } = this.#process;
+    if (pid && exitCode === null && signalCode === null) process.kill(-pid, "SIGKILL");
   }
 }
