@@ -4,11 +4,11 @@ import typescript from "typescript-eslint";
 
 export default defineConfig({ ignores: ["out"] }, js.configs.recommended, {
   files: ["**/*.ts", "**/*.mts"],
-  extends: [typescript.configs.strictTypeChecked],
+  extends: [typescript.configs.recommendedTypeChecked, typescript.configs.strict],
   languageOptions: { parserOptions: { projectService: true } },
   rules: {
-    "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
-    "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true, ignoreVoidReturningFunctions: true }],
+    // There are no enums here, and this rule takes longer than most others together.
+    "@typescript-eslint/no-unsafe-enum-assignment": "off",
     "@typescript-eslint/no-floating-promises": [
       "error",
       { allowForKnownSafeCalls: [{ from: "package", package: "node:test", name: ["describe", "it"] }] },

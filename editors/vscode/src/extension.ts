@@ -48,7 +48,9 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.debug.registerDebugAdapterDescriptorFactory(DEBUG_TYPE, { createDebugAdapterDescriptor }),
     vscode.window.registerCustomEditorProvider("warpstub.file", fileOpener),
     ...Object.entries(commands).map(([name, run]) =>
-      vscode.commands.registerCommand(`warpstub.${name}`, (argument: unknown) => run(argument as never).catch(showError)),
+      vscode.commands.registerCommand(`warpstub.${name}`, (argument: unknown) =>
+        run(argument as never).catch(showError),
+      ),
     ),
   );
 }

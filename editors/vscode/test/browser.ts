@@ -6,7 +6,10 @@ import { type Browser, chromium } from "playwright-core";
 
 export function startBrowser(): Promise<Browser> {
   const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-  return chromium.launch({ executablePath, args: ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] });
+  return chromium.launch({
+    executablePath,
+    args: ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+  });
 }
 
 export class Background {
@@ -14,7 +17,11 @@ export class Background {
   output = "";
 
   constructor(program: string, words: string[], environment: Record<string, string> = {}) {
-    this.process = spawn(program, words, { env: { ...process.env, ...environment }, detached: true, stdio: ["ignore", "pipe", "pipe"] });
+    this.process = spawn(program, words, {
+      env: { ...process.env, ...environment },
+      detached: true,
+      stdio: ["ignore", "pipe", "pipe"],
+    });
     for (const stream of [this.process.stdout, this.process.stderr]) {
       stream?.setEncoding("utf8").on("data", (text: string) => (this.output += text));
     }

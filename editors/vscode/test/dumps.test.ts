@@ -7,7 +7,9 @@ import { Editor, eventually, hasCells, range, sees } from "./editor";
 import { dataFile, lineOf, makeWorkspace, sourceFile } from "./workspace";
 
 const PROGRAMS = ["matrix", "spaces", "stencil", "hang"];
-const editor = new Editor(makeWorkspace(...PROGRAMS.flatMap((name) => [dataFile(`${name}.nvcudmp.xz`), sourceFile(`${name}.cu`)])));
+const editor = new Editor(
+  makeWorkspace(...PROGRAMS.flatMap((name) => [dataFile(`${name}.nvcudmp.xz`), sourceFile(`${name}.cu`)])),
+);
 
 async function showArray(expression: string): Promise<void> {
   await editor.command("warpstub: Show as Table and Heat Map");
@@ -42,10 +44,21 @@ it("shows a matrix in its own shape, and the built-in variables", async () => {
   await editor.variable("threadIdx").click();
   await editor.hasValue("y", 5);
   await editor.fromMenu(editor.variable("y"), "Show Across Lanes");
-  await hasCells(await editor.pageWith("threadIdx.y"), range(32).map((lane) => [4 + Math.floor(lane / 8)]));
+  await hasCells(
+    await editor.pageWith("threadIdx.y"),
+    range(32).map((lane) => [4 + Math.floor(lane / 8)]),
+  );
   await editor.page.locator(".debug-variables").getByText("Locals").click();
   await showArray("left_tile");
-  await hasCells(await editor.pageWith("of shape 8 × 8"), range(8).map((row) => range(8).map((column) => 16 * (8 + row) + 8 + column)));
+  await hasCells(
+    await editor.pageWith("of shape 8 × 8"),
+    range(8).map((row) => range(8).map((column) => 16 * (8 + row) + 8 + column)),
+  );
+  await showArray("*left.cells@16@4");
+  await hasCells(
+    await editor.pageWith("of shape 4 × 16"),
+    range(4).map((row) => range(16).map((column) => 16 * row + column)),
+  );
 });
 
 it("marks NaNs", async () => {
@@ -55,10 +68,18 @@ it("marks NaNs", async () => {
   await showArray("*(__half *) history@6");
   const page = await editor.pageWith("NaNs: 2, the first at element 4.");
   const cells = await page.locator("td").allInnerTexts();
-  assert.deepEqual(cells.map((cell) => Math.fround(Number(cell)) * 2 ** 24), [100, 0, 105, 0, NaN, NaN]);
+  assert.deepEqual(
+    cells.map((cell) => Math.fround(Number(cell)) * 2 ** 24),
+    [100, 0, 105, 0, NaN, NaN],
+  );
   assert.deepEqual(await page.locator("td.nan").allInnerTexts(), ["NaN", "NaN"]);
-  const pixels = await page.locator("canvas").evaluate((canvas: HTMLCanvasElement) => Array.from(canvas.getContext("2d")?.getImageData(0, 0, 6, 1).data ?? []));
-  assert.deepEqual(range(6).filter((index) => pixels[4 * index] === 255), [4, 5]);
+  const pixels = await page
+    .locator("canvas")
+    .evaluate((canvas: HTMLCanvasElement) => Array.from(canvas.getContext("2d")?.getImageData(0, 0, 6, 1).data ?? []));
+  assert.deepEqual(
+    range(6).filter((index) => pixels[4 * index] === 255),
+    [4, 5],
+  );
 
   await showArray("level");
   await editor.pageWith("is not an array of numbers");
@@ -80,7 +101,11 @@ it("keeps a program's text and a file's name as text", async () => {
   const [kernel, file] = ["<b>x</b>", "<i>a.cu"];
   const dump = execFileSync("xz", ["-dc", dataFile("hang.nvcudmp.xz")], { maxBuffer: 1 << 28, encoding: "latin1" });
   const name = "${command:workbench.action.quit} $(x) 'a'.nvcudmp";
-  fs.writeFileSync(path.join(editor.workspace, name), dump.replaceAll("exchange", kernel).replaceAll("hang.cu", file), "latin1");
+  fs.writeFileSync(
+    path.join(editor.workspace, name),
+    dump.replaceAll("exchange", kernel).replaceAll("hang.cu", file),
+    "latin1",
+  );
   await editor.open(name);
   await sees(editor.gpuView, kernel);
   await editor.command("warpstub: Show Report");

@@ -25,7 +25,10 @@ export async function eventually<Result>(check: () => Promise<Result> | Result):
 export async function sees(place: Locator, expected: string | RegExp): Promise<void> {
   await eventually(async () => {
     const text = (await place.allInnerTexts()).join("\n").replaceAll("\u00a0", " ").replaceAll("\u200b", "");
-    assert.ok(typeof expected === "string" ? text.includes(expected) : expected.test(text), `${String(expected)} is not in: ${text}`);
+    assert.ok(
+      typeof expected === "string" ? text.includes(expected) : expected.test(text),
+      `${String(expected)} is not in: ${text}`,
+    );
   });
 }
 
@@ -49,7 +52,10 @@ export class Editor {
 
   async #start(environment: Record<string, string>): Promise<void> {
     const [PASSWORD, state] = [randomUUID(), path.join(this.workspace, "../state")];
-    this.#server = new Background(path.join(ROOT, "scripts/vscode-server"), [state, this.workspace], { ...environment, PASSWORD });
+    this.#server = new Background(path.join(ROOT, "scripts/vscode-server"), [state, this.workspace], {
+      ...environment,
+      PASSWORD,
+    });
     const address = await this.#server.expect(/http:\/\/127\.0\.0\.1:\d+/);
     this.#browser = await startBrowser();
     this.page = await this.#browser.newPage({ viewport: { width: 1500, height: 1200 } });
@@ -57,7 +63,10 @@ export class Editor {
     await this.page.goto(address);
     await this.page.locator("input[name=password]").fill(PASSWORD);
     await this.page.keyboard.press("Enter");
-    await this.page.locator(".explorer-folders-view .monaco-list-row").first().waitFor({ timeout: 4 * PATIENCE });
+    await this.page
+      .locator(".explorer-folders-view .monaco-list-row")
+      .first()
+      .waitFor({ timeout: 4 * PATIENCE });
   }
 
   async #reset(testName: string): Promise<void> {
@@ -65,7 +74,11 @@ export class Editor {
     if (logs) await this.page.screenshot({ path: path.join(logs, `${testName.replace(/\W+/g, "-")}.png`) });
     await this.page.keyboard.press("Escape");
     await this.stop();
-    for (const name of ["Remove All Breakpoints", "View: Close All Editor Groups", "Notifications: Clear All Notifications"]) {
+    for (const name of [
+      "Remove All Breakpoints",
+      "View: Close All Editor Groups",
+      "Notifications: Clear All Notifications",
+    ]) {
       await this.command(name);
     }
   }
@@ -79,7 +92,10 @@ export class Editor {
   }
 
   write(name: string, contents: string | object): void {
-    fs.writeFileSync(path.join(this.workspace, name), typeof contents === "string" ? contents : JSON.stringify(contents));
+    fs.writeFileSync(
+      path.join(this.workspace, name),
+      typeof contents === "string" ? contents : JSON.stringify(contents),
+    );
   }
 
   /** Types into the box at the top of the window, once it shows this text. */
@@ -97,7 +113,10 @@ export class Editor {
     await eventually(async () => {
       await this.page.keyboard.press("F1");
       await this.page.locator(".quick-input-box input").fill(`>${name}`, { timeout: 2000 });
-      await this.page.locator(".quick-input-list .monaco-list-row:visible", { hasText: name }).first().click({ timeout: 3000 });
+      await this.page
+        .locator(".quick-input-list .monaco-list-row:visible", { hasText: name })
+        .first()
+        .click({ timeout: 3000 });
     });
   }
 
@@ -133,7 +152,10 @@ export class Editor {
   }
 
   async press(button: string): Promise<void> {
-    await this.page.getByRole("button", { name: new RegExp(`^${button}( \\(|$)`) }).first().click();
+    await this.page
+      .getByRole("button", { name: new RegExp(`^${button}( \\(|$)`) })
+      .first()
+      .click();
   }
 
   async typeInConsole(command: string): Promise<void> {
@@ -150,9 +172,14 @@ export class Editor {
 
   async isStoppedAt(file: string, line: number): Promise<void> {
     const source = this.page.locator(`.editor-instance .monaco-editor[data-uri$="${path.join(this.workspace, file)}"]`);
-    const [highlight, number] = [source.locator(".debug-top-stack-frame-line"), source.locator(".line-numbers").getByText(String(line), { exact: true })];
+    const [highlight, number] = [
+      source.locator(".debug-top-stack-frame-line"),
+      source.locator(".line-numbers").getByText(String(line), { exact: true }),
+    ];
     const top = async (place: Locator) => (await place.first().boundingBox({ timeout: 1000 }))?.y;
-    await eventually(async () => assert.equal(await top(highlight), await top(number), `not stopped at ${file}:${line}`));
+    await eventually(async () =>
+      assert.equal(await top(highlight), await top(number), `not stopped at ${file}:${line}`),
+    );
   }
 
   async hasValue(name: string, value: string | number): Promise<void> {
@@ -160,7 +187,9 @@ export class Editor {
   }
 
   variable(name: string): Locator {
-    return this.page.locator(".debug-variables .monaco-list-row").filter({ has: this.page.locator(".name", { hasText: new RegExp(`^${name} ?[=:]?\\s*$`) }) });
+    return this.page
+      .locator(".debug-variables .monaco-list-row")
+      .filter({ has: this.page.locator(".name", { hasText: new RegExp(`^${name} ?[=:]?\\s*$`) }) });
   }
 
   get gpuView(): Locator {
@@ -212,8 +241,14 @@ export class Editor {
 
 /** Waits until the values in a page's table are these, row by row. */
 export async function hasCells(page: Frame, expected: (string | number)[][]): Promise<void> {
-  const read = (rows: Element[]) => rows.map((row) => Array.from(row.querySelectorAll("td"), (cell) => cell.textContent));
-  await eventually(async () => assert.deepEqual(await page.locator("tbody tr").evaluateAll(read), expected.map((row) => row.map(String))));
+  const read = (rows: Element[]) =>
+    rows.map((row) => Array.from(row.querySelectorAll("td"), (cell) => cell.textContent));
+  await eventually(async () =>
+    assert.deepEqual(
+      await page.locator("tbody tr").evaluateAll(read),
+      expected.map((row) => row.map(String)),
+    ),
+  );
 }
 
 export function range(count: number): number[] {

@@ -38,7 +38,10 @@ function firstState(stream: Buffer): Buffer[] {
 export function writeFullGpu(file: string): void {
   const recording = fs.readFileSync(dataFile("bitreverse.rec"));
   const original = firstState(gunzipSync(recording.subarray(HEADER_SIZE)));
-  const [warps, statuses] = [original.filter((entry) => entry[0] === WARP), original.filter((entry) => entry[0] === STATUS)];
+  const [warps, statuses] = [
+    original.filter((entry) => entry[0] === WARP),
+    original.filter((entry) => entry[0] === STATUS),
+  ];
   const setting = original.filter((entry) => (entry[0] ?? END) <= LAUNCH);
   const entries = setting.map((entry) => (entry[0] === LAUNCH ? edited(entry, { 4: BLOCKS }) : entry));
   for (let block = 0; block < BLOCKS; block++) {
@@ -46,6 +49,9 @@ export function writeFullGpu(file: string): void {
     entries.push(...warps.map((warp, rank) => edited(warp, { 3: block, 7: sm, 8: firstSlot + rank })));
     entries.push(...statuses.map((status) => edited(status, { 1: block * WARPS_IN_BLOCK + (status[1] ?? 0) })));
   }
-  const framed = [...entries, Buffer.from([END])].flatMap((entry) => [Buffer.from(Uint32Array.of(entry.length).buffer), entry]);
+  const framed = [...entries, Buffer.from([END])].flatMap((entry) => [
+    Buffer.from(Uint32Array.of(entry.length).buffer),
+    entry,
+  ]);
   fs.writeFileSync(file, Buffer.concat([recording.subarray(0, HEADER_SIZE), gzipSync(Buffer.concat(framed))]));
 }

@@ -30,7 +30,9 @@ function start(command: string, words: string[], environment: Record<string, str
 }
 
 async function launch(name: string, attributes: object): Promise<void> {
-  editor.write(".vscode/launch.json", { configurations: [{ name, type: "warpstub", request: "launch", ...attributes }] });
+  editor.write(".vscode/launch.json", {
+    configurations: [{ name, type: "warpstub", request: "launch", ...attributes }],
+  });
   await editor.command("View: Show Run and Debug");
   await sees(editor.page.locator(".start-debug-action-item"), name);
   await editor.page.keyboard.press("F5");
@@ -114,7 +116,9 @@ it("attaches to a hung program, and leaves it running", async () => {
   await editor.press("Continue");
   await sees(editor.gpuView, "The program is running.");
   await editor.stop();
-  await eventually(() => assert.match(fs.readFileSync(`/proc/${String(hung.process.pid)}/status`, "utf8"), /State:\sS.*TracerPid:\s0\n/s));
+  await eventually(() =>
+    assert.match(fs.readFileSync(`/proc/${String(hung.process.pid)}/status`, "utf8"), /State:\sS.*TracerPid:\s0\n/s),
+  );
 });
 
 it("connects to a stub that is already running", async () => {

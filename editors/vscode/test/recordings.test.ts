@@ -5,7 +5,9 @@ import { Editor, hasCells, range, sees } from "./editor";
 import { BLOCKS, writeFullGpu } from "./full-gpu";
 import { dataFile, lineOf, makeWorkspace, reversed, sourceFile } from "./workspace";
 
-const editor = new Editor(makeWorkspace(...["bitreverse.rec", "gather.rec"].map(dataFile), ...["bitreverse.cu", "gather.cu"].map(sourceFile)));
+const editor = new Editor(
+  makeWorkspace(...["bitreverse.rec", "gather.rec"].map(dataFile), ...["bitreverse.cu", "gather.cu"].map(sourceFile)),
+);
 const at = (text: string) => lineOf("bitreverse.cu", text);
 
 async function runTo(program: string, text: string, condition?: string): Promise<void> {
@@ -69,35 +71,56 @@ it("shows a variable across the lanes, at each stop", async () => {
   await editor.isStoppedAt("bitreverse.cu", at("array[index] = value"));
   await editor.fromMenu(editor.variable("value"), "Show Across Lanes");
   const page = await editor.pageWith("Block (0,0,0)");
-  await hasCells(page, range(32).map((lane) => [reversed(lane)]));
+  await hasCells(
+    page,
+    range(32).map((lane) => [reversed(lane)]),
+  );
   await editor.command("warpstub: Show Across Lanes");
   await editor.answer("Which expression", "index % 3");
-  await hasCells(page, range(32).map((lane) => [reversed(lane), lane % 3]));
+  await hasCells(
+    page,
+    range(32).map((lane) => [reversed(lane), lane % 3]),
+  );
   await page.locator("tbody tr").nth(9).click();
   await editor.hasValue("value", reversed(9));
   await editor.press("Step Back");
   // The last call swaps each pair of bits.
   const unswapped = (byte: number) => ((byte & 0xaa) >> 1) | ((byte & 0x55) << 1);
-  await hasCells(page, range(32).map((lane) => [unswapped(reversed(lane)), lane % 3]));
+  await hasCells(
+    page,
+    range(32).map((lane) => [unswapped(reversed(lane)), lane % 3]),
+  );
 });
 
 it("does not show an inner frame's variable for an outer one", async () => {
   await runTo("bitreverse", "unsigned high", "threadIdx.x == 0");
-  await editor.page.locator(".debug-call-stack .stack-frame", { hasText: /^bitreverse/ }).first().click();
+  await editor.page
+    .locator(".debug-call-stack .stack-frame", { hasText: /^bitreverse/ })
+    .first()
+    .click();
   await editor.hasValue("index", 0);
   await editor.fromMenu(editor.variable("index"), "Show Across Lanes");
   await editor.fromMenu(editor.variable("value"), "Show Across Lanes");
-  await hasCells(await editor.pageWith("An inner frame has its own `value`"), range(32).map((lane) => [lane, ""]));
+  await hasCells(
+    await editor.pageWith("An inner frame has its own `value`"),
+    range(32).map((lane) => [lane, ""]),
+  );
 });
 
 it("shows a shared array as a table", async () => {
   await runTo("bitreverse", "unsigned *mine");
   await editor.fromMenu(editor.variable("array"), "Show as Table and Heat Map");
   const page = await editor.pageWith("Elements: 256, from 0 to 255. NaNs: 0.");
-  await hasCells(page, range(16).map((row) => range(16).map((column) => reversed(16 * row + column))));
+  await hasCells(
+    page,
+    range(16).map((row) => range(16).map((column) => reversed(16 * row + column))),
+  );
   await page.getByLabel("16 ×").fill("64");
   await page.getByLabel("16 ×").press("Enter");
-  await hasCells(page, range(4).map((row) => range(32).map((column) => reversed(64 * row + column))));
+  await hasCells(
+    page,
+    range(4).map((row) => range(32).map((column) => reversed(64 * row + column))),
+  );
   const box = await page.locator("canvas").boundingBox();
   assert.ok(box);
   await page.locator("canvas").click({ position: { x: (box.width * 60.5) / 64, y: (box.height * 3.5) / 4 } });
@@ -139,7 +162,12 @@ it("stays quick on a full GPU", async (test) => {
   ] as const) {
     await timed(parent, () => editor.expand(parent).then(() => editor.gpuEntry(child).waitFor()));
   }
-  await timed("a click", () => editor.gpuEntry("Warp 1").click().then(() => sees(editor.focus, "block (64,0,0), thread (32,0,0)")));
+  await timed("a click", () =>
+    editor
+      .gpuEntry("Warp 1")
+      .click()
+      .then(() => sees(editor.focus, "block (64,0,0), thread (32,0,0)")),
+  );
   await editor.goToThread(`block ${BLOCKS - 1} thread 170`);
   await sees(editor.focus, `block (${BLOCKS - 1},0,0), thread (170,0,0)`);
 });

@@ -40,8 +40,21 @@ export function makeWorkspace(...files: string[]): string {
 /** Builds bitreverse.cu in a folder, against the stand-in driver, and returns the environment that it needs. */
 export function buildOnStandIn(folder: string): Record<string, string> {
   const script = "import json; from tests.harness import standin; print(json.dumps(standin()[1]))";
-  const environment = JSON.parse(execFileSync("python3", ["-c", script], { cwd: ROOT, encoding: "utf8" })) as Record<string, string>;
-  const linking = ["-cudart", "none", "-cudadevrt", "none", "--no-device-link", `-L${environment.LD_LIBRARY_PATH ?? ""}`, "-l:libcuda.so.1"];
-  execFileSync("nvcc", ["-g", "-G", "-arch=sm_90", "-no-compress", "bitreverse.cu", ...linking, "-o", "bitreverse"], { cwd: folder });
+  const environment = JSON.parse(execFileSync("python3", ["-c", script], { cwd: ROOT, encoding: "utf8" })) as Record<
+    string,
+    string
+  >;
+  const linking = [
+    "-cudart",
+    "none",
+    "-cudadevrt",
+    "none",
+    "--no-device-link",
+    `-L${environment.LD_LIBRARY_PATH ?? ""}`,
+    "-l:libcuda.so.1",
+  ];
+  execFileSync("nvcc", ["-g", "-G", "-arch=sm_90", "-no-compress", "bitreverse.cu", ...linking, "-o", "bitreverse"], {
+    cwd: folder,
+  });
   return environment;
 }

@@ -50,10 +50,14 @@ export class Adapter implements vscode.DebugAdapter {
   }
 
   handleMessage(message: vscode.DebugProtocolMessage): void {
-    const { seq, command, arguments: parameters = {} } = message as { seq: number; command: string; arguments?: object };
+    const {
+      seq,
+      command,
+      arguments: parameters = {},
+    } = message as { seq: number; command: string; arguments?: object };
     const respond = (outcome: object) => this.#send({ type: "response", request_seq: seq, command, ...outcome });
     (this.#handlers[command]?.(parameters as never) ?? this.#gdb.request(command, parameters)).then(
-      (body) => respond({ success: true, body }),
+      (body: unknown) => respond({ success: true, body }),
       (error: unknown) => respond({ success: false, message: describe(error) }),
     );
   }
@@ -88,8 +92,10 @@ export class Adapter implements vscode.DebugAdapter {
     launch: () => this.#prepare(),
     attach: () => this.#prepare(),
     configurationDone: () => this.#begin(),
-    setBreakpoints: (given: DebugProtocol.SetBreakpointsArguments) => this.stops.whileStopped(() => this.#setBreakpoints(given)),
-    setFunctionBreakpoints: (given: object) => this.stops.whileStopped(() => this.#gdb.request("setFunctionBreakpoints", given)),
+    setBreakpoints: (given: DebugProtocol.SetBreakpointsArguments) =>
+      this.stops.whileStopped(() => this.#setBreakpoints(given)),
+    setFunctionBreakpoints: (given: object) =>
+      this.stops.whileStopped(() => this.#gdb.request("setFunctionBreakpoints", given)),
     stackTrace: (given: DebugProtocol.StackTraceArguments) => this.#stack.stackTrace(given),
     scopes: (given: DebugProtocol.ScopesArguments) => this.#stack.scopes(given),
     variables: (given: DebugProtocol.VariablesArguments) => this.#stack.variables(given),

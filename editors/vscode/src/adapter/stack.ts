@@ -57,14 +57,19 @@ export class Stack {
   async scopes(wanted: DebugProtocol.ScopesArguments): Promise<DebugProtocol.ScopesResponse["body"]> {
     let { scopes } = await this.#gdb.request<DebugProtocol.ScopesResponse>("scopes", wanted);
     // The editor opens the first scope only.
-    scopes.sort((one, other) => Number(other.presentationHint === "locals") - Number(one.presentationHint === "locals"));
+    scopes.sort(
+      (one, other) => Number(other.presentationHint === "locals") - Number(one.presentationHint === "locals"),
+    );
     if (this.#frames.get(wanted.frameId)?.isOnGpu) {
       const builtIns = {
         name: "Built-ins",
         variablesReference: BUILT_INS_REFERENCE + wanted.frameId,
         expensive: false,
       };
-      scopes = [...scopes.filter((scope) => !["registers", "globals"].includes(scope.presentationHint ?? "")), builtIns];
+      scopes = [
+        ...scopes.filter((scope) => !["registers", "globals"].includes(scope.presentationHint ?? "")),
+        builtIns,
+      ];
     }
     for (const scope of scopes) {
       if (["locals", "arguments"].includes(scope.presentationHint ?? ""))

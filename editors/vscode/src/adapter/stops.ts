@@ -103,7 +103,10 @@ export class Stops {
   }
 
   async stopped(stop: Stop): Promise<void> {
-    if (this.#takeNextStop) return this.#takeNextStop(stop);
+    if (this.#takeNextStop) {
+      this.#takeNextStop(stop);
+      return;
+    }
     this.#isRunning = this.#runsFreely = false;
     const [resumes, viewpoint] = [this.#resumes, { thread: stop.threadId, level: 0 }];
     // A program with no GPU has no fault either, and the GPU view says why there is none.

@@ -11,7 +11,9 @@ const MOST_FILES = 50_000;
 export async function startsWith(file: string, signature: string): Promise<boolean> {
   const handle = await fs.open(file).catch(() => undefined);
   try {
-    return (await handle?.read(Buffer.alloc(signature.length), 0, signature.length, 0))?.buffer.toString() === signature;
+    return (
+      (await handle?.read(Buffer.alloc(signature.length), 0, signature.length, 0))?.buffer.toString() === signature
+    );
   } finally {
     await handle?.close();
   }

@@ -42,7 +42,10 @@ async function checkGdb(gdb: string): Promise<void> {
 
 export async function findTools(): Promise<Tools> {
   const settings = vscode.workspace.getConfiguration("warpstub");
-  const [warpstub, gdb] = [settings.get<string>("path", "") || "warpstub", settings.get<string>("gdbPath", "") || "gdb"];
+  const [warpstub, gdb] = [
+    settings.get<string>("path", "") || "warpstub",
+    settings.get<string>("gdbPath", "") || "gdb",
+  ];
   if (!(await versionOf(warpstub, GET_WARPSTUB)).includes("warpstub")) {
     throw new Error(`${warpstub} is not warpstub. ${GET_WARPSTUB}`);
   }

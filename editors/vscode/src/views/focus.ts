@@ -12,7 +12,10 @@ export function showFocusInStatusBar(active: ActiveGpu): vscode.Disposable {
     // The GPU view says why, if the focus cannot be read.
     const focus = await gpu?.focus().catch(() => undefined);
     if (gpu !== active.gpu) return;
-    if (!focus) return item.hide();
+    if (!focus) {
+      item.hide();
+      return;
+    }
     const { warp, lane } = focus;
     item.text = `$(target) kernel ${warp.kernel}, block ${formatTriple(warp.blockidx)}, thread ${formatTriple(lane.threadidx)}`;
     item.show();

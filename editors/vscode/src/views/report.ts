@@ -10,7 +10,7 @@ const REPORT = vscode.Uri.from({ scheme: "warpstub", path: "GPU report" });
 /** The editor opens the stopped frame's line by itself, soon after it has selected that frame. */
 const SETTLE_MILLISECONDS = 500;
 
-export class ReportView implements vscode.TextDocumentContentProvider, vscode.Disposable {
+export class ReportView implements vscode.TextDocumentContentProvider {
   readonly #active: ActiveGpu;
   readonly #changed = new vscode.EventEmitter<vscode.Uri>();
   readonly onDidChange = this.#changed.event;
