@@ -3,7 +3,7 @@
 import * as vscode from "vscode";
 import { Adapter } from "./adapter/adapter";
 import { attach, connect, debugFile, openFile } from "./launch/commands";
-import { fileOpener } from "./launch/file-opener";
+import { fileOpener, takeOverFirstTab } from "./launch/file-opener";
 import { pickProcess } from "./launch/processes";
 import { configurationProvider, DEBUG_TYPE, planOf } from "./launch/provider";
 import { showError } from "./messages";
@@ -53,4 +53,5 @@ export function activate(context: vscode.ExtensionContext): void {
       ),
     ),
   );
+  takeOverFirstTab().catch(showError);
 }

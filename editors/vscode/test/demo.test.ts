@@ -10,7 +10,7 @@ it("opens the demo inside the recorded kernel", async () => {
   try {
     const page = await browser.newPage();
     await page.goto(await demo.expect(/file:\S+\.html/));
-    await page.locator(".statusbar.debugging").waitFor({ timeout: 120_000 });
+    await page.getByRole("button", { name: "Step Back" }).waitFor({ timeout: 120_000 });
     await sees(page.locator(".statusbar"), "block (0,0,0), thread (0,0,0)");
     await sees(page.locator(".statusbar"), `Ln ${lineOf("bitreverse.cu", "int index = threadIdx.x")},`);
   } finally {

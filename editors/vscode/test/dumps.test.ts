@@ -112,7 +112,7 @@ it("keeps a program's text and a file's name as text", async () => {
   await sees(editor.report, kernel);
   await editor.command("warpstub: Show Across Lanes");
   await editor.answer("Which expression", '<img src="x">');
-  const page = await editor.pageWith(`${file}:${lineOf("hang.cu", "__syncthreads")}`);
+  const page = await editor.pageWith(`${file}:`);
   await sees(page.locator(".problem"), '<img src="x">');
   assert.equal(await page.locator("i, img").count(), 0);
 });

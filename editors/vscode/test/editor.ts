@@ -85,9 +85,8 @@ export class Editor {
 
   async stop(): Promise<void> {
     await eventually(async () => {
-      const button = this.page.getByRole("button", { name: /^(Stop|Disconnect) \(/ });
-      if (await button.count()) await button.first().click({ timeout: 2000 });
-      await this.page.locator(".statusbar.debugging").waitFor({ state: "detached", timeout: 10_000 });
+      if (await this.stopButton.count()) await this.stopButton.click({ timeout: 2000 });
+      await this.stopButton.waitFor({ state: "detached", timeout: 10_000 });
     });
   }
 
@@ -202,6 +201,10 @@ export class Editor {
 
   async expand(label: string): Promise<void> {
     await this.gpuEntry(label).locator(".monaco-tl-twistie").click();
+  }
+
+  get stopButton(): Locator {
+    return this.page.getByRole("button", { name: /^(Stop|Disconnect) \(/ }).first();
   }
 
   get focus(): Locator {

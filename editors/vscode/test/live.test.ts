@@ -65,7 +65,7 @@ it("debugs a CUDA program on F5, with no launch.json", async () => {
   await editor.press("Continue");
   await editor.command("Debug Console: Focus on Debug Console View");
   await sees(editor.console, printed(12));
-  await editor.page.locator(".statusbar.debugging").waitFor({ state: "detached" });
+  await editor.stopButton.waitFor({ state: "detached" });
 });
 
 it("debugs a Python script on F5, takes a breakpoint while it runs, and ends it", async () => {
