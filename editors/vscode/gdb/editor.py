@@ -1,5 +1,7 @@
 """The functions that the extension calls inside gdb, through `evaluate` requests. Each returns what JSON can hold."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import re
@@ -112,6 +114,12 @@ def read_table(annex: str) -> str:
         data += re.sub(rb"(?s)}(.)", lambda escape: bytes([escape[1][0] ^ 0x20]), reply[1:])
         if reply[:1] == b"l":
             return data.decode()
+
+
+@_exported
+def is_warp(thread: int) -> bool:
+    _select(thread)
+    return "block (" in (gdb.selected_thread().details or "")
 
 
 @_exported

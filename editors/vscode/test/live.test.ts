@@ -55,10 +55,14 @@ it("debugs a CUDA program on F5, with no launch.json", async () => {
   await editor.page.keyboard.press("F5");
   await editor.hasValue("shown", 12);
   await sees(editor.gpuView, "No kernel is running.");
+  await editor.fromMenu(editor.variable("numbers"), "Show as Table and Heat Map");
+  await editor.pageWith("`numbers` is a variable of the host.");
   await editor.press("Continue");
   await editor.isStoppedAt("bitreverse.cu", AFTER_REVERSAL);
   await sees(editor.focus, "thread (170,0,0)");
   await editor.hasValue("index", 170);
+  await editor.typeInConsole("set var index = 7");
+  await editor.hasValue("index", 7);
   await editor.press("Step Over");
   await editor.isStoppedAt("bitreverse.cu", AFTER_REVERSAL + 1);
   await editor.command("Remove All Breakpoints");
@@ -148,6 +152,24 @@ it("runs a configuration through ssh, with its arguments", async () => {
   await editor.command("Debug Console: Focus on Debug Console View");
   await sees(editor.console, printed(3));
   await sees(editor.console, "ssh to node");
+});
+
+it("runs a script with the interpreter, the folder and the commands that a configuration names", async () => {
+  fs.mkdirSync(path.join(workspace, "run here"));
+  editor.write("where.py", "import os, sys\nprint(os.getcwd(), sys.argv[1:], os.environ['GREETING'], sep=';')\n");
+  const python = path.join(mocks, "python");
+  fs.writeFileSync(python, '#!/bin/sh\necho "the chosen interpreter"\nexec python3 "$@"\n', { mode: 0o755 });
+  const how = {
+    python,
+    cwd: "run here",
+    args: ["$HOME", "a b"],
+    env: { GREETING: "good day" },
+    gdbCommands: ["print 6 * 7"],
+  };
+  await launch("Script", { program: "${workspaceFolder}/where.py", ...how });
+  await editor.command("Debug Console: Focus on Debug Console View");
+  await sees(editor.console, `${workspace}/run here;['$HOME', 'a b'];good day`);
+  await sees(editor.console, /= 42.*the chosen interpreter/s);
 });
 
 it("stops at a fault with no breakpoint set", async () => {

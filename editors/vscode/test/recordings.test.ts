@@ -57,6 +57,15 @@ it("moves the focus by a click, by the box and by a command", async () => {
   await sees(editor.focus, "thread (171,0,0)");
   await editor.hasValue("index", 171);
 
+  // The call stack lists each warp that has had the focus, and warp 0 is the first.
+  const stack = editor.page.locator(".debug-call-stack");
+  await stack.locator(".monaco-list-row:has(.thread)[aria-expanded=false]").first().click();
+  await stack.locator(".stack-frame").first().click();
+  await sees(editor.focus, "thread (0,0,0)");
+  await editor.hasValue("index", 0);
+  await editor.goToThread("thread 171");
+  await editor.hasValue("index", 171);
+
   await editor.goToThread("block 3 thread 170");
   await sees(editor.notifications, /block.*out of range|outside/);
   await editor.goToThread("dump [x](command:workbench.action.quit)");

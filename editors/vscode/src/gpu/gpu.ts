@@ -92,15 +92,18 @@ export class Gpu {
     await this.#options.onFocusMoved(thread);
   }
 
-  /** warpstub takes a name from the innermost frame that has it, which may not be the one that the user has selected. */
+  /** warpstub takes a name from the innermost GPU frame that has it, which may not be the frame that is selected. */
   async #checkNames(expression: string): Promise<void> {
     const { thread, level } = this.viewpoint;
-    const inner = level ? await this.#gdb.call("locals_inside", thread, level) : [];
-    const hidden = expression.match(/(?<![\w.$]|->)[a-z_]\w*/gi)?.find((name) => inner.includes(name));
-    if (hidden)
-      throw new Error(
-        `An inner frame has its own \`${hidden}\`, which hides this frame's. Select that frame, or step out of it.`,
-      );
+    const isWarp = await this.#gdb.call("is_warp", thread);
+    const others = await this.#gdb.call("locals_inside", thread, isWarp ? level : level + 1);
+    const name = expression.match(/(?<![\w.$]|->)[a-z_]\w*/gi)?.find((name) => others.includes(name));
+    if (!name) return;
+    throw new Error(
+      isWarp
+        ? `An inner frame has its own \`${name}\`, which hides this frame's. Select that frame, or step out of it.`
+        : `\`${name}\` is a variable of the host. Select a GPU thread, or give an address in device memory.`,
+    );
   }
 
   async inLanes(expression: string): Promise<Map<number, string>> {
