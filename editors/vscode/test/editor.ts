@@ -128,6 +128,13 @@ export class Editor {
     await (await this.inExplorer(name)).click();
   }
 
+  async openSource(name: string): Promise<void> {
+    await eventually(async () => {
+      await this.open(name);
+      await this.activeTabs.filter({ hasText: name }).waitFor({ timeout: 3000 });
+    });
+  }
+
   async fromMenu(target: Locator, entry: string): Promise<void> {
     await eventually(async () => {
       await this.page.keyboard.press("Escape");
@@ -138,8 +145,7 @@ export class Editor {
   }
 
   async setBreakpoint(file: string, line: number, condition?: string): Promise<void> {
-    await this.open(file);
-    await sees(this.activeTabs, file);
+    await this.openSource(file);
     const number = this.page.locator(".editor-instance .line-numbers").getByText(String(line), { exact: true });
     await this.fromMenu(number, condition ? "Add Conditional Breakpoint" : "Add Breakpoint");
     if (condition) {

@@ -80,8 +80,7 @@ it("debugs a Python script on F5, takes a breakpoint while it runs, and ends it"
     'os.execv("bitreverse", ["bitreverse"])',
   ];
   editor.write("job.py", script.join("\n"));
-  await editor.open("job.py");
-  await sees(editor.activeTabs, "job.py");
+  await editor.openSource("job.py");
   await editor.page.keyboard.press("F5");
   await editor.command("Debug Console: Focus on Debug Console View");
   await sees(editor.console, "from Python");

@@ -110,7 +110,9 @@ export class Adapter implements vscode.DebugAdapter {
   };
 
   async #initialize(parameters: DebugProtocol.InitializeRequestArguments): Promise<DebugProtocol.Capabilities> {
-    const capabilities = await this.#gdb.request<DebugProtocol.InitializeResponse>("initialize", parameters);
+    // Asked for addresses, gdb 16 fails a whole scope if one pointer in it is optimised out.
+    const wanted = { ...parameters, supportsMemoryReferences: false };
+    const capabilities = await this.#gdb.request<DebugProtocol.InitializeResponse>("initialize", wanted);
     return {
       ...capabilities,
       supportsStepBack: this.#plan.subject.kind === "recording",

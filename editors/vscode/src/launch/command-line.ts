@@ -23,7 +23,7 @@ export function commandLine({ subject, tools }: Plan, scripts: string): string[]
 }
 
 export function preparation({ subject }: Plan): string[] {
-  if (subject.kind === "stub") return [`target extended-remote ${subject.address}`];
+  if (subject.kind === "stub") return ["set tcp auto-retry off", `target extended-remote ${subject.address}`];
   if (subject.kind !== "program") return [];
   return [
     ...Object.entries(subject.environment).map(([name, value]) => `set environment ${name}=${value}`),
