@@ -6,7 +6,8 @@ import contextlib
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from types import ModuleType
 
 import gdb
@@ -122,21 +123,37 @@ def is_warp(thread: int) -> bool:
     return "block (" in (gdb.selected_thread().details or "")
 
 
+def _frames(thread: int) -> Iterator[gdb.Frame]:
+    _select(thread)
+    frame: gdb.Frame | None = gdb.newest_frame()
+    while frame:
+        yield frame
+        frame = frame.older()
+
+
+def _variables(frame: gdb.Frame) -> Iterator[gdb.Symbol]:
+    # A frame with no debug information has no block.
+    with contextlib.suppress(RuntimeError):
+        block: gdb.Block | None = frame.block()
+        while block:
+            yield from (symbol for symbol in block if symbol.is_variable or symbol.is_argument)
+            block = None if block.function else block.superblock
+
+
 @_exported
 def locals_inside(thread: int, level: int) -> list[str]:
     """The names of the variables in the frames that are inside the one at this level."""
-    _select(thread)
-    names: list[str] = []
-    frame: gdb.Frame | None = gdb.newest_frame()
-    while frame and frame.level() < level:
-        # A frame with no debug information has no block.
-        with contextlib.suppress(RuntimeError):
-            block: gdb.Block | None = frame.block()
-            while block:
-                names += [symbol.name for symbol in block if symbol.is_variable or symbol.is_argument]
-                block = None if block.function else block.superblock
-        frame = frame.older()
-    return names
+    return [symbol.name for frame in islice(_frames(thread), level) for symbol in _variables(frame)]
+
+
+@_exported
+def names_in_scope(thread: int, level: int, are_arguments: bool) -> list[str]:
+    """A variable that another of its name hides is left out, since the name would give the other's value."""
+    visible: dict[str, bool] = {}
+    for frame in islice(_frames(thread), level, level + 1):
+        for symbol in _variables(frame):
+            visible.setdefault(symbol.name, symbol.is_argument)
+    return [name for name, is_argument in visible.items() if is_argument == are_arguments]
 
 
 @_exported

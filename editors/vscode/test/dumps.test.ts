@@ -35,6 +35,15 @@ it("opens the line at fault with the report beside it", async () => {
   await sees(editor.page.locator(".markers-panel"), "No problems");
 });
 
+it("shows what can be read of a dump that holds no memory", async () => {
+  fs.copyFileSync(dataFile("stencil-light.nvcudmp.xz"), path.join(editor.workspace, "light.nvcudmp.xz"));
+  await editor.open("light.nvcudmp.xz");
+  await sees(editor.report, "stencil<<<");
+  await editor.goToThread("block 1 thread 37");
+  await editor.hasValue("x", 37);
+  await editor.hasValue("bias", "<Cannot access memory.*");
+});
+
 it("shows a matrix in its own shape, and the built-in variables", async () => {
   await editor.open("matrix.nvcudmp.xz");
   await sees(editor.report, "multiply<<<(2,2,1),(8,8,1)>>>");

@@ -3,6 +3,7 @@
 import type { DebugProtocol } from "@vscode/debugprotocol";
 import type { Gdb } from "../gdb/gdb";
 import type { Viewpoint } from "../gpu/gpu";
+import { describe } from "../messages";
 import type { Sources } from "./sources";
 
 const BUILT_INS = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
@@ -26,6 +27,7 @@ export class Stack {
   readonly #sources: Sources;
   readonly #frames = new Map<number, Viewpoint & { isOnGpu: boolean }>();
   readonly #parents = new Map<number, DebugProtocol.Variable | "scope">();
+  readonly #scopes = new Map<number, { frameId: number; hasArguments: boolean }>();
 
   constructor(gdb: Gdb, sources: Sources) {
     this.#gdb = gdb;
@@ -35,6 +37,7 @@ export class Stack {
   /** Call this whenever gdb starts to number its variables, and perhaps its frames, again. */
   forget(framesToo: boolean): void {
     this.#parents.clear();
+    this.#scopes.clear();
     if (framesToo) this.#frames.clear();
   }
 
@@ -71,9 +74,10 @@ export class Stack {
         builtIns,
       ];
     }
-    for (const scope of scopes) {
-      if (["locals", "arguments"].includes(scope.presentationHint ?? ""))
-        this.#parents.set(scope.variablesReference, "scope");
+    for (const { variablesReference, presentationHint } of scopes) {
+      if (presentationHint !== "locals" && presentationHint !== "arguments") continue;
+      this.#parents.set(variablesReference, "scope");
+      this.#scopes.set(variablesReference, { frameId: wanted.frameId, hasArguments: presentationHint === "arguments" });
     }
     return { scopes };
   }
@@ -82,8 +86,8 @@ export class Stack {
     const isBuiltIn = wanted.variablesReference >= BUILT_INS_REFERENCE;
     const parent = isBuiltIn ? "scope" : this.#parents.get(wanted.variablesReference);
     const given = isBuiltIn
-      ? await this.#builtIns(wanted.variablesReference - BUILT_INS_REFERENCE)
-      : (await this.#gdb.request<DebugProtocol.VariablesResponse>("variables", wanted)).variables;
+      ? await this.#evaluateEach(BUILT_INS, wanted.variablesReference - BUILT_INS_REFERENCE)
+      : await this.#readVariables(wanted);
     const variables = given.map((variable) => {
       const named = { ...variable, evaluateName: expressionOf(variable.name, parent) };
       if (variable.variablesReference) this.#parents.set(variable.variablesReference, named);
@@ -92,12 +96,27 @@ export class Stack {
     return { variables };
   }
 
-  #builtIns(frameId: number): Promise<DebugProtocol.Variable[]> {
-    const read = async (name: string) => {
-      const question = { expression: name, frameId, context: "watch" };
-      const { result, ...rest } = await this.#gdb.request<DebugProtocol.EvaluateResponse>("evaluate", question);
-      return { ...rest, name, value: result };
-    };
-    return Promise.all(BUILT_INS.map(read));
+  /** gdb fails a whole scope if one variable cannot be read, as happens in a dump that holds no memory. */
+  async #readVariables(wanted: DebugProtocol.VariablesArguments): Promise<DebugProtocol.Variable[]> {
+    try {
+      return (await this.#gdb.request<DebugProtocol.VariablesResponse>("variables", wanted)).variables;
+    } catch (error) {
+      const scope = this.#scopes.get(wanted.variablesReference);
+      const frame = scope && this.#frames.get(scope.frameId);
+      if (!frame) throw error;
+      const names = await this.#gdb.call("names_in_scope", frame.thread, frame.level, scope.hasArguments);
+      return this.#evaluateEach(names, scope.frameId);
+    }
+  }
+
+  #evaluateEach(names: string[], frameId: number): Promise<DebugProtocol.Variable[]> {
+    const read = (name: string) =>
+      this.#gdb
+        .request<DebugProtocol.EvaluateResponse>("evaluate", { expression: name, frameId, context: "watch" })
+        .then(
+          ({ result, ...rest }) => ({ ...rest, name, value: result }),
+          (error: unknown) => ({ name, value: `<${describe(error)}>`, variablesReference: 0 }),
+        );
+    return Promise.all(names.map(read));
   }
 }

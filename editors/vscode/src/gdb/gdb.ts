@@ -27,6 +27,7 @@ interface Script {
   read_table(annex: string): string;
   is_warp(thread: number): boolean;
   locals_inside(thread: number, level: number): string[];
+  names_in_scope(thread: number, level: number, areArguments: boolean): string[];
   source_file_at(address: string): string | null;
   forget(framesToo: boolean): null;
   adapt_to_warps(): null;
