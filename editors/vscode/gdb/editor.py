@@ -40,9 +40,12 @@ def _execute(command: str) -> str:
     return output
 
 
+def _threads() -> Iterator[gdb.InferiorThread]:
+    return (thread for inferior in gdb.inferiors() for thread in inferior.threads())
+
+
 def _select(number: int) -> None:
-    threads = (thread for inferior in gdb.inferiors() for thread in inferior.threads())
-    thread = next((thread for thread in threads if thread.global_num == number), None)
+    thread = next((thread for thread in _threads() if thread.global_num == number), None)
     if thread is None or not thread.is_stopped():
         raise gdb.GdbError("The thread is no longer stopped.")
     thread.switch()
@@ -118,9 +121,10 @@ def read_table(annex: str) -> str:
 
 
 @_exported
-def is_warp(thread: int) -> bool:
-    _select(thread)
-    return "block (" in (gdb.selected_thread().details or "")
+def warp_places() -> dict[int, str]:
+    """The block and thread of each of gdb's threads that is a warp."""
+    details = {thread.global_num: thread.details or "" for thread in _threads()}
+    return {number: place for number, place in details.items() if place.startswith("block (")}
 
 
 def _frames(thread: int) -> Iterator[gdb.Frame]:

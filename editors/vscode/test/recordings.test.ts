@@ -59,7 +59,8 @@ it("moves the focus by a click, by the box and by a command", async () => {
 
   // The call stack lists each warp that has had the focus, and warp 0 is the first.
   const stack = editor.page.locator(".debug-call-stack");
-  await stack.locator(".monaco-list-row:has(.thread)[aria-expanded=false]").first().click();
+  await sees(stack, "block (0,0,0) thread (171,0,0)");
+  await stack.getByText("block (0,0,0) thread (0,0,0)").click();
   await stack.locator(".stack-frame").first().click();
   await sees(editor.focus, "thread (0,0,0)");
   await editor.hasValue("index", 0);

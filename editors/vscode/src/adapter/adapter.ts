@@ -96,6 +96,7 @@ export class Adapter implements vscode.DebugAdapter {
       this.stops.whileStopped(() => this.#setBreakpoints(given)),
     setFunctionBreakpoints: (given: object) =>
       this.stops.whileStopped(() => this.#gdb.request("setFunctionBreakpoints", given)),
+    threads: () => this.#stack.threads(),
     stackTrace: (given: DebugProtocol.StackTraceArguments) => this.#stack.stackTrace(given),
     scopes: (given: DebugProtocol.ScopesArguments) => this.#stack.scopes(given),
     variables: (given: DebugProtocol.VariablesArguments) => this.#stack.variables(given),
@@ -119,6 +120,8 @@ export class Adapter implements vscode.DebugAdapter {
       // Requests are numbered anew on their way to gdb, so it could not tell which one to cancel.
       supportsCancelRequest: false,
       supportsTerminateRequest: false,
+      // gdb gives no count of frames, so the editor would offer to load more when there are none.
+      supportsDelayedStackTraceLoading: false,
       // gdb's filters are mostly for Ada.
       exceptionBreakpointFilters: [],
     };

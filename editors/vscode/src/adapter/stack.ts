@@ -45,6 +45,14 @@ export class Stack {
     return this.#frames.get(frameId);
   }
 
+  /** All the warps of a launch have one name, so each is shown by its place, which gdb gives only at a stop. */
+  async threads(): Promise<DebugProtocol.ThreadsResponse["body"]> {
+    const { threads } = await this.#gdb.request<DebugProtocol.ThreadsResponse>("threads");
+    const places = await this.#gdb.call("warp_places").catch(() => undefined);
+    const named = threads.map(({ id, name }) => ({ id, name: places?.[id] ?? name }));
+    return { threads: named.sort((one, other) => one.id - other.id) };
+  }
+
   async stackTrace(wanted: DebugProtocol.StackTraceArguments): Promise<DebugProtocol.StackTraceResponse["body"]> {
     const trace = await this.#gdb.request<DebugProtocol.StackTraceResponse>("stackTrace", wanted);
     for (const [index, { id, moduleId }] of trace.stackFrames.entries()) {

@@ -25,7 +25,7 @@ interface Script {
   execute_in(thread: number, command: string): { output: string; thread: number };
   execute_typed(thread: number, level: number, command: string): { output: string; thread: number; hasMoved: boolean };
   read_table(annex: string): string;
-  is_warp(thread: number): boolean;
+  warp_places(): Partial<Record<number, string>>;
   locals_inside(thread: number, level: number): string[];
   names_in_scope(thread: number, level: number, areArguments: boolean): string[];
   source_file_at(address: string): string | null;

@@ -95,7 +95,7 @@ export class Gpu {
   /** warpstub takes a name from the innermost GPU frame that has it, which may not be the frame that is selected. */
   async #checkNames(expression: string): Promise<void> {
     const { thread, level } = this.viewpoint;
-    const isWarp = await this.#gdb.call("is_warp", thread);
+    const isWarp = thread in (await this.#gdb.call("warp_places"));
     const others = await this.#gdb.call("locals_inside", thread, isWarp ? level : level + 1);
     const name = expression.match(/(?<![\w.$]|->)[a-z_]\w*/gi)?.find((name) => others.includes(name));
     if (!name) return;
