@@ -205,8 +205,22 @@ export class Editor {
     return this.gpuView.locator(".monaco-list-row", { has: this.page.getByText(label, { exact: true }) });
   }
 
+  /** The GPU view draws only the rows that fit. */
+  async scrollTo(label: string): Promise<Locator> {
+    await eventually(async () => {
+      await this.gpuEntry(label)
+        .waitFor({ timeout: 2000 })
+        .catch(async (error: unknown) => {
+          await this.gpuView.hover();
+          await this.page.mouse.wheel(0, 100);
+          throw error;
+        });
+    });
+    return this.gpuEntry(label);
+  }
+
   async expand(label: string): Promise<void> {
-    await this.gpuEntry(label).locator(".monaco-tl-twistie").click();
+    await (await this.scrollTo(label)).locator(".monaco-tl-twistie").click();
   }
 
   get stopButton(): Locator {

@@ -43,7 +43,7 @@ it("moves the focus by a click, by the box and by a command", async () => {
   await editor.expand("bitreverse<<<(1,1,1),(256,1,1)>>>");
   await editor.expand("Block (0,0,0)");
   await editor.expand("Warp 1");
-  await editor.gpuEntry("Lane 2").click();
+  await (await editor.scrollTo("Lane 2")).click();
   await sees(editor.focus, "block (0,0,0), thread (34,0,0)");
   await editor.hasValue("index", 34);
   // Here gdb sees the same thread and the same frame, and must still give other values.
@@ -61,7 +61,7 @@ it("moves the focus by a click, by the box and by a command", async () => {
   const stack = editor.page.locator(".debug-call-stack");
   await sees(stack, "block (0,0,0) thread (171,0,0)");
   await stack.getByText("block (0,0,0) thread (0,0,0)").click();
-  await stack.locator(".stack-frame").first().click();
+  await stack.locator('[data-index="1"] .stack-frame').click();
   await sees(editor.focus, "thread (0,0,0)");
   await editor.hasValue("index", 0);
   await editor.goToThread("thread 171");
@@ -172,12 +172,8 @@ it("stays quick on a full GPU", async (test) => {
   ] as const) {
     await timed(parent, () => editor.expand(parent).then(() => editor.gpuEntry(child).waitFor()));
   }
-  await timed("a click", () =>
-    editor
-      .gpuEntry("Warp 1")
-      .click()
-      .then(() => sees(editor.focus, "block (64,0,0), thread (32,0,0)")),
-  );
+  const warp = await editor.scrollTo("Warp 1");
+  await timed("a click", () => warp.click().then(() => sees(editor.focus, "block (64,0,0), thread (32,0,0)")));
   await editor.goToThread(`block ${BLOCKS - 1} thread 170`);
   await sees(editor.focus, `block (${BLOCKS - 1},0,0), thread (170,0,0)`);
 });
