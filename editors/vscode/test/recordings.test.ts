@@ -61,8 +61,9 @@ it("moves the focus by a click, by the box and by a command", async () => {
   const stack = editor.page.locator(".debug-call-stack");
   await sees(stack, "block (0,0,0) thread (171,0,0)");
   await stack.getByText("block (0,0,0) thread (0,0,0)").click();
-  await stack.locator('[data-index="1"] .stack-frame').click();
   await sees(editor.focus, "thread (0,0,0)");
+  await editor.page.keyboard.press("ArrowRight");
+  await stack.locator('[data-index="1"] .stack-frame').click();
   await editor.hasValue("index", 0);
   await editor.goToThread("thread 171");
   await editor.hasValue("index", 171);

@@ -128,8 +128,10 @@ export class Stops {
     return { text, place: { file: await this.#parts.sources.editorPath(file), line: Number(line) } };
   }
 
-  selectFrame(frameId: number): void {
-    const [wanted, current] = [this.#parts.stack.viewpointOf(frameId), this.#gpu?.viewpoint];
+  /** Follows the editor's selection, which is a frame or only a thread. */
+  select(thread: number, frameId?: number): void {
+    const wanted = frameId === undefined ? { thread, level: 0 } : this.#parts.stack.viewpointOf(frameId);
+    const current = this.#gpu?.viewpoint;
     if (wanted && current && (wanted.thread !== current.thread || wanted.level !== current.level))
       this.#lookFrom(wanted);
   }

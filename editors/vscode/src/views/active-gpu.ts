@@ -16,7 +16,8 @@ export class ActiveGpu {
   readonly #listeners = vscode.Disposable.from(
     vscode.debug.onDidChangeActiveDebugSession(() => this.#notice()),
     vscode.debug.onDidChangeActiveStackItem((item) => {
-      if (item instanceof vscode.DebugStackFrame) this.#sessions.get(item.session.id)?.selectFrame(item.frameId);
+      const frameId = item instanceof vscode.DebugStackFrame ? item.frameId : undefined;
+      if (item) this.#sessions.get(item.session.id)?.select(item.threadId, frameId);
     }),
     vscode.debug.onDidTerminateDebugSession((session) => {
       this.#sessions.delete(session.id);
