@@ -1,6 +1,7 @@
 // These tests run on the stand-in driver, which plays a trace and executes no GPU code.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import * as fs from "node:fs";
 import * as path from "node:path";
 import { afterEach, it } from "node:test";
@@ -74,16 +75,17 @@ it("debugs a CUDA program on F5, with no launch.json", async () => {
 
 it("debugs a Python script on F5, takes a breakpoint while it runs, and ends it", async () => {
   const script = [
-    "import os, time",
-    'print("from Python", flush=True)',
+    "import os, sys, time",
+    'print("from", sys.prefix, flush=True)',
     'while not os.path.exists("go"): time.sleep(0.1)',
     'os.execv("bitreverse", ["bitreverse"])',
   ];
+  execFileSync("python3", ["-m", "venv", "--without-pip", path.join(workspace, ".venv")]);
   editor.write("job.py", script.join("\n"));
   await editor.openSource("job.py");
   await editor.page.keyboard.press("F5");
   await editor.command("Debug Console: Focus on Debug Console View");
-  await sees(editor.console, "from Python");
+  await sees(editor.console, `from ${workspace}/.venv`);
   await editor.setBreakpoint("bitreverse.cu", AFTER_REVERSAL);
   await sees(editor.console, "pending");
   editor.write("go", "");
