@@ -26,7 +26,9 @@ TOOLS = ROOT / "target/test-tools"
 DEFAULT_JOBS = min(2 * len(os.sched_getaffinity(0)), 16)
 # The tests of these groups take longest. They start first, so that no worker is left with one at the end.
 SLOW_GROUPS = {"slurm", "remote", "mpi", "clang"}
-ARM_TESTS = [f"tests.test_{name}" for name in ("host", "processor", "walkthrough", "dumps", "replay", "released", "lldb")]
+ARM_TESTS = [
+    f"tests.test_{name}" for name in ("host", "processor", "walkthrough", "dumps", "replay", "released", "lldb")
+]
 
 
 def flatten(suite: unittest.TestSuite | unittest.TestCase) -> Iterator[unittest.TestCase]:
