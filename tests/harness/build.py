@@ -134,7 +134,8 @@ def standin_driver(release="13.1"):
     headers = [STANDIN / "trace.h", STANDIN / "link.h"]
     compiler = ["g++", "-std=c++17", "-O1", "-fPIC", "-pthread"]
     runtime = compile_to("runtime.o", [STANDIN / "runtime.cpp", *headers], [*compiler, "-c"])
-    options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1"]
+    # With lazy binding a fault could find the program in the dynamic linker, from where its stack cannot be read whole.
+    options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1,-z,now"]
     libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):
         libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)
