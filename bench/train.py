@@ -1,6 +1,9 @@
-"""A framework's start-up and a short training run, timed by phase."""
+"""A framework's start-up and a short training run, timed by phase:  train.py [STEPS LAUNCHES]"""
 
+import sys
 import time
+
+STEPS, LAUNCHES = (int(word) for word in sys.argv[1:] or ("30", "20000"))
 
 start = time.time()
 import torch  # noqa: E402
@@ -29,9 +32,10 @@ optimiser = torch.optim.AdamW(network.parameters())
 batch = torch.randn(32, 3, 224, 224, device="cuda")
 step()
 mark("first-step")
-for _ in range(30):
+for _ in range(STEPS):
     step()
-mark("30-steps")
-for _ in range(20000):
+mark(f"{STEPS}-steps")
+print(f"PHASE GPU-megabytes {torch.cuda.max_memory_reserved() / 1e6:.0f}")
+for _ in range(LAUNCHES):
     counter.add_(1)
-mark("20k-launches")
+mark(f"{LAUNCHES // 1000}k-launches")

@@ -70,13 +70,6 @@ impl Run {
     }
 }
 
-/// The entries of every fat binary in a file. Libraries keep some outside `.nv_fatbin`, so all of it is searched.
-fn all_entries(file: &[u8]) -> Vec<Entry> {
-    const START: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
-    let starts = file.windows(START.len()).enumerate().filter(|(_, bytes)| *bytes == START);
-    starts.filter_map(|(start, _)| container::entries(&mut slice_source(file), start as u64).ok()).flatten().collect()
-}
-
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let file = std::fs::read(arguments.first().ok_or("usage: rewrite_library FILE [ARCHITECTURE [STEP FOLDER]]")?)?;
@@ -88,7 +81,7 @@ fn main() -> Result<()> {
     if let Ok(Container::Cubin { .. }) = container::identify(&mut slice_source(&file), 0) {
         run.cubin(&file)?;
     }
-    for entry in all_entries(&file) {
+    for entry in container::search(&file) {
         if entry.kind == Kind::Cubin && [0, entry.architecture].contains(&architecture) {
             run.entry(&file, &entry).map_err(|error| format!("the cubin at {:#x}: {error}", entry.stored.start))?;
         }

@@ -3,6 +3,11 @@
 use bytes::Buf;
 
 const SIZED_VALUE: u8 = 4;
+/// The record that says where in constant bank 0 a kernel's parameters are.
+pub(crate) const PARAMETER_BANK: u8 = 0x0a;
+pub(crate) const PARAMETER: u8 = 0x17;
+/// This is used in place of [`PARAMETER`] once the parameters exceed 4 KiB.
+pub(crate) const LARGE_PARAMETER: u8 = 0x45;
 
 /// One record.
 pub(crate) struct Attribute<'a> {

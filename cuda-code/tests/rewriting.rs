@@ -45,7 +45,7 @@ fn with_everything_moved(cubin: &[u8]) -> (Vec<u8>, Vec<(Opcode, Refusal)>) {
     for code in code(cubin) {
         let nop = Encoder { architecture: code.architecture }.nop();
         for (offset, instruction) in code.instructions() {
-            let patch = Patch { offset, before: vec![nop], after: vec![nop], least_stall: 0 };
+            let patch = Patch { offset, before: vec![nop], after: vec![nop], ..Patch::default() };
             refused.extend(rewriter.add(code.index, patch).err().map(|refusal| (instruction.opcode(), refusal)));
         }
     }

@@ -39,6 +39,14 @@ impl InputFile {
         &self.path
     }
 
+    /// All its contents. A file of more than `limit` bytes is refused.
+    pub fn read_all(&self, limit: u64) -> Result<Vec<u8>> {
+        let failure = |reason| Error::Dump(format!("cannot read {}: {reason}", self.path.display()));
+        let size = Some(self.at_opening.0).filter(|&size| size <= limit);
+        let mut bytes = vec![0; size.ok_or_else(|| failure(format!("it has more than {} GiB", limit >> 30)))? as usize];
+        self.file.read_exact_at(&mut bytes, 0).map(|()| bytes).map_err(|error| failure(error.to_string()))
+    }
+
     pub(crate) fn file(&self) -> &File {
         &self.file
     }

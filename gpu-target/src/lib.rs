@@ -4,6 +4,7 @@
 //! and turns that state into things a stock debugger knows: object files, threads, registers and memory. Nothing here
 //! knows of the remote protocol or of ptrace.
 
+mod checks;
 mod control;
 pub mod cubin;
 pub mod device;
@@ -23,6 +24,7 @@ mod state;
 mod view;
 pub mod waiting;
 
+pub use checks::program::CheckedProgram;
 pub use control::events::Notice;
 pub use control::stop::{Goal, Progress, Stop, Verdict};
 pub use cuda_code::ids::{Dim3, WARP_SIZE};

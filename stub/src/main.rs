@@ -10,6 +10,7 @@ mod os;
 mod python;
 mod report;
 mod session;
+mod stacks;
 mod target;
 mod transport;
 mod xml;

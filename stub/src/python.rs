@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::panic::AssertUnwindSafe;
 
 use anyhow::{Context, Result, ensure};
 use gpu_target::findings::Frame;
@@ -15,6 +16,20 @@ use crate::os::procfs::Mapping;
 /// How to get the stacks that cannot be read from outside.
 pub const REMEDY: &str =
     "use a standard build of CPython with the GIL, or have the program print them with `faulthandler`";
+
+/// A package that is not among these may be the user's own.
+const FRAMEWORKS: [&str; 8] = ["torch", "triton", "cupy", "numba", "numba_cuda", "numpy", "jax", "tensorflow"];
+
+/// Whether a frame is in Python's own library, in a framework, or in code that a framework has generated.
+pub fn is_in_library(frame: &Frame) -> bool {
+    let file = frame.file.as_deref().unwrap_or_default();
+    match file.rsplit_once("-packages/") {
+        Some((_, inside)) => inside.split_once('/').is_some_and(|(package, _)| FRAMEWORKS.contains(&package)),
+        None => {
+            ["/lib/python3.", "/torchinductor_", "<frozen ", "<eval_with_key>"].iter().any(|part| file.contains(part))
+        }
+    }
+}
 
 /// Whether a native frame is one that runs Python code.
 pub fn is_interpreter(frame: &Frame) -> bool {
@@ -40,34 +55,53 @@ fn is_free_threaded(pid: i32, file: &Mapping) -> bool {
     start.is_some_and(|[signature, _, flag]| &signature == b"xdebugpy" && flag != [0; 8])
 }
 
-/// A process that is not Python has none.
-fn traces(pid: i32, with_locals: bool) -> Result<Vec<StackTrace>> {
-    let files = interpreter_files(pid);
-    if files.is_empty() {
-        return Ok(Vec::new());
+/// Reads one process's stacks. Finding its interpreter takes far longer than each reading does.
+pub struct Reader(PythonSpy);
+
+impl Reader {
+    /// A process that is not Python has none.
+    fn with_choice(pid: i32, with_locals: bool) -> Result<Option<Self>> {
+        let files = interpreter_files(pid);
+        // Its objects are laid out differently, and py-spy would misread them.
+        ensure!(!files.iter().any(|file| is_free_threaded(pid, file)), "those of free-threaded Python cannot be read");
+        let (blocking, dump_locals) = (LockingStrategy::NonBlocking, with_locals.into());
+        let config = Config { blocking, dump_locals, full_filenames: true, ..Config::default() };
+        (!files.is_empty()).then(|| guarded(|| PythonSpy::new(pid, &config).map(Self))).transpose()
     }
-    // Its objects are laid out differently, and py-spy would misread them.
-    ensure!(!files.iter().any(|file| is_free_threaded(pid, file)), "those of free-threaded Python cannot be read");
-    let (blocking, dump_locals) = (LockingStrategy::NonBlocking, with_locals.into());
-    let config = Config { blocking, dump_locals, full_filenames: true, ..Config::default() };
-    std::panic::catch_unwind(|| PythonSpy::new(pid, &config)?.get_stack_traces()).ok().context("py-spy failed")?
+
+    pub fn new(pid: i32) -> Result<Option<Self>> {
+        Self::with_choice(pid, false)
+    }
+
+    fn traces(&mut self) -> Result<Vec<StackTrace>> {
+        guarded(|| self.0.get_stack_traces())
+    }
+
+    /// Each thread's frames, innermost first, by its thread id. Before 3.11 Python knows a thread only by its `pthread_t`.
+    pub fn stacks(&mut self) -> Result<HashMap<u64, Vec<Frame>>> {
+        let frame = |frame: py_spy::Frame| Frame {
+            function: frame.name,
+            file: Some(frame.filename),
+            line: frame.line.try_into().ok(),
+            is_inlined: false,
+        };
+        let stack = |trace: StackTrace| (trace.thread_id, trace.frames.into_iter().map(frame).collect());
+        Ok(self.traces()?.into_iter().map(stack).collect())
+    }
+}
+
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(AssertUnwindSafe(read)).ok().context("py-spy failed")?
 }
 
 /// A variable of the innermost call of a function, as Python would print it. `file` is the end of the function's path.
 pub fn local(pid: i32, file: &str, function: &str, variable: &str) -> Option<String> {
-    let mut frames = traces(pid, true).ok()?.into_iter().flat_map(|trace| trace.frames);
+    let mut frames = Reader::with_choice(pid, true).ok()??.traces().ok()?.into_iter().flat_map(|trace| trace.frames);
     let frame = frames.find(|frame| frame.name == function && frame.filename.ends_with(file))?;
     frame.locals?.into_iter().find(|local| local.name == variable)?.repr
 }
 
-/// Each thread's frames, innermost first, by its thread id. Before 3.11 Python knows a thread only by its `pthread_t`.
+/// Does as [`Reader::stacks`] does, once.
 pub fn stacks(pid: i32) -> Result<HashMap<u64, Vec<Frame>>> {
-    let traces = traces(pid, false)?;
-    let frame = |frame: py_spy::Frame| Frame {
-        function: frame.name,
-        file: Some(frame.filename),
-        line: frame.line.try_into().ok(),
-        is_inlined: false,
-    };
-    Ok(traces.into_iter().map(|trace| (trace.thread_id, trace.frames.into_iter().map(frame).collect())).collect())
+    Reader::new(pid)?.map_or(Ok(HashMap::new()), |mut reader| reader.stacks())
 }

@@ -94,9 +94,9 @@ def jit_program():
     )
 
 
-def gpu_program(name, flags=("-g", "-G"), architecture=None):
+def gpu_program(name, flags=("-g", "-G"), architecture=None, folder="gpu"):
     architecture = architecture or ("native" if has_gpu() else "sm_90")
-    return compile_to(name, [PROGRAMS / f"gpu/{name}.cu"], ["nvcc", f"-arch={architecture}", *flags])
+    return compile_to(name, [PROGRAMS / f"{folder}/{name}.cu"], ["nvcc", f"-arch={architecture}", *flags])
 
 
 def clang_program(name):

@@ -46,7 +46,7 @@ class Case(unittest.TestCase):
 
     def warpstub(self, *arguments, **options):
         logging = [f"--debug-file={LOGS}/{self.id()}.stub", "--debug", "--remote-debug"] if LOGS else []
-        is_client = arguments[0] in ("gdb", "lldb", "doctor", "report", "record", "rank")
+        is_client = arguments[0] in ("gdb", "lldb", "doctor", "report", "check", "record", "rank")
         return self.start(WARPSTUB, *([] if is_client else logging), *arguments, kind=Stub, **options)
 
     def wire(self, stub):

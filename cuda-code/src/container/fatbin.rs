@@ -39,3 +39,10 @@ pub fn in_section(section: &[u8]) -> impl Iterator<Item = u64> {
         Some(start)
     })
 }
+
+/// The entries of every fat binary in a file. Libraries keep some outside `.nv_fatbin`, so all of it is searched.
+pub fn search(file: &[u8]) -> Vec<Entry> {
+    const START: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
+    let starts = file.windows(START.len()).enumerate().filter(|(_, bytes)| *bytes == START);
+    starts.filter_map(|(start, _)| entries(&mut slice_source(file), start as u64).ok()).flatten().collect()
+}

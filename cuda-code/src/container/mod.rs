@@ -13,7 +13,7 @@ mod wrap;
 pub use choose::choose;
 pub use entry::{Compression, Entry, Kind, Suffix};
 pub use error::{Error, Result};
-pub use fatbin::{entries, in_section};
+pub use fatbin::{entries, in_section, search};
 pub use identify::{Container, Wrapper, identify};
 pub use source::{MAX_SIZE, Source, slice_source};
 pub use wrap::wrap;

@@ -22,7 +22,7 @@ pub use crate::abi::EM_CUDA;
 pub use call_frames::{CallFrames, Row as CallFrameRow, Rule};
 pub use elf::DataAddress;
 pub use layout::{CodeSection, Cubin, Function, MAX_CODE_SIZE};
-pub use outline::{ManagedVariable, Outline, SectionOutline};
+pub use outline::{ManagedVariable, Outline, SectionOutline, architecture_of};
 pub use parameters::Parameter;
 pub use register_map::{Holding, Storage};
 pub use relocated::{Patches, variable_addresses};

@@ -44,6 +44,11 @@ pub struct ManagedVariable {
     pub size: u64,
 }
 
+/// The architecture that a cubin is for, such as 90.
+pub fn architecture_of(image: &[u8]) -> Option<u32> {
+    object::from_bytes(image).ok().map(|(header, _)| crate::abi::architecture(header))
+}
+
 impl Outline {
     /// Reads the outline of an image, relocated or not.
     pub fn parse(image: &[u8]) -> Result<Self> {

@@ -1,13 +1,9 @@
 //! `.nv.info.<kernel>`: where a kernel's parameters are. Every build has this, with or without debug information.
 
 use bytes::Buf;
+use check_layout::parameter::is_added;
 
-use crate::attributes::{Attribute, attributes};
-
-const PARAMETER_BANK: u8 = 0x0a;
-const PARAMETER: u8 = 0x17;
-/// Used once the parameters exceed 4 KiB.
-const LARGE_PARAMETER: u8 = 0x45;
+use crate::attributes::{Attribute, LARGE_PARAMETER, PARAMETER, PARAMETER_BANK, attributes};
 
 /// One parameter of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +25,7 @@ pub(super) fn base(section: &[u8]) -> Option<u64> {
         .and_then(|attribute| half_word(attribute.payload, 4))
 }
 
-/// The parameters, in the order of the kernel's signature.
+/// The parameters, in the order of the kernel's signature. One that a check has added is left out.
 pub(super) fn layout(section: &[u8]) -> Vec<Parameter> {
     let found = attributes(section).filter_map(|Attribute { number, payload, .. }| {
         let size = match number {
@@ -41,5 +37,7 @@ pub(super) fn layout(section: &[u8]) -> Vec<Parameter> {
     });
     let mut parameters: Vec<Parameter> = found.collect();
     parameters.sort();
+    let end = parameters.iter().rev().nth(1).map_or(0, |before| (before.offset + before.size) as u32);
+    parameters.pop_if(|last| is_added(end, last.offset as u32, last.size as u32));
     parameters
 }

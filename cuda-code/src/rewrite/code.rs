@@ -14,6 +14,7 @@ use crate::ids::SectionIndex;
 use crate::sass::{INSTRUCTION_SIZE, Instruction};
 
 const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
+const UNUSED_LOAD_BYTES: u8 = 0x44;
 
 /// A code section. It holds a function, and in optimised code the functions that only it calls.
 #[derive(Debug, Clone, Copy)]
@@ -74,6 +75,16 @@ impl<'a> Code<'a> {
 
     fn decode(self, word: &[u8; INSTRUCTION_SIZE as usize]) -> Instruction {
         Instruction { bits: u128::from_le_bytes(*word), architecture: self.architecture }
+    }
+
+    /// The compiler widens some loads. This gives the number of bytes that each of those is for, by its offset.
+    pub(super) fn wanted_bytes(self) -> HashMap<u64, u32> {
+        let lists = attributes(self.attributes).filter(|attribute| attribute.number == UNUSED_LOAD_BYTES);
+        let next = |input: &mut &[u8]| {
+            let (offset, used) = (input.try_get_u32_le().ok()?, input.try_get_u32_le().ok()?);
+            Some((offset.into(), used.checked_ilog2().unwrap_or(0) + 1))
+        };
+        lists.flat_map(|mut list| std::iter::from_fn(move || next(&mut list.payload))).collect()
     }
 
     /// The targets that the compiler lists for each indirect branch, by the branch's offset.

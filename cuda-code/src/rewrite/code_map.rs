@@ -68,6 +68,11 @@ impl CodeMap {
         self.sections.get(&section)?.containing(offset)
     }
 
+    /// Whether the loaded `offset` is in a trampoline, or in a routine that trampolines share.
+    pub fn is_added(&self, section: SectionIndex, offset: u64) -> bool {
+        self.sections.get(&section).is_some_and(|map| offset >= map.original_size)
+    }
+
     /// The trampoline that runs in place of the original instruction at `offset`.
     pub fn trampoline_for(&self, section: SectionIndex, offset: u64) -> Option<&Trampoline> {
         self.sections.get(&section)?.replacing(offset)

@@ -27,7 +27,7 @@ impl From<object::Error> for Error {
 }
 
 /// A reason to leave sound code as it is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
     /// The encodings of this architecture are not known.

@@ -34,6 +34,13 @@ fn jumps(offset: u64, instruction: Instruction, indirect: &HashMap<u64, Vec<u64>
     }
 }
 
+impl Block {
+    /// The positions of its instructions in the section.
+    pub(super) fn indices(&self) -> Range<usize> {
+        (self.range.start / INSTRUCTION_SIZE) as usize..(self.range.end / INSTRUCTION_SIZE) as usize
+    }
+}
+
 impl FlowGraph {
     /// Finds the blocks of a section.
     pub fn of(code: Code) -> Self {
@@ -61,6 +68,11 @@ impl FlowGraph {
             Some(Block { range: bounds[0]..bounds[1], successors: found.into_iter().flatten().collect(), escapes })
         };
         Self { blocks: starts.windows(2).filter_map(block).collect() }
+    }
+
+    /// The index of the block that starts at `offset`.
+    pub(super) fn block_at(&self, offset: u64) -> Option<usize> {
+        self.blocks.binary_search_by_key(&offset, |block| block.range.start).ok()
     }
 
     /// For each block, the indices of those that it can follow.

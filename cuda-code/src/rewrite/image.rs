@@ -22,6 +22,8 @@ pub(super) struct Image<'a> {
 /// The symbol of a function that the cubin defines.
 pub(super) struct Function<'a> {
     pub symbol: &'a Sym64<LE>,
+    /// The symbol's position in its table.
+    pub index: u32,
     pub section: SectionIndex,
 }
 
@@ -69,6 +71,19 @@ impl<'a> Image<'a> {
         self.header.e_shoff(LE) as usize + self.sections.len() * size_of::<Section>()
     }
 
+    /// The number of bytes in multiples of which the file can grow, with every section still aligned.
+    pub fn granule(&self) -> Result<u64> {
+        let mut granule = 128;
+        for (_, section) in self.sections().skip(1) {
+            let Some((offset, 1..)) = section.file_range(LE) else { continue };
+            if offset >= self.header.e_shoff(LE) {
+                return Err(Error::Layout("a section follows the table of sections"));
+            }
+            granule = granule.max(section.sh_addralign(LE).min(4096).next_power_of_two());
+        }
+        Ok(granule)
+    }
+
     /// Where `part`, which must have been borrowed from this image, starts in the file.
     pub fn position<T>(&self, part: &T) -> usize {
         std::ptr::from_ref(part).addr() - self.data.as_ptr().addr()
@@ -83,7 +98,7 @@ impl<'a> Image<'a> {
         let functions = symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC);
         let defined = functions.filter_map(|(index, symbol)| {
             let section = symbols.symbol_section(LE, symbol, index).ok()??;
-            Some(Function { symbol, section: SectionIndex(section.0 as u32) })
+            Some(Function { symbol, index: index.0 as u32, section: SectionIndex(section.0 as u32) })
         });
         Ok(defined.collect())
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::code::Code;
-use super::flow_graph::{Block, FlowGraph};
+use super::flow_graph::FlowGraph;
 use crate::ids::Bank;
-use crate::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Registers, Usage};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Registers, Scoreboard, Usage};
 
 /// The debugger reads the stack pointer even where the code will not.
 const STACK_POINTER: u32 = 1;
@@ -16,19 +16,18 @@ const ALWAYS_ALLOCATED: u32 = 22;
 #[derive(Debug)]
 pub struct Liveness {
     live: Vec<Registers>,
-    /// The operands that an earlier instruction may not have read yet, with no scoreboard to wait on.
-    unread: Vec<Registers>,
+    /// The registers that an earlier instruction may still read or write: those with no scoreboard to wait on, and all.
+    in_flight: Vec<[Registers; 2]>,
     allocated: Registers,
-}
-
-fn indices(block: &Block) -> std::ops::Range<usize> {
-    (block.range.start / INSTRUCTION_SIZE) as usize..(block.range.end / INSTRUCTION_SIZE) as usize
 }
 
 impl Liveness {
     /// Analyses a section.
     pub fn of(code: Code) -> Self {
-        let graph = FlowGraph::of(code);
+        Self::in_graph(code, &FlowGraph::of(code))
+    }
+
+    pub(super) fn in_graph(code: Code, graph: &FlowGraph) -> Self {
         let instructions: Vec<Instruction> = code.instructions().map(|(_, instruction)| instruction).collect();
         let usages: Vec<Usage> = instructions.iter().map(|instruction| instruction.usage()).collect();
         // A register that the code overwrites exists, whatever the kernel's count of registers is.
@@ -36,7 +35,7 @@ impl Liveness {
         let is_resized = instructions.iter().any(|instruction| instruction.opcode() == Opcode::USETMAXREG);
         let limit = Registers::span(Bank::General, 0, if is_resized { ALWAYS_ALLOCATED } else { Bank::General.size() });
         let allocated = written & limit | Registers::span(Bank::Predicate, 0, Bank::Predicate.size());
-        Self { live: live(&graph, &usages), unread: unread(&graph, &instructions, &usages), allocated }
+        Self { live: live(graph, &usages), in_flight: in_flight(graph, &instructions, &usages), allocated }
     }
 
     /// The registers whose values, just before the instruction at `offset`, may still be needed.
@@ -49,8 +48,16 @@ impl Liveness {
     ///
     /// Being dead is not enough for that, since a store reads its operands some time after it has issued.
     pub fn free_before(&self, offset: u64) -> Registers {
-        let unread = self.unread.get((offset / INSTRUCTION_SIZE) as usize).copied().unwrap_or(Registers::ALL);
-        self.allocated & !(self.live_before(offset) | unread)
+        self.allocated & !(self.live_before(offset) | self.in_flight_at(offset)[0])
+    }
+
+    /// The registers that may be overwritten there as soon as the instruction's own waits are over.
+    pub fn idle_before(&self, offset: u64) -> Registers {
+        self.free_before(offset) & !self.in_flight_at(offset)[1]
+    }
+
+    fn in_flight_at(&self, offset: u64) -> [Registers; 2] {
+        self.in_flight.get((offset / INSTRUCTION_SIZE) as usize).copied().unwrap_or([Registers::ALL; 2])
     }
 }
 
@@ -60,10 +67,10 @@ fn live(graph: &FlowGraph, usages: &[Usage]) -> Vec<Registers> {
     while let Some(number) = pending.pop_last() {
         let block = &graph.blocks[number];
         let (old, unseen) =
-            (before[indices(block).start], if block.escapes { Registers::ALL } else { Registers::NONE });
+            (before[block.indices().start], if block.escapes { Registers::ALL } else { Registers::NONE });
         let mut live =
-            block.successors.iter().fold(unseen, |all, &next| all | before[indices(&graph.blocks[next]).start]);
-        for index in indices(block).rev() {
+            block.successors.iter().fold(unseen, |all, &next| all | before[graph.blocks[next].indices().start]);
+        for index in block.indices().rev() {
             live = live & !usages[index].overwrites | usages[index].reads;
             before[index] = live;
         }
@@ -74,25 +81,36 @@ fn live(graph: &FlowGraph, usages: &[Usage]) -> Vec<Registers> {
     before
 }
 
-fn unread(graph: &FlowGraph, instructions: &[Instruction], usages: &[Usage]) -> Vec<Registers> {
-    let mut before = vec![Registers::NONE; usages.len()];
+/// The registers that unfinished instructions use, by the scoreboard that tells when they are done. The last have none.
+type Unfinished = [Registers; Scoreboard::COUNT as usize + 1];
+
+fn in_flight(graph: &FlowGraph, instructions: &[Instruction], usages: &[Usage]) -> Vec<[Registers; 2]> {
+    const UNTRACKED: usize = Scoreboard::COUNT as usize;
+    let slot = |scoreboard: Option<Scoreboard>| scoreboard.map_or(UNTRACKED, |own| own.index().into());
+    let general = Registers::span(Bank::General, 0, Bank::General.size());
+    let mut before = vec![[Registers::NONE; 2]; usages.len()];
+    let mut entries = vec![Unfinished::default(); graph.blocks.len()];
     let mut pending: BTreeSet<usize> = (0..graph.blocks.len()).collect();
     while let Some(number) = pending.pop_first() {
-        let block = &graph.blocks[number];
-        let mut unread = before[indices(block).start];
-        for index in indices(block) {
-            before[index] = unread;
+        let (block, mut unfinished) = (&graph.blocks[number], entries[number]);
+        for index in block.indices() {
             let (usage, schedule) = (usages[index], instructions[index].schedule());
-            // The compiler overwrites a register only once it is sure that the old value has been read.
-            unread = unread & !usage.overwrites;
-            if usage.reads_late && schedule.until_read.or(schedule.until_written).is_none() {
-                unread = unread | usage.reads & Registers::span(Bank::General, 0, Bank::General.size());
+            for awaited in (0..Scoreboard::COUNT).filter_map(Scoreboard::new).filter(|&own| schedule.waits.contains(own)) {
+                unfinished[slot(Some(awaited))] = Registers::NONE;
+            }
+            before[index] = [unfinished[UNTRACKED], unfinished.iter().fold(Registers::NONE, |all, &set| all | set)];
+            // The compiler overwrites a register only once it is sure that nothing is still using the old value.
+            unfinished = unfinished.map(|set| set & !usage.overwrites);
+            if usage.reads_late || schedule.until_written.is_some() {
+                let (reading, writing) = (schedule.until_read.or(schedule.until_written), schedule.until_written);
+                unfinished[slot(reading)] = unfinished[slot(reading)] | usage.reads & general;
+                let written = instructions[index].written() & if writing.is_some() { Registers::ALL } else { general };
+                unfinished[slot(writing)] = unfinished[slot(writing)] | written;
             }
         }
         for &next in &block.successors {
-            let entry = &mut before[indices(&graph.blocks[next]).start];
-            if *entry | unread != *entry {
-                *entry = *entry | unread;
+            let joined = std::array::from_fn(|slot| entries[next][slot] | unfinished[slot]);
+            if std::mem::replace(&mut entries[next], joined) != joined {
                 pending.insert(next);
             }
         }

@@ -4,6 +4,7 @@
 //! The trampoline holds the added instructions, the chosen one, and a branch back. Nothing else moves, so the debug
 //! information stays true. The image gains a section that records the changes, which [`code_map`] and [`restore`] read.
 
+mod assembler;
 mod checks;
 mod code;
 mod code_map;
@@ -16,10 +17,17 @@ mod record;
 mod references;
 mod restore;
 mod rewriter;
+mod signature;
 mod splice;
 mod trampoline;
+mod values;
 
 pub use checks::exit::{Rewritten, Uncovered, add_exit_barriers, add_exit_barriers_with};
+pub use checks::bounds::shared_start;
+pub use checks::module::{Checked, CheckedKernel, Checks, Request, add_checks};
+pub use checks::nan::stored_format;
+pub use checks::races::shared_accesses;
+pub use checks::tally::{Check, Gap, Tally};
 pub use code::Code;
 pub use code_map::{CodeMap, Trampoline};
 pub use error::{Error, Refusal, Result};

@@ -8,13 +8,14 @@ use object::{LittleEndian as LE, U32, U64};
 
 use super::code::Code;
 use super::code_map::{CodeMap, SectionMap};
-use super::error::{Error, Refusal, Result};
+use super::error::{Refusal, Result};
 use super::image::{Function, Image, Section};
 use super::movable::Movable;
 use super::splice::{Splice, Spliced};
 use super::trampoline::{self, Patch};
 use super::{record, references};
 use crate::ids::SectionIndex;
+use crate::sass::{Encoder, Instruction};
 
 /// The architectures whose encodings have been compared with nvcc's.
 const ARCHITECTURES: std::ops::RangeInclusive<u32> = 75..=121;
@@ -43,6 +44,7 @@ pub struct Rewriter<'a> {
     refusal: Option<Refusal>,
     movable: HashMap<SectionIndex, Movable<'a>>,
     patches: BTreeMap<SectionIndex, BTreeMap<u64, Patch>>,
+    routines: HashMap<SectionIndex, Vec<Instruction>>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -68,6 +70,7 @@ impl<'a> Rewriter<'a> {
             refusal,
             movable: HashMap::new(),
             patches: BTreeMap::new(),
+            routines: HashMap::new(),
         })
     }
 
@@ -104,13 +107,20 @@ impl<'a> Rewriter<'a> {
         self.movable.entry(section).or_insert_with(|| Movable::new(code)).check(patch.offset)?;
         let patches = self.patches.entry(section).or_default();
         if let Some(earlier) = patches.get_mut(&patch.offset) {
-            earlier.before.extend(patch.before);
-            earlier.after.extend(patch.after);
-            earlier.least_stall = earlier.least_stall.max(patch.least_stall);
+            earlier.append(patch, Encoder { architecture: code.architecture });
         } else {
             patches.insert(patch.offset, patch);
         }
         Ok(())
+    }
+
+    /// Sets the code that a section's patches call.
+    pub(super) fn set_routines(&mut self, section: SectionIndex, routines: Vec<Instruction>) {
+        self.routines.insert(section, routines);
+    }
+
+    pub(super) fn image(&self) -> &Image<'a> {
+        &self.image
     }
 
     /// Writes the new image. Returns `None` if there are no patches.
@@ -118,13 +128,14 @@ impl<'a> Rewriter<'a> {
         if self.patches.is_empty() {
             return Ok(None);
         }
-        let (image, granule) = (&self.image, self.granule()?);
+        let (image, granule) = (&self.image, self.image.granule()?);
         let first_functions = || self.functions.iter().filter(|function| function.symbol.st_value(LE) == 0);
         let sizes: HashMap<_, _> = first_functions().map(|first| (first.section, first.symbol.st_size(LE))).collect();
         let (mut map, mut splices, mut replaced) = (CodeMap::default(), Vec::new(), Vec::new());
         for (code, patches) in self.patches.iter().filter_map(|(&index, patches)| Some((self.find(index)?, patches))) {
+            let routines = self.routines.get(&code.index).map_or(&[][..], Vec::as_slice);
             let (range, changes) =
-                (image.range(image.section(code.index)?)?, trampoline::lay_out(code, patches, granule));
+                (image.range(image.section(code.index)?)?, trampoline::lay_out(code, routines, patches, granule));
             let section = SectionMap {
                 original_size: code.size(),
                 rewritten_size: code.size() + changes.appended.len() as u64,
@@ -154,19 +165,6 @@ impl<'a> Rewriter<'a> {
         }
         references::follow(image, &map, &mut output, |section, offset| Some(section.replacing(offset)?.moved))?;
         Ok(Some(output.file))
-    }
-
-    /// The number of bytes in multiples of which the file can grow, with every section still aligned.
-    fn granule(&self) -> Result<u64> {
-        let mut granule = 128;
-        for (_, section) in self.image.sections().skip(1) {
-            let Some((offset, 1..)) = section.file_range(LE) else { continue };
-            if offset >= self.image.header.e_shoff(LE) {
-                return Err(Error::Layout("a section follows the table of sections"));
-            }
-            granule = granule.max(section.sh_addralign(LE).min(4096).next_power_of_two());
-        }
-        Ok(granule)
     }
 
     /// Copies the image with the splices, and with a last section that holds `map`.

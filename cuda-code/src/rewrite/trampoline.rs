@@ -23,6 +23,26 @@ pub struct Patch {
     pub after: Vec<Instruction>,
     /// The original instruction stalls for at least this many cycles.
     pub least_stall: u8,
+    /// The index in `before` at which the lanes enter. What seldom runs comes first, and is reached only by a branch.
+    pub entry: usize,
+    /// The indices in `before` of each `MOV` that is to get a return address, and the offset that the next one calls.
+    pub calls: Vec<(usize, u64)>,
+}
+
+impl Patch {
+    /// Makes `later` run after this patch, around the same instruction.
+    pub(super) fn append(&mut self, later: Self, encoder: Encoder) {
+        self.before.extend((later.entry > 0).then(|| encoder.branch(later.entry as i64 * INSTRUCTION_SIZE as i64)));
+        self.calls.extend(later.calls.iter().map(|&(index, routine)| (self.before.len() + index, routine)));
+        self.before.extend(later.before);
+        self.after.extend(later.after);
+        self.least_stall = self.least_stall.max(later.least_stall);
+    }
+}
+
+/// The offset at which the routines that a section's trampolines share start.
+pub(super) fn routines_offset(code: Code) -> u64 {
+    code.size() + INSTRUCTION_SIZE
 }
 
 /// A branch by this distance lands far below the addresses at which the driver loads code.
@@ -36,19 +56,26 @@ pub(super) struct Changes {
     pub appended: Vec<u8>,
 }
 
-/// Lays out a trampoline for each patch. The appended code has a multiple of `granule` bytes.
+/// Lays out the routines, and a trampoline for each patch. The appended code has a multiple of `granule` bytes.
 ///
 /// The padding that ends the section is left alone. The call frame information gives it to the section's last function,
 /// so a trampoline there would be unwound by another function's rules.
-pub(super) fn lay_out(code: Code, patches: &BTreeMap<u64, Patch>, granule: u64) -> Changes {
+pub(super) fn lay_out(code: Code, routines: &[Instruction], patches: &BTreeMap<u64, Patch>, granule: u64) -> Changes {
     let encoder = Encoder { architecture: code.architecture };
     let branch = |from: u64, to: u64| encoder.branch(to as i64 - (from + INSTRUCTION_SIZE) as i64);
     // A wild jump into the padding runs off the section's end. That must still fault, and not enter a trampoline.
     let (mut trampolines, mut replaced, mut added) = (Vec::new(), Vec::new(), vec![encoder.branch(OUT_OF_ALL_CODE)]);
+    added.extend(routines);
     let end = |added: &[Instruction]| code.size() + added.len() as u64 * INSTRUCTION_SIZE;
     for (patch, original) in patches.values().filter_map(|patch| Some((patch, code.instruction(patch.offset)?))) {
         let start = end(&added);
+        let first = added.len();
         added.extend(&patch.before);
+        for &(index, routine) in &patch.calls {
+            let next = start + (index as u64 + 2) * INSTRUCTION_SIZE;
+            added[first + index] = added[first + index].with_immediate(next as u32);
+            added[first + index + 1] = added[first + index + 1].with_distance(routine as i64 - next as i64);
+        }
         let moved = end(&added);
         added.push(moved_copy(original, patch, moved));
         if original.may_fall_through() {
@@ -57,7 +84,7 @@ pub(super) fn lay_out(code: Code, patches: &BTreeMap<u64, Patch>, granule: u64) 
         }
 
         // Every lane takes the branch, so that the warp does not split where it did not before.
-        let entry = branch(patch.offset, start);
+        let entry = branch(patch.offset, start + patch.entry as u64 * INSTRUCTION_SIZE);
         let waits = original.schedule().waits;
         replaced.push((patch.offset, entry.with_schedule(Schedule { waits, ..entry.schedule() })));
 

@@ -1,5 +1,7 @@
 //! The memory operands of loads, stores and atomics. Textures and surfaces are not decoded.
 
+use std::ops::Range;
+
 use super::instruction::Instruction;
 use super::opcode::Opcode;
 
@@ -109,6 +111,26 @@ impl Instruction {
     /// The predicate, and its value, without which a lane's copy stores zeros and leaves its source unread.
     pub fn copy_condition(self) -> Option<(u32, bool)> {
         self.predicate_at(87).filter(|_| self.opcode() == Opcode::LDGSTS)
+    }
+
+    /// The predicate without which a load gives zeros, or a copy stores them, and leaves its source unread.
+    pub(crate) fn read_condition(self) -> Option<(u32, bool)> {
+        // A load keeps the index inverted, so that a field of zeros always holds.
+        let of_load = (self.field(64, 4) != 0).then(|| (7 - self.field(64, 3) as u32, !self.flag(67)));
+        of_load.filter(|_| matches!(self.opcode(), Opcode::LD | Opcode::LDG)).or(self.copy_condition())
+    }
+
+    /// Whether it is a copy whose source address has, in its low bits, the number of bytes that are zeros and not read.
+    pub(crate) fn fills_with_zeros(self) -> bool {
+        self.opcode() == Opcode::LDGSTS && self.flag(82)
+    }
+
+    /// The registers that a store or an atomic takes its value from.
+    pub(crate) fn stored_registers(self) -> Option<Range<u32>> {
+        let access = self.access().filter(|access| access.effect != Effect::Load)?;
+        let first = self.register_at(if self.opcode() == Opcode::ST && !self.flag(91) { 64 } else { 32 })?;
+        let count = if self.opcode() == Opcode::STSM { 1 << self.field(72, 2) } else { access.size.div_ceil(4).min(4) };
+        Some(first..(first + count).min(255))
     }
 
     fn access_size(self, region: Region, effect: Effect) -> u32 {

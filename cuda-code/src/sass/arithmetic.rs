@@ -98,14 +98,8 @@ impl Operands<'_> {
             Opcode::MOV => self.second()?.into(),
             Opcode::SEL => if self.predicate(87)? { self.first()? } else { self.second()? }.into(),
             Opcode::S2R | Opcode::S2UR => (self.read)(Input::Special(self.instruction.field(72, 8)))?.into(),
-            // The compiler loads a constant as `-0 * 0 + constant` where the integer units are busy.
-            Opcode::HFMA2 | Opcode::HFMA2_MMA
-                if self.instruction.form() == 2
-                    && [24, 64].map(|first| self.instruction.register_at(first)) == [None; 2] =>
-            {
-                self.third()?.into()
-            }
-            Opcode::CS2R if self.instruction.field(72, 8) == ZERO_SPECIAL => 0,
+            _ if self.instruction.loads_immediate() => self.third()?.into(),
+            _ if self.instruction.clears() => 0,
             // Its other forms name the bank by a register, or read global memory.
             Opcode::LDCU if self.instruction.form() != 3 => return None,
             Opcode::LDC | Opcode::ULDC | Opcode::LDCU => {
@@ -273,6 +267,11 @@ impl Operands<'_> {
 }
 
 impl Instruction {
+    /// Whether it is the `CS2R` that sets registers to zero.
+    pub(crate) fn clears(self) -> bool {
+        self.opcode() == Opcode::CS2R && self.field(72, 8) == ZERO_SPECIAL
+    }
+
     /// Whether it leaves only the sign of its third operand, in the lowest bit or in all of them.
     pub(crate) fn takes_sign(self) -> bool {
         let is_by_31 = self.form() == 4 && self.field(32, 32) == 31;

@@ -15,7 +15,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    fn start(self, opcode: Opcode, form: u64, stall: u8) -> Instruction {
+    pub(super) fn start(self, opcode: Opcode, form: u64, stall: u8) -> Instruction {
         Instruction { bits: opcode.number().into(), architecture: self.architecture }
             .with_field(9, 3, form)
             .with_guard(None)
@@ -30,6 +30,27 @@ impl Encoder {
     /// `BRA`, by `distance` bytes counted from the next instruction.
     pub fn branch(self, distance: i64) -> Instruction {
         self.start(Opcode::BRA, IMMEDIATE, 5).with_field(87, 4, ALWAYS).with_distance(distance)
+    }
+
+    /// `CALL.REL.NOINC`, by a distance as for a branch. It only jumps: the caller puts the return address in registers.
+    pub(crate) fn call(self, distance: i64) -> Instruction {
+        self.start(Opcode::CALL_REL, IMMEDIATE, 5).with_field(86, 5, ALWAYS << 1 | 1).with_distance(distance)
+    }
+
+    /// `RET.REL.NODEC`, to the offset in the pair at `register`. Offsets count from `distance` past the next instruction.
+    pub(crate) fn return_to(self, register: u32, distance: i64) -> Instruction {
+        let plain = self.start(Opcode::RET, IMMEDIATE, 5).with_field(86, 5, ALWAYS << 1 | 1);
+        plain.with_field(24, 8, register.into()).with_distance(distance)
+    }
+
+    /// `NANOSLEEP`.
+    pub(crate) fn sleep(self, nanoseconds: u32) -> Instruction {
+        self.start(Opcode::NANOSLEEP, IMMEDIATE, 5).with_field(87, 4, ALWAYS).with_immediate(nanoseconds)
+    }
+
+    /// `MEMBAR.SC.SYS`, after which the host sees the lane's earlier stores.
+    pub(crate) fn system_fence(self) -> Instruction {
+        self.start(Opcode::MEMBAR, IMMEDIATE, 6).with_field(76, 3, 3)
     }
 
     /// `ERRBAR`, which waits until the warp's earlier accesses can no longer fault.
@@ -65,10 +86,21 @@ impl Instruction {
 
     /// The same instruction with another guard, in the form that [`Self::guard`] returns.
     pub fn with_guard(self, guard: Option<(u32, bool)>) -> Self {
-        self.with_field(12, 4, guard.map_or(ALWAYS, |(index, value)| u64::from(index & 7) | u64::from(!value) << 3))
+        self.with_condition(12, guard)
     }
 
-    /// The same `BRA` or `BSSY` with a target that lies `distance` bytes from the next instruction.
+    /// The same instruction with another predicate to read at bit `first`.
+    pub(super) fn with_condition(self, first: u32, condition: Option<(u32, bool)>) -> Self {
+        let bits = condition.map_or(ALWAYS, |(index, value)| u64::from(index & 7) | u64::from(!value) << 3);
+        self.with_field(first, 4, bits)
+    }
+
+    /// The same instruction with another first register to write.
+    pub(crate) fn with_destination(self, register: u32) -> Self {
+        self.with_field(16, 8, register.into())
+    }
+
+    /// The same `BRA`, `BSSY`, `CALL` or `RET` with a target that lies `distance` bytes from the next instruction.
     pub(crate) fn with_distance(self, distance: i64) -> Self {
         let words = distance >> 2;
         if self.opcode() == Opcode::BSSY {

@@ -173,6 +173,12 @@ impl Instruction {
         self.opcode() == Opcode::S2R && self.field(72, 8) == SR_LMEMHIOFF
     }
 
+    /// Whether it may find the shared memory that the driver reserves, as large tiles of cooperative groups do.
+    pub(crate) fn finds_reserved_memory(self) -> bool {
+        const RESERVED_OFFSET: u64 = 0x6c;
+        matches!(self.form(), 3 | 5) && self.field(54, 5) == 0 && self.field(38, 16) == RESERVED_OFFSET
+    }
+
     /// Whether its results go to uniform registers.
     pub fn is_uniform(self) -> bool {
         self.opcode().is_uniform()

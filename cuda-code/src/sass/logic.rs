@@ -13,6 +13,35 @@ pub(crate) enum Side {
 }
 
 impl Side {
+    pub const ZERO: Self = Self::Immediate(0);
+
+    pub const fn register(index: u32) -> Self {
+        Self::Read(Input::Register(Bank::General, index))
+    }
+
+    pub const fn uniform(index: u32) -> Self {
+        Self::Read(Input::Register(Bank::Uniform, index))
+    }
+
+    /// A word of constant bank 0.
+    pub const fn constant(offset: u32) -> Self {
+        Self::Read(Input::Constant(0, offset as u64, 4))
+    }
+
+    /// Its register, if it can be given as one of the lane's own. That includes zero.
+    pub fn plain_register(self) -> Option<u32> {
+        match self {
+            Self::Immediate(0) => Some(Bank::General.size()),
+            Self::Read(Input::Register(Bank::General, index)) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// Its place in constant bank 0, if it is there.
+    pub fn constant_offset(self) -> Option<u32> {
+        if let Self::Read(Input::Constant(0, offset, _)) = self { Some(offset as u32) } else { None }
+    }
+
     /// The word that follows, in an operand of 64 bits. An immediate is extended by its sign, if that is known to be so.
     pub fn upper_word(self, domain: Domain) -> Option<Self> {
         match self {
@@ -142,6 +171,30 @@ impl Instruction {
             false => self.register_at(first).map(|index| Input::Register(Bank::General, index)),
         };
         register.map_or(Side::Immediate(0), Side::Read)
+    }
+
+    /// The three operands of arithmetic that has so many, each with whether it is negated.
+    pub(crate) fn sides(self) -> [(Side, bool); 3] {
+        let register = |first| self.register_side(first, self.is_uniform());
+        let varied = match self.form() {
+            1 => (register(32), self.flag(63)),
+            2 | 4 => (Side::Immediate(self.field(32, 32) as u32), false),
+            3 | 5 => (Side::Read(Input::Constant(self.field(54, 5) as u32, self.field(38, 16), 4)), self.flag(63)),
+            _ => (self.register_side(32, true), self.flag(63)),
+        };
+        let (first, plain) = ((register(24), self.flag(72)), (register(64), self.flag(75)));
+        if matches!(self.form(), 2 | 3 | 7) { [first, plain, varied] } else { [first, varied, plain] }
+    }
+
+    /// The place of the first word that a load from constant memory reads, unless a register chooses it.
+    pub(crate) fn loaded_constant(self) -> Option<Side> {
+        let offset = match self.opcode() {
+            Opcode::ULDC if self.form() == 5 && !self.flag(91) => self.field(38, 16),
+            Opcode::LDC if self.form() == 5 && !self.flag(91) && self.register_at(24).is_none() => self.field(38, 16),
+            Opcode::LDCU if self.form() == 3 && self.uniform_at(24).is_none() => self.field(37, 17),
+            _ => return None,
+        };
+        Some(Side::Read(Input::Constant(self.field(54, 5) as u32, offset, 4)))
     }
 
     /// The second operand of an instruction that has no third.

@@ -88,6 +88,8 @@ opcodes! {
     LDSM: 0x03b, 75.., "LDSM";
     HMMA: 0x03c, 70.., "HMMA";
     F2FP: 0x03e, 75.., "F2FP";
+    DMMA: 0x03f, 80.., "DMMA";
+    HMNMX2: 0x040, 80.., "HMNMX2";
     STSM: 0x044, 90.., "STSM";
     I2FP: 0x045, 80.., "I2FP";
     VIADDMNMX: 0x046, 90.., "VIADDMNMX";
@@ -116,10 +118,12 @@ opcodes! {
 
     // Conversions, special registers and barriers.
     FLO: 0x100, 70.., "FLO";
+    F2F: 0x104, 70.., "F2F";
     F2I: 0x105, 70.., "F2I";
     I2F: 0x106, 70.., "I2F";
     MUFU: 0x108, 70.., "MUFU";
     POPC: 0x109, 70.., "POPC";
+    F2F_64: 0x110, 70.., "F2F";
     F2I_64: 0x111, 70.., "F2I";
     I2F_64: 0x112, 70.., "I2F";
     NOP: 0x118, 70.., "NOP";
@@ -242,7 +246,7 @@ impl Opcode {
     }
 
     /// Returns the ordinary opcode that the uniform unit's arithmetic mirrors. Any other opcode is returned unchanged.
-    pub(super) fn ordinary(self, architecture: u32) -> Self {
+    pub(crate) fn ordinary(self, architecture: u32) -> Self {
         match self.number {
             // These two numbers mirror nothing.
             0x085 | 0x097 => self,

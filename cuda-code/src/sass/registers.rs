@@ -19,20 +19,24 @@ impl Registers {
 
     /// The set of `count` registers from `first` on. Constant and uniform ones are left out.
     pub fn span(bank: Bank, first: u32, count: u32) -> Self {
-        let mut set = Self::NONE;
-        for index in first..first.saturating_add(count).min(bank.size()) {
-            match bank {
-                Bank::General => set.general[index as usize / 128] |= 1 << (index % 128),
-                Bank::Predicate => set.predicates |= 1 << index,
-                Bank::Uniform | Bank::UniformPredicate => {}
-            }
+        let end = first.saturating_add(count).min(bank.size());
+        let from = |index: u32, base: u32| u128::MAX.checked_shl(index.saturating_sub(base)).unwrap_or(0);
+        let bits = |base| from(first, base) & !from(end, base);
+        match bank {
+            Bank::General => Self { general: [bits(0), bits(128)], predicates: 0 },
+            Bank::Predicate => Self { general: [0; 2], predicates: bits(0) as u8 },
+            Bank::Uniform | Bank::UniformPredicate => Self::NONE,
         }
-        set
     }
 
     /// Whether a register is a member.
     pub fn contains(self, bank: Bank, index: u32) -> bool {
         self & Self::span(bank, index, 1) != Self::NONE
+    }
+
+    /// Whether the two sets have a member in common.
+    pub fn meets(self, other: Self) -> bool {
+        self & other != Self::NONE
     }
 
     /// The members of one register file, lowest first.

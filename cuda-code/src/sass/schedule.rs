@@ -10,9 +10,17 @@ const NO_SCOREBOARD: u8 = 7;
 pub struct Scoreboard(u8);
 
 impl Scoreboard {
-    /// Returns `None` unless `index` is below 6.
+    /// Returns `None` unless `index` is below [`Self::COUNT`].
     pub fn new(index: u8) -> Option<Self> {
-        (index < 6).then_some(Self(index))
+        (index < Self::COUNT).then_some(Self(index))
+    }
+
+    /// How many a warp has.
+    pub const COUNT: u8 = 6;
+
+    /// Which of them it is.
+    pub fn index(self) -> u8 {
+        self.0
     }
 }
 

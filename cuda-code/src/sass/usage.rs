@@ -53,7 +53,10 @@ impl Instruction {
         let predicate = |&first: &u32| Registers::span(Bank::Predicate, self.field(first, 3) as u32, 1);
         let sources = [24, 32, 64].into_iter().zip(shape.sources).map(|(first, count)| span(first, count));
         let reads = sources.chain(shape.conditions.iter().map(predicate)).fold(predicate(&12), |all, set| all | set);
-        let more = self.copy_destination().map_or(Registers::NONE, |_| span(16, 1));
+        let more = match self.opcode() {
+            Opcode::P2R => Registers::span(Bank::Predicate, 0, Bank::Predicate.size()),
+            _ => self.copy_destination().map_or(Registers::NONE, |_| span(16, 1)),
+        };
         let written = shape.outcomes.iter().map(predicate).fold(span(16, shape.result), |all, set| all | set);
         Usage {
             reads: reads | more,
@@ -69,10 +72,11 @@ impl Instruction {
             // Its other bits choose which bytes are written.
             Opcode::MOV => shape([0, width, 0], width * u32::from(self.field(72, 4) == 15), &[], &[]),
             Opcode::CS2R => shape([0; 3], 1 + self.field(80, 1) as u32, &[], &[]),
+            Opcode::P2R => shape([1, 1, 0], 1, &[], &[]),
             Opcode::R2P => shape([1, 1, 0], 0, &[], &[]),
             Opcode::VOTE => shape([0; 3], 1, &[87], &[81]),
             Opcode::VOTEU => shape([0; 3], 0, &[87], &[]),
-            Opcode::SEL | Opcode::FSEL | Opcode::VIMNMX => shape([width, width, 0], width, &[87], &[]),
+            Opcode::SEL | Opcode::FSEL | Opcode::VIMNMX | Opcode::HMNMX2 => shape([width, width, 0], width, &[87], &[]),
             Opcode::IMNMX => shape([width, width, 0], width, &[87, 77], &[]),
             Opcode::FSETP => shape([1, 1, 0], 0, &[87], &[81, 84]),
             Opcode::ISETP => shape([width, width, 0], 0, &[87, 68], &[81, 84]),
@@ -107,7 +111,8 @@ impl Instruction {
             Opcode::DSETP => shape([2, 2, 0], 0, &[87], &[81, 84]),
             Opcode::HMMA => shape([4; 3], 2, &[], &[]).filter(|_| self.form() == 1 && !self.flag(73)),
             Opcode::MUFU | Opcode::F2I | Opcode::I2F | Opcode::FLO | Opcode::POPC => shape([0, 1, 0], 1, &[], &[]),
-            Opcode::I2F_64 => shape([0, 2, 0], 1, &[], &[]),
+            Opcode::F2F => shape([0, 1, 0], 1, &[], &[]),
+            Opcode::I2F_64 | Opcode::F2I_64 | Opcode::F2F_64 => shape([0, 2, 0], 1, &[], &[]),
             _ => None,
         }
     }
@@ -125,7 +130,9 @@ impl Instruction {
             }
             Opcode::WARPSYNC if !self.starts_collective() => shape([1, 1, 0], 0, &[87], &[]),
             Opcode::S2UR | Opcode::LDCU | Opcode::DEPBAR | Opcode::LDGDEPBAR => Some(Shape::default()),
-            Opcode::MEMBAR | Opcode::ERRBAR | Opcode::CGAERRBAR => Some(Shape::default()),
+            Opcode::MEMBAR | Opcode::FENCE | Opcode::ERRBAR | Opcode::CGAERRBAR => Some(Shape::default()),
+            Opcode::CCTL => shape([2, 0, 0], 0, &[], &[]),
+            Opcode::NANOSLEEP => shape([0, u32::from(self.form() == 1), 0], 0, &[87], &[]),
             Opcode::USETMAXREG | Opcode::UFLO | Opcode::UPOPC | Opcode::SYNCS_UNIFORM => Some(Shape::default()),
             Opcode::SYNCS | Opcode::SYNCS_TEST => shape([1, 2, 0], 0, &[], &[]),
             Opcode::LDG_256 | Opcode::STG_256 => None,

@@ -68,19 +68,16 @@ impl Instruction {
     /// Returns `None` if the instruction waits for no other thread. One that only arrives at a barrier does not.
     pub fn wait(self) -> Option<Wait> {
         const ARRIVE: u64 = 1;
-        let register = |first, shift, mask| {
-            self.register_at(first).map_or(Quantity::Immediate(0), |index| Quantity::Register { index, shift, mask })
-        };
+        let register = |first, shift, mask| self.quantity_in_register(first, shift, mask);
         let immediate = |first, count| Quantity::Immediate(self.field(first, count) as u32);
         Some(match self.opcode() {
             Opcode::BAR if self.field(77, 2) != ARRIVE => {
-                let (barrier, threads) = match self.form() {
-                    1 => (register(32, 0, 0xf), register(32, 16, 0xfff)),
-                    2 => (register(32, 0, 0xf), immediate(42, 12)),
-                    4 => (immediate(54, 4), register(32, 0, 0xfff)),
-                    _ => (immediate(54, 4), immediate(42, 12)),
+                let threads = match self.form() {
+                    1 => register(32, 16, 0xfff),
+                    4 => register(32, 0, 0xfff),
+                    _ => immediate(42, 12),
                 };
-                Wait::Block { barrier, threads: Some(threads).filter(|&threads| threads != Quantity::Immediate(0)) }
+                Wait::Block { barrier: self.barrier_number(), threads: Some(threads).filter(|&threads| threads != Quantity::Immediate(0)) }
             }
             Opcode::UCGABAR_WAIT => Wait::Cluster,
             Opcode::SYNCS_TEST => Wait::Mbarrier {
@@ -100,6 +97,27 @@ impl Instruction {
             Opcode::BSYNC => Wait::Reconvergence { barrier: self.field(16, 4) as u32 },
             _ => return None,
         })
+    }
+
+    fn quantity_in_register(self, first: u32, shift: u32, mask: u32) -> Quantity {
+        self.register_at(first).map_or(Quantity::Immediate(0), |index| Quantity::Register { index, shift, mask })
+    }
+
+    /// Which of the block's barriers a `BAR` uses.
+    pub(crate) fn barrier_number(self) -> Quantity {
+        match self.form() {
+            1 | 2 => self.quantity_in_register(32, 0, 0xf),
+            _ => Quantity::Immediate(self.field(54, 4) as u32),
+        }
+    }
+
+    pub(crate) fn awaits_whole_block(self) -> bool {
+        matches!(self.wait(), Some(Wait::Block { threads: None, .. }))
+    }
+
+    /// The same `BAR`, which only waits.
+    pub(crate) fn without_reduction(self) -> Self {
+        self.with_field(74, 5, 0).with_field(87, 4, 0)
     }
 
     /// The mbarrier that the instruction tests, arrives at or sets up, from sm_90 on.

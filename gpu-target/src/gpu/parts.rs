@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use crate::checks::program::CheckedProgram;
 use crate::control::breakpoints::Breakpoints;
 use crate::control::events::{Notice, take_events};
 use crate::control::run::Run;
@@ -10,9 +11,11 @@ use crate::control::stepper::Stepper;
 use crate::control::watches::Watches;
 use crate::device::interface::Device;
 use crate::error::Result;
+use crate::inspect::saved_findings::saved_fault;
 use crate::modules::lost_sources::ProgramStrings;
 use crate::record::replay_control::ReplayControl;
 use crate::settings::Settings;
+use crate::state::faults::CheckSource;
 use crate::state::machine::Machine;
 use crate::state::warp_list::WarpList;
 use crate::view::shadow::Dialect;
@@ -38,6 +41,14 @@ impl Gpu {
     /// Takes its state from `device` from now on.
     pub fn connect(&mut self, device: impl Device + 'static) {
         self.machine.connect(Box::new(device));
+        if let Some(finding) = saved_fault(&self.machine).and_then(|fault| fault.check) {
+            self.machine.faults_mut().set_check_source(CheckSource::Saved(finding.into()));
+        }
+    }
+
+    /// Says where the checks in the program's kernels log their findings, so that a stop at one is understood.
+    pub fn expect_findings(&mut self, program: CheckedProgram) {
+        self.machine.faults_mut().set_check_source(CheckSource::Live(program));
     }
 
     /// A GPU side with the same shadows and breakpoints and no device: for a forked child, or when the driver is gone.

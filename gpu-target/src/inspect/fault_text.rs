@@ -7,13 +7,16 @@ use super::frames::{CallFrame, frame_code, shown_pc};
 use super::post_mortem::{add_bad_value, locate_fault};
 use super::rows::ranges;
 use crate::device::types::{Warp, WarpId};
-use crate::findings::{self, Access};
+use crate::findings::{self, Access, CheckFinding, Frame};
 use crate::modules::code::Code;
 use crate::state::machine::Machine;
 
 /// The fault's name and place, in a few lines.
 pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
     let (fault, mut found) = (machine.faults().current().cloned()?, locate_fault(machine)?);
+    if let Some(finding) = &found.check {
+        return Some(check_text(finding));
+    }
     add_bad_value(machine, &mut found);
     let warp = fault.warp.and_then(|id| machine.find(id).ok()?);
     let place = fault_place(machine, &fault, warp.as_ref());
@@ -47,6 +50,16 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
         text += how_far_it_ran(machine, &warp, &place.code);
     }
     Some(text)
+}
+
+fn check_text(finding: &CheckFinding) -> String {
+    let CheckFinding { summary, kernel, place, operands, notes, .. } = finding;
+    let (block, thread) = (Dim3::from(place.block), Dim3::from(place.thread));
+    let mut text = format!("{} in {kernel} at {}, block {block}, thread {thread}\n{summary}.\n", finding.kind.title(), place.short());
+    text.extend((!operands.is_empty()).then(|| format!("Operands: {}.\n", operands.join(", "))));
+    text.extend(notes.iter().map(|note| format!("Note: {note}.\n")));
+    text.extend(finding.launched_by.first().and_then(Frame::short_place).map(|place| format!("Launched at {place}.\n")));
+    text + "The warp has stopped before the access.\n"
 }
 
 fn how_far_it_ran(machine: &mut Machine, warp: &Warp, culprit: &Code) -> &'static str {

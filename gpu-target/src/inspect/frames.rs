@@ -105,6 +105,7 @@ pub(crate) fn shown_pc(machine: &mut Machine, warp: &Warp, lane: u32) -> u64 {
 fn pc_of_fault(machine: &mut Machine, warp: &Warp, lane: u32) -> Option<u64> {
     let fault = machine.faults().current().filter(|fault| fault.warp == Some(warp.id) || warp.exception.is_some())?;
     let pc = match (fault.kind, warp.exception) {
+        _ if fault.is_of_check => None,
         // The lane stops just after its call into the driver, or its trap.
         (FaultKind::Assertion | FaultKind::Trap, _) => warp.pc(lane).checked_sub(INSTRUCTION_SIZE),
         (_, Some(exception)) => exception.pc,

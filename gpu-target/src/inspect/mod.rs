@@ -9,6 +9,7 @@ mod barriers;
 mod base_pointer;
 mod bulk_copies;
 mod causes;
+mod check_stops;
 pub(crate) mod coordinates;
 pub(crate) mod culprits;
 mod deadlocks;

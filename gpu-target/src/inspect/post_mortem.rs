@@ -10,6 +10,7 @@ use super::bad_values::bad_value;
 use super::base_pointer::base_pointer;
 use super::bulk_copies::{bulk_access, misplaced_tile, starting_lane};
 use super::causes::{cause, cause_in_stack_pointer};
+use super::check_stops::add_finding;
 use super::culprits::{Culprits, culprits, operands};
 use super::disassembly::disassemble;
 use super::fault_place::{FaultPlace, Role, fault_place};
@@ -92,6 +93,10 @@ fn examine(machine: &mut Machine) -> Option<(findings::Fault, Option<BadAccess>)
     if let Some(FaultPlace { code, role, callers }) = &place {
         found.frames = frames_at(machine, fault.device, code.address(), callers);
         found.is_place_approximate = *role == Role::Stop;
+    }
+    if let Some((warp, finding)) = warp.as_ref().zip(machine.faults().check_finding().filter(|_| fault.is_of_check)) {
+        add_finding(machine, warp, finding, &mut found);
+        return Some((found, None));
     }
     let bad = match (&warp, &place) {
         (Some(warp), Some(place)) if stops_at_once(&fault, place.role) => {

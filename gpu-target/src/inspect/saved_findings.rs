@@ -24,6 +24,6 @@ pub(super) fn saved_findings(machine: &Machine) -> Option<Findings> {
     serde_json::from_str(&read_source(machine, PATH)?).ok()
 }
 
-pub(super) fn saved_fault(machine: &Machine) -> Option<Fault> {
+pub(crate) fn saved_fault(machine: &Machine) -> Option<Fault> {
     saved_findings(machine)?.fault
 }

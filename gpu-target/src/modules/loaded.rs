@@ -250,7 +250,7 @@ impl Modules {
 
     /// Whether an address that the device reported lies among the instructions that a rewriter has added.
     pub fn is_in_trampoline(&mut self, place: DeviceAddress, device: &mut dyn Device) -> bool {
-        self.in_code_map(place, device, |map, section, _, offset| map.trampoline_at(section, offset).is_some())
+        self.in_code_map(place, device, |map, section, _, offset| map.is_added(section, offset))
             .unwrap_or(false)
     }
 
@@ -293,7 +293,9 @@ impl Modules {
         let (section, within) = self.section_at(place)?;
         let number = self.translate(section.module, device)?;
         let image = self.images.get(number)?.clone();
-        Some(Code { offset: image.cubin.section(section.index)?.range.start + within, image, number })
+        // A routine that checks share lies past the original code, and has no place in it.
+        let offset = image.cubin.section(section.index)?.range.clone().nth(within as usize)?;
+        Some(Code { offset, image, number })
     }
 
     /// Finds each loaded copy of the code at a stable address.

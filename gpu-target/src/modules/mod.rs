@@ -10,4 +10,5 @@ pub(crate) mod images;
 pub(crate) mod loaded;
 pub(crate) mod lost_sources;
 pub(crate) mod place;
+pub(crate) mod source_text;
 mod wanted_kernels;

@@ -3,7 +3,9 @@
 use cuda_code::ids::DeviceAddress;
 use cuda_code::sass::Region;
 
+use crate::checks::program::CheckedProgram;
 use crate::device::types::{Exception, Space, Warp, WarpId};
+use crate::findings::{CheckFinding, CheckKind};
 
 const ASSERT: u32 = 12;
 
@@ -48,6 +50,8 @@ pub(crate) struct Fault {
     pub pc: Option<u64>,
     pub name: String,
     pub kind: FaultKind,
+    /// A check has stopped the warp before its instruction.
+    pub is_of_check: bool,
     /// The driver's number for the exception. A trap has none.
     code: Option<u32>,
 }
@@ -55,12 +59,16 @@ pub(crate) struct Fault {
 impl Fault {
     pub(super) fn of_exception(warp: Option<WarpId>, device: u32, exception: Exception) -> Self {
         let (name, kind) = classify(exception.code);
-        Self { warp, device, pc: exception.pc.filter(|&pc| pc != 0), name, kind, code: Some(exception.code) }
+        Self { warp, device, pc: exception.pc.filter(|&pc| pc != 0), name, kind, is_of_check: false, code: Some(exception.code) }
     }
 
     pub(super) fn of_trap(warp: WarpId, pc: u64) -> Self {
         let name = "Warp Trap".into();
-        Self { warp: Some(warp), device: warp.device, pc: Some(pc), name, kind: FaultKind::Trap, code: None }
+        Self { warp: Some(warp), device: warp.device, pc: Some(pc), name, kind: FaultKind::Trap, is_of_check: false, code: None }
+    }
+
+    pub(super) fn of_check(warp: &Warp, kind: CheckKind) -> Self {
+        Self { name: kind.title().into(), is_of_check: true, ..Self::of_trap(warp.id, warp.active_pc()) }
     }
 
     /// Whether the address at fault is in shared or local memory.
@@ -139,14 +147,43 @@ enum Status {
     Reported(Fault),
 }
 
+/// Where to learn of the finding that has stopped a kernel.
+#[derive(Debug, Clone)]
+pub(crate) enum CheckSource {
+    Live(CheckedProgram),
+    Saved(Box<CheckFinding>),
+}
+
 /// Only the first fault counts, because the program cannot go on after one.
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     status: Status,
     foreseen: Option<Foreseen>,
+    checks: Option<CheckSource>,
 }
 
 impl Faults {
+    /// No fault, in the same checked program.
+    pub(super) fn successor(&self) -> Self {
+        Self { checks: self.checks.clone(), ..Self::default() }
+    }
+
+    pub fn set_check_source(&mut self, source: CheckSource) {
+        self.checks = Some(source);
+    }
+
+    pub fn checked_program(&self) -> Option<&CheckedProgram> {
+        if let Some(CheckSource::Live(program)) = &self.checks { Some(program) } else { None }
+    }
+
+    /// The finding that a warp has trapped for, or is about to.
+    pub fn check_finding(&self) -> Option<CheckFinding> {
+        match self.checks.as_ref()? {
+            CheckSource::Live(program) => program.stopping_finding(),
+            CheckSource::Saved(finding) => Some(*finding.clone()),
+        }
+    }
+
     pub fn current(&self) -> Option<&Fault> {
         match &self.status {
             Status::NoFault => None,

@@ -51,7 +51,8 @@ impl Machine {
 
     /// A machine with the same images and no device.
     pub fn disconnected(&self) -> Self {
-        Self { source: self.source.disconnected(), only_device: self.only_device, ..Self::default() }
+        let (source, faults) = (self.source.disconnected(), self.faults.successor());
+        Self { source, faults, only_device: self.only_device, ..Self::default() }
     }
 
     pub fn source(&mut self) -> &mut Source {
@@ -330,6 +331,7 @@ impl Machine {
     /// Notes a breakpoint hit or a trap for each of these warps, which have just stopped by themselves.
     pub fn note_hits(&mut self, warps: &[Warp]) {
         self.planted.begin_hits();
+        self.look_for_check(warps);
         for warp in warps {
             if self.planted.is_under(warp) {
                 self.planted.add_hit(Hit { warp: warp.id, place: warp.place() });
@@ -339,8 +341,19 @@ impl Machine {
         }
     }
 
+    /// Notes a check's finding if its thread is in one of these warps. Its trap is in added code, which has no place.
+    fn look_for_check(&mut self, warps: &[Warp]) -> Option<()> {
+        let finding = (!warps.is_empty() && self.faults.current().is_none()).then(|| self.faults.check_finding())??;
+        let (&lane, place) = (finding.lanes.first()?, &finding.place);
+        let mut in_block = warps.iter().filter(|warp| warp.trapped && warp.id.block == place.block.into());
+        let warp = in_block.find(|warp| self.grid(warp.id).is_ok_and(|grid| warp.thread(lane, &grid) == place.thread.into()))?;
+        self.faults.note(Fault::of_check(warp, finding.kind));
+        Some(())
+    }
+
     /// Notes a trap if one is what stopped `warp`. The caller knows that the warp is not at a breakpoint.
     pub fn look_for_trap(&mut self, warp: &Warp) {
+        self.look_for_check(std::slice::from_ref(warp));
         let pc = warp.active_pc().wrapping_sub(INSTRUCTION_SIZE);
         if self.faults.current().is_none()
             && warp.trapped

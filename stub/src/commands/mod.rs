@@ -1,5 +1,6 @@
 //! The command line, and one module for each command.
 
+mod check_coverage;
 mod cli;
 mod demo;
 mod doctor;
@@ -31,6 +32,10 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Some(Command::Gdb(options)) => return launcher::run_gdb(&options),
         Some(Command::Lldb(options)) => return launcher::run_lldb(&options),
         Some(Command::Report(options)) => return report::run(&options),
+        Some(Command::Check(options)) => match &options.coverage {
+            Some(file) => check_coverage::run(file, &options)?,
+            None => return report::check(&options),
+        },
         Some(Command::Record(options)) => return record::run(&options),
         Some(Command::Rank(options)) => return rank::run(&options),
         Some(Command::Relay { socket }) => relay::run(&socket)?,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use gpu_target::{Awaited, Settings, Stop};
 
 use super::cli::Record;
-use crate::config::options::{GpuMode, GpuOptions, Switch};
+use crate::config::options::{GpuMode, GpuOptions};
 use crate::config::preferences::Preferences;
 use crate::host::Launch;
 use crate::log;
@@ -38,7 +38,7 @@ impl Observer for User {
 pub fn run(options: &Record) -> Result<ExitCode> {
     let request = RecordingRequest::new(&options.output, options.limit)?;
     let awaited = Awaited { kernel: options.kernel.clone(), launch: options.launch.get(), block: options.block.into() };
-    let gpu = GpuOptions { gpu: GpuMode::Eager, faults: Switch::On, rewrite: options.rewrite };
+    let gpu = GpuOptions { gpu: GpuMode::Eager, ..GpuOptions::catching_faults(options.rewrite) };
     let prefer = |preferences: &mut Preferences| preferences.gpu.awaited = Some(awaited);
     let mut supervisor = Supervisor::start(Launch::plain(&options.command), gpu, &[&options.output], prefer)?;
     let termination = record(&mut supervisor, &request, options).unwrap_or_else(|error| {

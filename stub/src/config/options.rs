@@ -1,6 +1,8 @@
 //! Options that several commands share.
 
 use clap::{Args, ValueEnum};
+use cuda_code::names;
+use cuda_code::rewrite::Checks;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum GpuMode {
@@ -43,6 +45,53 @@ pub struct GpuOptions {
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub rewrite: Rewrite,
+    /// Stop in the lane that a check finds at fault. The checks are bounds (the default), nan and races, with commas
+    #[arg(long, value_name = "CHECKS", num_args = 0..=1, require_equals = true, default_missing_value = "bounds", value_parser = parse_checks)]
+    pub check: Option<Checks>,
+}
+
+fn parse_checks(text: &str) -> Result<Checks, &'static str> {
+    text.split(',').try_fold(Checks::default(), |all, name| match name.trim().to_lowercase().as_str() {
+        "bounds" => Ok(Checks { bounds: true, ..all }),
+        "nan" => Ok(Checks { nan: true, ..all }),
+        "races" => Ok(Checks { races: true, ..all }),
+        _ => Err("expected bounds, nan or races, or several with commas between them"),
+    })
+}
+
+/// Which kernels and launches are checked, and what a finding does.
+#[derive(Debug, Clone, Default, Args)]
+pub struct CheckScope {
+    /// Check only kernels whose names have this in them. A * stands for any text (repeatable)
+    #[arg(long = "kernel", value_name = "PATTERN")]
+    pub kernels: Vec<String>,
+    /// Do not check kernels whose names have this in them (repeatable)
+    #[arg(long = "skip-kernel", value_name = "PATTERN")]
+    pub skipped_kernels: Vec<String>,
+    /// Do not check the first launches of each process, as while a loss scale settles
+    #[arg(long, value_name = "LAUNCHES", default_value_t = 0)]
+    pub start_after: u64,
+    /// Run to the end, and list each place that has a finding
+    #[arg(long)]
+    pub keep_going: bool,
+    /// The one kernel to check, by its whole name as a breakpoint would have it.
+    #[arg(skip)]
+    pub only_kernel: Option<String>,
+}
+
+impl CheckScope {
+    /// Whether the pieces of a pattern are in a kernel's name, in order.
+    pub fn fits(pattern: &str, mangled_name: &str) -> bool {
+        let after = |name| pattern.split('*').try_fold(name, |rest: &str, piece| Some(rest.split_once(piece)?.1));
+        after(mangled_name).is_some() || after(&names::demangle(mangled_name)).is_some()
+    }
+
+    pub fn includes(&self, mangled_name: &str) -> bool {
+        let fits = |pattern: &String| Self::fits(pattern, mangled_name);
+        self.only_kernel.as_ref().is_none_or(|wanted| names::is_name_of(wanted, mangled_name))
+            && (self.kernels.is_empty() || self.kernels.iter().any(fits))
+            && !self.skipped_kernels.iter().any(fits)
+    }
 }
 
 /// Parts of the protocol that can be turned off, under gdbserver's names, to see how a client copes with an old stub.
@@ -64,6 +113,6 @@ pub enum Packet {
 
 impl GpuOptions {
     pub fn catching_faults(rewrite: Rewrite) -> Self {
-        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite }
+        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite, check: None }
     }
 }

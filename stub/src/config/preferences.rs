@@ -1,10 +1,11 @@
 //! What the user has chosen, on the command line and by `monitor` commands. It holds for every process.
 
+use cuda_code::rewrite::Checks;
 use gpu_target::Settings;
 use gpu_target::shadow::Dialect;
 use protocol_ext::monitor::{ApiFailures, DumpKind};
 
-use super::options::Rewrite;
+use super::options::{CheckScope, Rewrite};
 
 /// What decides how faults are caught and whether the driver is armed, apart from breakpoints.
 #[derive(Debug, Default, Clone, Copy)]
@@ -15,6 +16,8 @@ pub struct Arming {
     pub catches_faults: bool,
     /// While faults are caught, this says whether kernels are rewritten so that none is lost.
     pub rewrite: Rewrite,
+    /// The checks that kernels get as they load.
+    pub checks: Option<Checks>,
     /// The user typed `cuda arm` or `cuda disarm`.
     pub by_user: Option<bool>,
     /// Whether the client may have a breakpoint in code that the stub has not published. A bare gdb never says.
@@ -30,6 +33,7 @@ pub struct Preferences {
     /// The kernels that `cuda arm` has named, for a client that does not tell of its breakpoints.
     pub armed_kernels: Vec<String>,
     pub arming: Arming,
+    pub check_scope: CheckScope,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
     pub dump_file: String,
@@ -52,6 +56,7 @@ impl Preferences {
             breakpoint_places: Vec::new(),
             armed_kernels: Vec::new(),
             arming: Arming { by_user: None, by_client: None, ..arming },
+            check_scope: CheckScope::default(),
             api_failures: ApiFailures::Hide,
             coalesces: true,
             dump_file: "core.%e.%p.%t.nvcudmp".into(),

@@ -1,6 +1,8 @@
 //! What joins a host process to its GPU: the link to the driver, and the way in which shadows reach the client.
 
 mod breakpoints;
+mod checking;
+mod coverage;
 pub mod driver;
 pub mod embedded;
 mod launch_stubs;
@@ -13,6 +15,7 @@ mod strings;
 mod threads;
 
 pub use breakpoints::ClientBreakpoints;
+pub use checking::{CheckResults, CheckSummary};
+pub use coverage::Coverage;
 pub use process::CudaProcess;
-pub use rewriting::Coverage;
 pub use threads::{is_driver_thread, warp_of, warp_thread};

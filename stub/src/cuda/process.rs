@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
+use cuda_code::rewrite::Checks;
 use gpu_target::device::dump::Dump;
 use gpu_target::device::live::LiveDriver;
 use gpu_target::input_file::InputFile;
@@ -17,11 +18,13 @@ use protocol_ext::request::Point;
 use protocol_ext::thread_id::ThreadId;
 
 use super::breakpoints::ClientBreakpoints;
+use super::checking::{CheckResults, Checker};
+use super::coverage::Coverage;
 use super::embedded;
 use super::launch_stubs::{LaunchStub, LaunchStubs};
 use super::link::DriverLink;
 use super::publisher::Publisher;
-use super::rewriting::{Coverage, LoadRewriter};
+use super::rewriting::LoadRewriter;
 use super::strings::Heaps;
 use crate::config::preferences::Preferences;
 use crate::host::{Tracer, libraries};
@@ -35,6 +38,8 @@ pub struct CudaProcess {
     breakpoints: ClientBreakpoints,
     launch_stubs: LaunchStubs,
     rewriter: LoadRewriter,
+    /// Why the checks that the user has asked for could not be started.
+    check_failure: Option<String>,
     /// Where the dynamic linker announces that it has loaded a library.
     loader_hook: Option<u64>,
     /// What the GPU was doing at an attach, or is doing in a file.
@@ -49,8 +54,8 @@ fn find_loader_hook(pid: i32) -> Option<u64> {
 
 impl CudaProcess {
     fn new(pid: i32, link: DriverLink, publisher: Publisher) -> Self {
-        let (gpu, breakpoints, launch_stubs, rewriter) = Default::default();
-        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, rewriter, loader_hook: None, first_stop: None }
+        let (gpu, breakpoints, launch_stubs, rewriter, check_failure, loader_hook, first_stop) = Default::default();
+        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, rewriter, check_failure, loader_hook, first_stop }
     }
 
     /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
@@ -208,7 +213,7 @@ impl CudaProcess {
         }
         self.publisher.on_hook(tracer, self.pid, address);
         self.rewriter.on_hook(tracer, thread, address);
-        let was_waiting = self.link.waits_for_cuda();
+        let (was_waiting, was_in_init) = (self.link.waits_for_cuda(), self.link.is_in_init());
         self.link.on_hook(&mut self.gpu, tracer, thread, address, !self.breakpoints.is_empty());
         if was_waiting != self.link.waits_for_cuda() {
             self.update_loader_hook(tracer);
@@ -217,6 +222,34 @@ impl CudaProcess {
                 self.rewriter.start(tracer, thread, libcuda, arming.rewrite);
             }
         }
+        if let Some(checks) = self.link.preferences().arming.checks.filter(|_| was_in_init && !self.link.is_in_init()) {
+            self.start_checks(tracer, thread, checks);
+        }
+    }
+
+    fn start_checks(&mut self, tracer: &mut Tracer, thread: ThreadId, checks: Checks) {
+        let scope = self.link.preferences().check_scope.clone();
+        // `--check-stores` can do with breakpoints, so it takes no risk on an untried GPU.
+        let may_rewrite = !checks.skips_loads || self.rewriter.is_on_tested_gpu(tracer, thread);
+        let libcuda = self.link.library().filter(|_| may_rewrite).context("the driver has been unloaded");
+        match libcuda.and_then(|libcuda| Checker::start(tracer, thread, libcuda, checks, scope.clone())) {
+            Ok(checker) => {
+                self.gpu.expect_findings(checker.program());
+                self.rewriter.check_with(checker);
+            }
+            Err(_) if checks.skips_loads => {
+                let mut preferences = self.link.preferences().clone();
+                preferences.gpu.checked_kernels = Some(scope.only_kernel.unwrap_or_default());
+                self.prefer(preferences.into(), tracer);
+            }
+            Err(error) => self.link.say(self.check_failure.insert(format!("the checks could not be started: {error:#}"))),
+        }
+    }
+
+    pub fn check_results(&self) -> CheckResults {
+        let mut results = self.rewriter.checker().map(Checker::results).unwrap_or_default();
+        results.summary.problems.extend(self.check_failure.clone());
+        results
     }
 
     pub fn coverage(&self) -> &Coverage {

@@ -11,14 +11,13 @@ use protocol_ext::thread_id::ThreadId;
 
 use super::host_pointers::note_host_pointer;
 use super::model::{LaunchSite, Part, Process, Thread};
-use super::native::Stacks;
-use super::python_frames::is_in_library;
 use crate::cuda::CudaProcess;
 use crate::host::libraries::PthreadIds;
 use crate::host::{Tracer, libraries};
 use crate::job::ranks::{rank_of, uses_gpu};
 use crate::os::procfs;
-use crate::python;
+use crate::python::{self, is_in_library};
+use crate::stacks::Stacks;
 use crate::target::Debugger;
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);

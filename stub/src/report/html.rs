@@ -5,6 +5,7 @@ use gpu_target::Dim3;
 use gpu_target::findings::{Block, Group, Kernel};
 
 use super::model::Report;
+use super::sections::sections;
 use super::summary::{self, Section};
 use super::tree::{self, Node, Tree};
 
@@ -62,5 +63,5 @@ pub fn render(report: &Report) -> askama::Result<String> {
         (!kernels.is_empty()).then(|| (summary::name_of(process), kernels))
     });
     let maps = busy.take(MOST_MAPPED_PROCESSES).collect();
-    Page { sections: summary::sections(report, odd), notes: &report.notes, maps, trees: &trees }.render()
+    Page { sections: sections(report, odd), notes: &report.notes, maps, trees: &trees }.render()
 }

@@ -1,15 +1,17 @@
 //! Reports: what went wrong in a program or a job, found out and written down with no client.
 
+mod checks;
 pub mod collect;
 pub mod examine;
 mod host_pointers;
 mod html;
 pub mod model;
-mod native;
 mod python_frames;
 mod render;
+mod sections;
 mod summary;
 mod text;
 mod tree;
 
+pub use summary::count;
 pub use render::{Format, describe_process, describe_python, render};

@@ -1,9 +1,9 @@
 //! A report's contents. These are the fields of its JSON, so within a version they are only ever added to.
 
-use gpu_target::findings::{Findings, Frame};
+use gpu_target::findings::{CheckFinding, Findings, Frame};
 use serde::{Deserialize, Serialize};
 
-use crate::cuda::Coverage;
+use crate::cuda::{CheckSummary, Coverage};
 
 pub const VERSION: u32 = 1;
 
@@ -16,6 +16,12 @@ pub struct Report {
     /// After a run with no fault, this says which kernels could have lost one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
+    /// What the checks have found. Each place is there once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<CheckFinding>,
+    /// After a run with checks, this says which kernels had them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked: Option<CheckSummary>,
 }
 
 /// A node or a process that gave no answer.
@@ -64,6 +70,11 @@ impl Process {
         self.unread.push(Unread { part, reason });
     }
 
+    /// The finding of a check that has stopped its GPU.
+    pub fn check_finding(&self) -> Option<&CheckFinding> {
+        self.gpu.as_ref()?.fault.as_ref()?.check.as_ref()
+    }
+
     pub fn reason_for_unread(&self, part: Part) -> Option<String> {
         self.unread.iter().find(|unread| unread.part == part).map(|unread| unread.reason.clone())
     }
@@ -86,7 +97,23 @@ pub struct LaunchSite {
 
 impl Report {
     pub fn of(processes: Vec<Process>) -> Self {
-        Self { version: VERSION, processes, missing: Vec::new(), notes: Vec::new(), coverage: None }
+        let (missing, notes, coverage, checked) = Default::default();
+        let stop_of = |process: &Process| Some(CheckFinding { ranks: process.rank.into_iter().collect(), ..process.check_finding()?.clone() });
+        let stops = processes.iter().filter_map(stop_of).collect();
+        let mut report = Self { version: VERSION, processes, missing, notes, coverage, findings: Vec::new(), checked };
+        report.add_findings(stops);
+        report
+    }
+
+    /// A finding at a place that has one already only adds its ranks.
+    pub fn add_findings(&mut self, findings: Vec<CheckFinding>) {
+        for finding in findings {
+            let key = finding.key();
+            match self.findings.iter().position(|known| known.kernel == finding.kernel && known.key() == key) {
+                Some(index) => self.findings[index].ranks.extend(finding.ranks),
+                None => self.findings.push(finding),
+            }
+        }
     }
 
     pub fn of_missing(host: &str, rank: Option<u32>, reason: String) -> Self {
@@ -114,22 +141,29 @@ impl Report {
 
     /// Whether a fault or a hang could hide in what was not read.
     pub fn is_incomplete(&self) -> bool {
-        self.processes.iter().any(|process| !process.unread.is_empty())
+        self.processes.iter().any(|process| !process.unread.is_empty()) || self.has_failed_checks()
+    }
+
+    pub fn has_failed_checks(&self) -> bool {
+        self.checked.as_ref().is_some_and(|summary| !summary.problems.is_empty())
     }
 
     pub fn has_fault(&self) -> bool {
-        self.processes.iter().any(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some()))
+        let has_fault = |process: &Process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some());
+        !self.findings.is_empty() || self.processes.iter().any(has_fault)
     }
 }
 
 impl FromIterator<Report> for Report {
     fn from_iter<Reports: IntoIterator<Item = Self>>(reports: Reports) -> Self {
         let mut all = Self::of(Vec::new());
-        for Self { processes, missing, notes, coverage, .. } in reports {
+        for Self { processes, missing, notes, coverage, findings, checked, .. } in reports {
             all.processes.extend(processes);
             all.missing.extend(missing);
             all.notes.extend(notes);
             coverage.inspect(|more| all.coverage.get_or_insert_default().merge(more));
+            all.add_findings(findings);
+            checked.inspect(|more| all.checked.get_or_insert_default().merge(more));
         }
         all.processes.sort_by_key(|process| process.rank);
         all.notes.dedup();

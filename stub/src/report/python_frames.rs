@@ -3,24 +3,11 @@
 use gpu_target::findings::Frame;
 
 use super::model::Thread;
+use crate::python::is_in_library;
 
 /// Said of a Python stack beside a kernel, unless the thread is known to be in the launch.
 pub const MAY_BE_LATER: &str =
     "launches do not wait, so Python may be at a later call than the one that launched the kernel";
-
-/// A package that is not among these may be the user's own.
-const FRAMEWORKS: [&str; 8] = ["torch", "triton", "cupy", "numba", "numba_cuda", "numpy", "jax", "tensorflow"];
-
-/// Whether a frame is in Python's own library, in a framework, or in code that a framework has generated.
-pub fn is_in_library(frame: &Frame) -> bool {
-    let file = frame.file.as_deref().unwrap_or_default();
-    match file.rsplit_once("-packages/") {
-        Some((_, inside)) => inside.split_once('/').is_some_and(|(package, _)| FRAMEWORKS.contains(&package)),
-        None => {
-            ["/lib/python3.", "/torchinductor_", "<frozen ", "<eval_with_key>"].iter().any(|part| file.contains(part))
-        }
-    }
-}
 
 /// The innermost frame and each of the user's have a line. A run of the others, or of equal frames, is counted.
 pub fn stack_lines(frames: &[Frame], frame_text: fn(&Frame) -> String) -> Vec<String> {

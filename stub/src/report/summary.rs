@@ -1,19 +1,16 @@
-//! A report in words, as sections that the text and the page both show.
-
-use std::collections::BTreeSet;
+//! A process's state in words, as a section that the text and the page both show.
 
 use gpu_target::findings::{
     Access, Barrier, Block, Deadlock, Fault, Frame, Group, Kernel, Nearest, Position, State, own_frames,
 };
 use gpu_target::{Dim3, ranges};
 
-use super::model::{Part, Process, Report};
+use super::model::Process;
 use super::python_frames::{self, MAY_BE_LATER};
 
 /// One screen is the aim. The JSON has everything.
-const MOST_FRAMES: usize = 6;
-const MOST_ROWS: usize = 8;
-const MOST_DETAILED_PROCESSES: usize = 2;
+pub const MOST_FRAMES: usize = 6;
+pub const MOST_ROWS: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Section {
@@ -24,7 +21,7 @@ pub struct Section {
 }
 
 impl Section {
-    fn add(&mut self, label: &'static str, texts: impl IntoIterator<Item = String>) {
+    pub fn add(&mut self, label: &'static str, texts: impl IntoIterator<Item = String>) {
         self.rows.extend([label].into_iter().chain(std::iter::repeat("")).zip(texts));
     }
 }
@@ -33,7 +30,7 @@ pub fn count(number: usize, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
-fn at_most(limit: usize, mut texts: Vec<String>) -> Vec<String> {
+pub fn at_most(limit: usize, mut texts: Vec<String>) -> Vec<String> {
     if texts.len() > limit + 1 {
         let more = texts.split_off(limit).len();
         texts.push(format!("and {more} more"));
@@ -165,17 +162,21 @@ fn nearest_text(Nearest { name, offset, mapped_size, distance, position }: &Near
     format!("{name} {offset}{remark}")
 }
 
+pub fn describe_launch(section: &mut Section, kernel: &Kernel) {
+    section.add("Kernel", [launch_text(kernel)]);
+    section.add("Parent", parent_text(kernel));
+    let arguments = kernel.arguments.iter();
+    let arguments =
+        arguments.map(|found| format!("{} = {}", found.name, found.value.as_deref().unwrap_or("<unavailable>")));
+    section.add("Arguments", Some(at_most(MOST_ROWS, arguments.collect()).join(", ")).filter(|text| !text.is_empty()));
+}
+
 fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>) {
     section.add("Exception", [fault.exception.clone()]);
     section.add("Assertion", fault.assertion.clone());
     section.add("Value", fault.bad_value.iter().flat_map(|value| value.lines()));
     section.add("Cause", fault.cause.clone());
-    section.add("Kernel", kernel.map(launch_text));
-    section.add("Parent", kernel.and_then(parent_text));
-    let arguments = kernel.into_iter().flat_map(|kernel| &kernel.arguments);
-    let arguments =
-        arguments.map(|found| format!("{} = {}", found.name, found.value.as_deref().unwrap_or("<unavailable>")));
-    section.add("Arguments", Some(at_most(MOST_ROWS, arguments.collect()).join(", ")).filter(|text| !text.is_empty()));
+    kernel.into_iter().for_each(|kernel| describe_launch(section, kernel));
     let thread =
         fault.thread.zip(fault.lane).map(|(thread, lane)| format!(", thread {}, lane {lane}", Dim3::from(thread)));
     let place = fault.block.map(|block| format!("block {}{}", Dim3::from(block), thread.unwrap_or_default()));
@@ -193,7 +194,7 @@ fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>)
         "Nearest",
         fault.access.as_ref().and_then(|access| match &access.nearest {
             Some(nearest) => Some(nearest_text(nearest)),
-            None if access.space == "global" => {
+            None if access.space == "global" && fault.check.is_none() => {
                 Some("unknown: the code does not show which argument the address is from".into())
             }
             None => None,
@@ -312,43 +313,4 @@ pub fn describe_process(process: &Process) -> Section {
     }
     section.add("Problem", process.problems.iter().cloned());
     section
-}
-
-fn describe_unread(processes: &[Process]) -> Section {
-    let mut section = Section { title: "Incomplete".into(), is_alarming: true, rows: Vec::new() };
-    for (part, label) in [(Part::Gpu, "GPU"), (Part::Python, "Python"), (Part::Native, "Native")] {
-        let reason_of = |process| Some((process, Process::reason_for_unread(process, part)?));
-        let (affected, mut reasons): (Vec<&Process>, Vec<String>) = processes.iter().filter_map(reason_of).unzip();
-        let who = match affected.iter().map(|process| process.rank).collect::<Option<BTreeSet<u32>>>() {
-            _ if affected.is_empty() => continue,
-            Some(ranks) => format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, ranges(ranks)),
-            None => {
-                let pids = affected.iter().filter_map(|process| Some(process.pid?.to_string()));
-                let pids = at_most(MOST_ROWS, pids.collect()).join(", ");
-                format!("process{} {pids}", if affected.len() == 1 { "" } else { "es" })
-            }
-        };
-        // A lone process's own section has given the reason.
-        reasons.retain(|_| processes.len() > 1);
-        reasons.dedup();
-        let reasons = at_most(MOST_DETAILED_PROCESSES, reasons);
-        section.add(label, [format!("not read in {who}")].into_iter().chain(reasons));
-    }
-    section
-}
-
-/// Of many processes only the first with faults are told of, or else the `odd` one.
-pub fn sections(report: &Report, odd: Option<&Process>) -> Vec<Section> {
-    let faulted = report.processes.iter().filter(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some()));
-    let mut sections: Vec<Section> = faulted.take(MOST_DETAILED_PROCESSES).map(describe_process).collect();
-    if sections.is_empty() {
-        sections.extend(odd.map(describe_process));
-    }
-    let mut missing = Section { title: "No answer".into(), is_alarming: true, rows: Vec::new() };
-    for found in &report.missing {
-        let rank = found.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
-        missing.add("Node", [format!("{}{rank}: {}", found.host, found.reason)]);
-    }
-    sections.extend([missing, describe_unread(&report.processes)].into_iter().filter(|found| !found.rows.is_empty()));
-    sections
 }

@@ -3,6 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use super::model::Report;
+use super::sections::sections;
 use super::summary::{self, Section};
 use super::tree::{self, Node};
 
@@ -50,7 +51,7 @@ fn branches_text(nodes: &[Node], numbering: &str, indent: &str) -> String {
 
 pub fn render(report: &Report) -> String {
     let trees = if report.processes.len() > 1 { tree::trees(report) } else { Vec::new() };
-    let sections = summary::sections(report, tree::odd_one(report, &trees));
+    let sections = sections(report, tree::odd_one(report, &trees));
     let trees = trees.iter().map(|tree| {
         format!("{TITLE}{} stacks{TITLE:#}\n{}", tree.kind, branches_text(&tree.roots, tree.numbering, "  "))
     });

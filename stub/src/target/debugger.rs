@@ -13,9 +13,9 @@ use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
 use super::follower::{Follower, Unwatched};
-use crate::config::options::{GpuMode, GpuOptions, Switch};
+use crate::config::options::{GpuMode, GpuOptions, Rewrite, Switch};
 use crate::config::preferences::{Arming, Preferences};
-use crate::cuda::{Coverage, CudaProcess, driver, embedded, warp_thread};
+use crate::cuda::{CheckResults, Coverage, CudaProcess, driver, embedded, warp_thread};
 use crate::host::{InternalEvent, Launch, Tracer};
 use crate::log;
 use crate::os::procfs;
@@ -53,6 +53,7 @@ pub struct Debugger {
     left_running: Vec<(i32, u64)>,
     /// What was rewritten in the processes that are gone.
     past_coverage: Coverage,
+    past_checks: CheckResults,
     terminal: Terminal,
     /// With no client, a process gets its CUDA side only once it has loaded the driver.
     follower: Option<Follower>,
@@ -76,8 +77,10 @@ impl Debugger {
 
     /// Input on `stop_requests`, which must not block, asks the stub to end.
     pub(super) fn with_stop_requests(launch: Launch, options: GpuOptions, stop_requests: OwnedFd) -> Result<Self> {
-        let GpuOptions { gpu: gpu_mode, faults, rewrite } = options;
+        let GpuOptions { gpu: gpu_mode, faults, rewrite, check: checks } = options;
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
+        let can_check = catches_faults && rewrite != Rewrite::Off && gpu_mode != GpuMode::Off;
+        ensure!(checks.is_none_or(|own| own.skips_loads) || can_check, "--check cannot work with --gpu, --faults or --rewrite off");
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
         Ok(Self {
@@ -86,12 +89,13 @@ impl Debugger {
             tracer: Tracer::new()?,
             cuda: BTreeMap::new(),
             launch,
-            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, ..Arming::default() }).into(),
+            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, checks, ..Arming::default() }).into(),
             gpu_mode,
             has_gpu: is_eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             relays_jits: false,
             left_running: Vec::new(),
             past_coverage: Coverage::default(),
+            past_checks: CheckResults::default(),
             terminal: Terminal::default(),
             follower: None,
             stop_requests: Watched::new(stop_requests)?,
@@ -291,10 +295,18 @@ impl Debugger {
         all
     }
 
+    /// What the checks have found in all the processes so far.
+    pub fn check_results(&self) -> CheckResults {
+        let mut all = self.past_checks.clone();
+        self.cuda.values().for_each(|cuda| all.merge(cuda.check_results()));
+        all
+    }
+
     fn remove_cuda(&mut self, pid: i32) {
         if let Some(mut cuda) = self.cuda.remove(&pid) {
             cuda.disconnect();
             self.past_coverage.merge(cuda.coverage());
+            self.past_checks.merge(cuda.check_results());
         }
     }
 

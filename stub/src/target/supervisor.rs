@@ -73,7 +73,8 @@ impl Supervisor {
     }
 
     /// If the command has used no kernel of this name, tells the user which ones it has used.
-    pub fn list_kernels_unless_seen(&self, wanted: &str) {
+    pub fn list_kernels_unless_seen(&mut self, wanted: &str) {
+        self.kernels.add(self.debugger.check_results().launched);
         self.kernels.explain_miss(wanted).into_iter().for_each(log::problem);
     }
 

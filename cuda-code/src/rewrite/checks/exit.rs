@@ -42,7 +42,11 @@ pub fn add_exit_barriers(cubin: &[u8]) -> Result<Rewritten> {
 
 /// Does as [`add_exit_barriers`] does, with a choice about cubins that have a second form of their code.
 pub fn add_exit_barriers_with(cubin: &[u8], second_form: SecondForm) -> Result<Rewritten> {
-    let mut rewriter = Rewriter::new(cubin, second_form)?;
+    finish_with_barriers(Rewriter::new(cubin, second_form)?)
+}
+
+/// Adds the barriers to whatever patches a rewriter has, and writes the image.
+pub(super) fn finish_with_barriers(mut rewriter: Rewriter) -> Result<Rewritten> {
     let mut refusals = HashMap::new();
     for code in rewriter.code().to_vec() {
         if let Err(refusal) = patches(code).into_iter().try_for_each(|patch| rewriter.add(code.index, patch)) {
@@ -80,7 +84,7 @@ fn patches(code: Code) -> Vec<Patch> {
         exits.filter(|&(offset, exit)| !is_behind(code, offset, exit, &barriers, |place| targets.contains(&place)));
     let patch = |(offset, exit): (u64, Instruction)| {
         let before = barriers.iter().map(|barrier| barrier.with_guard(exit.guard())).collect();
-        Patch { offset, before, after: Vec::new(), least_stall }
+        Patch { offset, before, least_stall, ..Patch::default() }
     };
     bare.map(patch).collect()
 }

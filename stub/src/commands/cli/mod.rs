@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::{Args, Parser, Subcommand};
 use ipnet::IpNet;
-pub use tools::{Rank, Ranks, Record, Report};
+pub use tools::{Check, Output, Rank, Ranks, Record, Report};
 
 use crate::config::endpoint::Endpoint;
 use crate::config::options::{GpuOptions, Packet};
@@ -19,6 +19,7 @@ const USAGE: &str = "warpstub [OPTIONS] COMM PROGRAM [ARGS...]
        warpstub [OPTIONS] (--core | --replay) FILE COMM
        warpstub gdb|lldb (PROGRAM [ARGS...] | --pid PID | --core FILE | --replay FILE) [-- CLIENT_ARGS...]
        warpstub report (-- COMMAND... | --pid PID... | --core FILE... | --slurm-job ID | --hosts HOSTS)
+       warpstub check [--bounds] [--nan] [--races] -- COMMAND...
        warpstub record --kernel NAME -o FILE -- COMMAND...";
 
 /// Debug host threads and NVIDIA GPU warps from stock gdb or lldb.
@@ -40,6 +41,8 @@ pub enum Command {
     Lldb(Client),
     /// Say what went wrong in a program or a job that faults or hangs
     Report(Report),
+    /// Find the bugs that raise no fault: accesses out of bounds, NaNs and races
+    Check(Check),
     /// Record one block of a kernel, to step through it backwards later
     Record(Record),
     /// Run one rank of a job so that `warpstub gdb --job` can reach it
@@ -78,7 +81,7 @@ pub struct Serve {
     #[arg(long)]
     pub multi: bool,
     /// Attach to a running process
-    #[arg(long, conflicts_with = "core")]
+    #[arg(long, conflicts_with_all = ["core", "check"])]
     pub attach: bool,
     /// Serve an NVIDIA GPU core dump
     #[arg(long, value_name = "FILE")]
@@ -138,7 +141,7 @@ pub struct Client {
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, allow_hyphen_values = true, required_unless_present_any = ["pid", "core", "replay", "job"])]
     pub words: Vec<OsString>,
     /// Attach to a running process
-    #[arg(long, conflicts_with = "core")]
+    #[arg(long, conflicts_with_all = ["core", "check"])]
     pub pid: Option<i32>,
     /// Open an NVIDIA GPU core dump
     #[arg(long, value_name = "FILE")]

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
+use cuda_code::rewrite::Checks;
 
-use crate::config::options::{GpuOptions, Rewrite};
+use crate::config::options::{CheckScope, GpuOptions, Rewrite};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "core", "slurm_job", "hosts", "here", "merge"]))]
@@ -50,7 +51,7 @@ pub struct Report {
     /// Name the lines that launched the kernel. This makes launches blocking
     #[arg(long, requires = "command")]
     pub launch_sites: bool,
-    /// Check each store's address first, in all kernels or in those of one name. This is slow
+    /// Check each store's address first, in all kernels or in those of one name
     #[arg(long, value_name = "KERNEL", num_args = 0..=1, require_equals = true, default_missing_value = "", requires = "command")]
     pub check_stores: Option<String>,
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
@@ -59,6 +60,13 @@ pub struct Report {
     /// Save the blocks that matter, for `warpstub gdb --core`
     #[arg(long, value_name = "FILE", conflicts_with_all = ["slurm_job", "hosts", "here", "merge"])]
     pub dump: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// The form of a report, and where it goes.
+#[derive(Debug, Args)]
+pub struct Output {
     /// Write JSON
     #[arg(long, conflicts_with = "html")]
     pub json: bool,
@@ -66,8 +74,48 @@ pub struct Report {
     #[arg(long)]
     pub html: bool,
     /// Write the report to this file
-    #[arg(long, short, value_name = "FILE")]
-    pub output: Option<PathBuf>,
+    #[arg(id = "output", long, short, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Check {
+    /// Run this, with all its descendants
+    #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "coverage")]
+    pub command: Vec<OsString>,
+    /// Find accesses outside their own allocation, and use after free. This is the default
+    #[arg(long)]
+    pub bounds: bool,
+    /// Find the first NaN or infinity that is computed and stored
+    #[arg(long)]
+    pub nan: bool,
+    /// Find races between warps on shared memory
+    #[arg(long)]
+    pub races: bool,
+    #[command(flatten)]
+    pub scope: CheckScope,
+    /// Run nothing, and say how much of the code in a cubin, a program or a library the checks cover
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "dump", "timeout", "json", "html", "output"])]
+    pub coverage: Option<PathBuf>,
+    /// Report on the command as hung after this long, and kill it
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub timeout: Option<Duration>,
+    /// After a GPU fault, how long the command gets to handle its error and end. With 0 it is killed at once
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_seconds)]
+    pub grace: Duration,
+    /// Save the block that has stopped, for `warpstub gdb --core`
+    #[arg(long, value_name = "FILE")]
+    pub dump: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Check {
+    /// Returns `None` if the user has named no check.
+    pub fn chosen(&self) -> Option<Checks> {
+        let Self { bounds, nan, races, .. } = *self;
+        Some(Checks { bounds, nan, races, skips_loads: false }).filter(|checks| *checks != Checks::default())
+    }
 }
 
 #[derive(Debug, Args)]

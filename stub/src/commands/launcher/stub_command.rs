@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use cuda_code::rewrite::Check;
 
 use crate::commands::cli::Client;
 use crate::config::options::Rewrite;
@@ -24,6 +25,8 @@ pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program:
     // The stub on another machine may be too old to know this option.
     let rewrite = options.device.rewrite.to_possible_value().filter(|_| options.device.rewrite != Rewrite::default());
     let choices = choices.chain(rewrite.map(|value| format!("--rewrite={}", value.get_name())));
+    let checks = options.device.check.map(|checks| Vec::from_iter(checks.list().map(Check::name)).join(","));
+    let choices = choices.chain(checks.map(|names| format!("--check={names}")));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);
     let target = match (&options.core, &options.replay, options.pid) {
         (Some(path), ..) => vec![joined("--core=", path), endpoint],

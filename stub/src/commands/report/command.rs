@@ -1,15 +1,18 @@
-//! `warpstub report -- COMMAND`: the report on a command that warpstub runs.
+//! The report on a command that warpstub runs.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cuda_code::rewrite::Checks;
 
 use super::output;
 use crate::commands::cli;
-use crate::config::options::{GpuOptions, Rewrite};
+use crate::config::options::{CheckScope, GpuOptions, Rewrite};
 use crate::config::preferences::Preferences;
+use crate::cuda::CheckResults;
 use crate::host::Launch;
 use crate::job::ranks::launchers_of;
 use crate::log;
@@ -19,35 +22,71 @@ use crate::report::model::{Process, Report};
 use crate::target::Debugger;
 use crate::target::supervisor::{Outcome, Supervisor};
 
+const NO_FAULT: &str = "warpstub: no GPU fault was seen";
 const FAILED: Termination = Termination::Exited(1);
 const TIMED_OUT: Termination = Termination::Exited(124);
 
-pub(super) fn run(options: &cli::Report) -> Result<ExitCode> {
-    let mut launch = Launch::plain(&options.command);
-    launch.avoids_stdout = output::takes_stdout(options);
+/// What `report` and `check` need to know to run a command.
+pub(super) struct Run<'a> {
+    command: &'a [OsString],
+    gpu: GpuOptions,
+    scope: CheckScope,
+    launch_sites: bool,
+    timeout: Option<Duration>,
+    grace: Duration,
+    dump: Option<&'a Path>,
+    output: &'a cli::Output,
+}
+
+impl<'a> Run<'a> {
+    pub fn of_report(options: &'a cli::Report) -> Self {
+        let cli::Report { command, launch_sites, timeout, grace, output, .. } = options;
+        let stores = Checks { bounds: true, skips_loads: true, ..Checks::default() };
+        let gpu = GpuOptions { check: options.check_stores.as_ref().map(|_| stores), ..GpuOptions::catching_faults(options.rewrite) };
+        let scope = CheckScope { only_kernel: options.check_stores.clone().filter(|name| !name.is_empty()), ..CheckScope::default() };
+        Self { command, gpu, scope, launch_sites: *launch_sites, timeout: *timeout, grace: *grace, dump: options.dump.as_deref(), output }
+    }
+
+    pub fn of_check(options: &'a cli::Check) -> Self {
+        let cli::Check { command, timeout, grace, output, .. } = options;
+        let checks = options.chosen().unwrap_or(Checks { bounds: true, ..Checks::default() });
+        let gpu = GpuOptions { check: Some(checks), ..GpuOptions::catching_faults(Rewrite::On) };
+        let (scope, dump) = (options.scope.clone(), options.dump.as_deref());
+        Self { command, gpu, scope, launch_sites: false, timeout: *timeout, grace: *grace, dump, output }
+    }
+
+    fn checks_only_stores(&self) -> bool {
+        self.gpu.check.is_some_and(|checks| checks.skips_loads)
+    }
+}
+
+pub(super) fn run(options: &Run) -> Result<ExitCode> {
+    let mut launch = Launch::plain(options.command);
+    launch.avoids_stdout = output::takes_stdout(options.output, true);
     launch.variables.extend(options.launch_sites.then(|| ("CUDA_LAUNCH_BLOCKING".into(), Some("1".into()))));
     let stdout = launch.avoids_stdout.then_some(Path::new("/proc/self/fd/1"));
-    let outputs = Vec::from_iter([stdout, options.output.as_deref(), options.dump.as_deref()].into_iter().flatten());
+    let outputs = Vec::from_iter([stdout, options.output.file.as_deref(), options.dump].into_iter().flatten());
     let deadline = options.timeout.and_then(|limit| Instant::now().checked_add(limit));
-    let prefer = |preferences: &mut Preferences| preferences.gpu.checked_kernels = options.check_stores.clone();
-    let mut supervisor = Supervisor::start(launch, GpuOptions::catching_faults(options.rewrite), &outputs, prefer)?;
+    let prefer = |preferences: &mut Preferences| preferences.check_scope = options.scope.clone();
+    let mut supervisor = Supervisor::start(launch, options.gpu, &outputs, prefer)?;
     if deadline.is_some() {
         supervisor.keep_orphans_in_reach();
     }
 
     let outcome = supervisor.run(deadline);
-    if let (Outcome::Ended(_), Some(kernel)) = (&outcome, options.check_stores.as_ref().filter(|name| !name.is_empty()))
-    {
+    if let (Outcome::Ended(_), Some(kernel)) = (&outcome, &options.scope.only_kernel) {
         supervisor.list_kernels_unless_seen(kernel);
     }
-    let (report, termination) = match outcome {
+    let (mut report, termination) = match outcome {
         Outcome::Ended(termination) => (clean_run(supervisor.debugger(), options), termination),
         Outcome::Stopped { pid, .. } => (examine_all(supervisor.debugger(), &[pid], options), FAILED),
         Outcome::TimedOut => (timed_out(&mut supervisor, options), TIMED_OUT),
     };
-    let is_written = output::write(&report, options).map_err(log::problem).is_ok();
-    // A checked store is stopped before it is made, so there is no error to give to the program.
+    add_check_results(&mut report, &mut supervisor, options);
+    let is_written = output::write(&report, options.output, true).map_err(log::problem).is_ok();
+    // A check stops a warp before its access, so there is no error to give to the program.
     if let Outcome::Stopped { pid, .. } = outcome
+        && report.processes.iter().all(|process| process.check_finding().is_none())
         && supervisor.debugger().gpu(pid).is_some_and(|gpu| gpu.fatal_fault().is_some())
         && !options.grace.is_zero()
         && !supervisor.run_on_after_fault(pid, Instant::now().checked_add(options.grace))
@@ -57,13 +96,30 @@ pub(super) fn run(options: &cli::Report) -> Result<ExitCode> {
             options.grace.as_secs_f64()
         ));
     }
-    supervisor.finish(if report.has_fault() || !is_written { FAILED } else { termination })
+    let has_failed = report.has_fault() || report.has_failed_checks() || !is_written;
+    supervisor.finish(if has_failed { FAILED } else { termination })
+}
+
+fn add_check_results(report: &mut Report, supervisor: &mut Supervisor, options: &Run) {
+    let Some(checks) = options.gpu.check else { return };
+    let CheckResults { mut summary, findings, launched } = supervisor.debugger().check_results();
+    if !findings.is_empty() {
+        report.notes.retain(|note| !note.contains(NO_FAULT));
+    }
+    report.add_findings(findings);
+    let is_unused = |pattern: &&String| !launched.iter().any(|name| CheckScope::fits(pattern, name));
+    if let Some(pattern) = options.scope.kernels.iter().find(is_unused).filter(|_| !report.has_fault()) {
+        summary.problems.insert(format!("--kernel {pattern} fits no kernel that was launched"));
+        supervisor.list_kernels_unless_seen(pattern);
+    }
+    summary.checks = checks.list().map(|check| check.name().into()).collect();
+    report.checked = (!options.checks_only_stores()).then_some(summary);
 }
 
 /// The report of a command that has ended with no fault. It says where one could have been missed.
-fn clean_run(debugger: &Debugger, options: &cli::Report) -> Report {
+fn clean_run(debugger: &Debugger, options: &Run) -> Report {
     const CAN_MISS: &str = "a bad store just before a kernel's end can be missed";
-    const REMEDY: &str = "`warpstub report --check-stores` catches such a store, slowly.";
+    const REMEDY: &str = "`warpstub report --check-stores` catches such a store.";
     const UNWATCHED: &str = "warpstub: these programs were not watched throughout, nor was what they started. \
         If one of them uses a GPU, put `warpstub report` directly before the program that does.";
     let with_list =
@@ -73,14 +129,14 @@ fn clean_run(debugger: &Debugger, options: &cli::Report) -> Report {
         _ if !debugger.has_gpu() => {
             vec!["warpstub: there is no NVIDIA driver here, so no GPU fault could be seen.".into()]
         }
-        _ if options.check_stores.is_some() => vec!["warpstub: no GPU fault was seen, and no bad store.".into()],
-        _ if options.rewrite == Rewrite::Off => {
-            vec![format!("warpstub: no GPU fault was seen, but with --rewrite=off {CAN_MISS}. {REMEDY}")]
+        _ if options.checks_only_stores() => vec![format!("{NO_FAULT}, and no bad store.")],
+        _ if options.gpu.rewrite == Rewrite::Off => {
+            vec![format!("{NO_FAULT}, but with --rewrite=off {CAN_MISS}. {REMEDY}")]
         }
-        gaps if gaps.is_empty() => vec!["warpstub: no GPU fault was seen.".into()],
+        gaps if gaps.is_empty() => vec![format!("{NO_FAULT}.")],
         gaps => {
             let first =
-                format!("warpstub: no GPU fault was seen, but {CAN_MISS} in code that was loaded as it is. {REMEDY}");
+                format!("{NO_FAULT}, but {CAN_MISS} in code that was loaded as it is. {REMEDY}");
             with_list(first, gaps).collect()
         }
     };
@@ -88,11 +144,11 @@ fn clean_run(debugger: &Debugger, options: &cli::Report) -> Report {
     if !unwatched.is_empty() {
         notes.extend(with_list(UNWATCHED.into(), unwatched));
     }
-    let coverage = (debugger.has_gpu() && options.rewrite != Rewrite::Off).then_some(coverage);
+    let coverage = (debugger.has_gpu() && options.gpu.rewrite != Rewrite::Off).then_some(coverage);
     Report { notes, coverage, ..Report::of(Vec::new()) }
 }
 
-fn timed_out(supervisor: &mut Supervisor, options: &cli::Report) -> Report {
+fn timed_out(supervisor: &mut Supervisor, options: &Run) -> Report {
     let failures = supervisor.attach_to_all().into_iter().map(|error| format!("warpstub: {error:#}"));
     let notes = ["warpstub: the time is up, and the command has been killed.".into()].into_iter().chain(failures);
     let debugger = supervisor.debugger();
@@ -101,7 +157,7 @@ fn timed_out(supervisor: &mut Supervisor, options: &cli::Report) -> Report {
     report
 }
 
-fn examine_all(debugger: &mut Debugger, pids: &[i32], options: &cli::Report) -> Report {
+fn examine_all(debugger: &mut Debugger, pids: &[i32], options: &Run) -> Report {
     debugger.tracer_mut().pause(None);
     let mut processes: Vec<Process> = pids.iter().map(|&pid| examine::process(debugger, pid, Samples::Two)).collect();
     for process in processes.iter_mut().filter(|_| options.launch_sites) {
@@ -124,6 +180,6 @@ fn examine_all(debugger: &mut Debugger, pids: &[i32], options: &cli::Report) -> 
         .iter()
         .find(|process| process.gpu.as_ref().is_some_and(|gpu| !gpu.kernels.is_empty()))
         .and_then(|process| process.pid);
-    let notes = output::save_dump(busy.and_then(|pid| debugger.gpu(pid)), options.dump.as_deref());
+    let notes = output::save_dump(busy.and_then(|pid| debugger.gpu(pid)), options.dump);
     Report { notes: notes.into_iter().collect(), ..Report::of(processes) }
 }

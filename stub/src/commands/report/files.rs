@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use gpu_target::output_file::{OutputFile, Readers};
@@ -10,14 +10,14 @@ use gpu_target::output_file::{OutputFile, Readers};
 use crate::commands::cli;
 
 /// A bad path is better found before a long run.
-pub fn check(options: &cli::Report) -> Result<()> {
-    for (option, path) in [("-o", &options.output), ("--dump", &options.dump)] {
+pub fn check(output: &cli::Output, dump: Option<&Path>, cores: &[PathBuf]) -> Result<()> {
+    for (option, path) in [("-o", output.file.as_deref()), ("--dump", dump)] {
         let Some(path) = path else { continue };
         OutputFile::create(path, Readers::Owner).with_context(|| format!("cannot write {}", path.display()))?;
-        let is_read = options.core.iter().any(|core| is_same_file(core, path));
+        let is_read = cores.iter().any(|core| is_same_file(core, path));
         ensure!(!is_read, "{option} would overwrite the core dump {}; name another file", path.display());
     }
-    if let Some((output, dump)) = options.output.as_ref().zip(options.dump.as_ref()) {
+    if let Some((output, dump)) = output.file.as_ref().zip(dump) {
         ensure!(!is_same_file(output, dump), "-o and --dump both name {}; give each its own file", dump.display());
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `warpstub report`: what went wrong, with no client.
+//! `warpstub report` and `warpstub check`: what went wrong, with no client.
 
 mod command;
 mod files;
@@ -7,11 +7,12 @@ mod output;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use output::save_dump;
 
 use super::cli;
 use crate::config::options::{GpuOptions, Rewrite};
+use crate::cuda::driver;
 use crate::host::Launch;
 use crate::job::ranks::{Filter, local_ranks};
 use crate::os::procfs;
@@ -21,14 +22,20 @@ use crate::report::{collect, examine};
 use crate::target::Debugger;
 
 pub fn run(options: &cli::Report) -> Result<ExitCode> {
-    files::check(options)?;
+    files::check(&options.output, options.dump.as_deref(), &options.core)?;
     if !options.command.is_empty() {
-        return command::run(options);
+        return command::run(&command::Run::of_report(options));
     }
     let report = look(options)?;
-    output::write(&report, options)?;
+    output::write(&report, &options.output, false)?;
     let is_clean = !report.has_fault() && report.missing.is_empty() && !report.is_incomplete();
     Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn check(options: &cli::Check) -> Result<ExitCode> {
+    files::check(&options.output, options.dump.as_deref(), &[])?;
+    ensure!(driver::is_installed(), "there is no NVIDIA driver here, so nothing could be checked; --coverage FILE needs none");
+    command::run(&command::Run::of_check(options))
 }
 
 fn look(options: &cli::Report) -> Result<Report> {

@@ -11,7 +11,7 @@ use crate::commands::cli;
 use crate::report::model::Report;
 use crate::report::{Format, render};
 
-fn format_of(options: &cli::Report) -> Format {
+fn format_of(options: &cli::Output) -> Format {
     match (options.json, options.html) {
         (true, _) => Format::Json,
         (_, true) => Format::Html,
@@ -20,15 +20,15 @@ fn format_of(options: &cli::Report) -> Format {
 }
 
 /// A text report on a command goes to standard error, since it is no part of the command's output.
-pub(super) fn takes_stdout(options: &cli::Report) -> bool {
-    options.output.is_none() && (options.command.is_empty() || format_of(options) != Format::Text)
+pub(super) fn takes_stdout(options: &cli::Output, runs_command: bool) -> bool {
+    options.file.is_none() && (!runs_command || format_of(options) != Format::Text)
 }
 
-pub(super) fn write(report: &Report, options: &cli::Report) -> Result<()> {
+pub(super) fn write(report: &Report, options: &cli::Output, runs_command: bool) -> Result<()> {
     let text = render(report, format_of(options))?;
-    match &options.output {
+    match &options.file {
         Some(path) => files::write(path, &text),
-        None if takes_stdout(options) => Ok(anstream::stdout().write_all(text.as_bytes())?),
+        None if takes_stdout(options, runs_command) => Ok(anstream::stdout().write_all(text.as_bytes())?),
         None => {
             // A job must not fail because nobody reads its standard error.
             let _ = anstream::stderr().write_all(text.as_bytes());

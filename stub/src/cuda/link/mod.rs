@@ -121,6 +121,10 @@ impl DriverLink {
         self.phase == Phase::Waiting
     }
 
+    pub fn is_in_init(&self) -> bool {
+        self.phase == Phase::Starting
+    }
+
     /// The first mapping of the driver's library.
     pub fn library(&self) -> Option<&Mapping> {
         self.libcuda.as_ref().map(Libcuda::mapping)

@@ -9,16 +9,18 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cuda_code::container::slice_source;
+use cuda_code::rewrite::add_exit_barriers;
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
 use super::buffers::{Buffer, Buffers};
 use super::call::{CODE, LoadCall};
 use super::compilation::{Compilation, Progress};
-use super::coverage::Coverage;
 use super::functions::{Functions, Loader};
-use super::replacement::{Code, Packing, Replacement, add_barriers, find_code};
+use super::replacement::{Code, Packing, Replacement, find_code, pack};
 use crate::config::options::Rewrite;
+use crate::cuda::checking::Checker;
+use crate::cuda::coverage::Coverage;
 use crate::host::{RunnableThreads, Tracer};
 use crate::os::procfs::{self, Mapping};
 
@@ -37,7 +39,7 @@ enum Stage {
     Retrying,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct LoadRewriter {
     mode: Rewrite,
     functions: Functions,
@@ -47,6 +49,8 @@ pub struct LoadRewriter {
     /// The loads that are under way, by thread.
     loads: HashMap<i32, (LoadCall, Stage)>,
     coverage: Coverage,
+    /// With one, modules get checks as well as barriers.
+    checker: Option<Checker>,
 }
 
 impl LoadRewriter {
@@ -67,7 +71,22 @@ impl LoadRewriter {
         &self.coverage
     }
 
+    /// Whether all the GPUs are of an architecture on which rewritten kernels have run. `thread` must be at a hook.
+    pub fn is_on_tested_gpu(&mut self, tracer: &mut Tracer, thread: ThreadId) -> bool {
+        self.capability(tracer, thread).is_ok_and(|own| TESTED.contains(&own))
+    }
+
+    /// Whoever asks for checks wants them on any GPU.
+    pub fn check_with(&mut self, checker: Checker) {
+        (self.mode, self.checker) = (Rewrite::On, Some(checker));
+    }
+
+    pub fn checker(&self) -> Option<&Checker> {
+        self.checker.as_ref()
+    }
+
     pub fn on_hook(&mut self, tracer: &mut Tracer, thread: ThreadId, address: u64) {
+        self.checker.iter_mut().for_each(|checker| checker.on_hook(tracer, thread, address));
         let (load, loader) = (self.loads.remove(&thread.tid), self.functions.loader_at(address));
         let (call, next) = match (load, loader) {
             (None, Some(loader)) => return self.begin(tracer, thread, loader),
@@ -172,13 +191,20 @@ impl LoadRewriter {
         cubin: &[u8],
         packing: &Packing,
     ) -> Result<Option<Stage>> {
-        let Replacement { image, coverage } = run_beside(|| add_barriers(cubin, packing))?;
+        let (thread, device) = (call.thread(), self.capability(tracer, call.thread())?);
+        let rewritten = match &mut self.checker {
+            Some(checker) => {
+                checker.look_for_frameworks(tracer, thread);
+                checker.rewrite(cubin, device)?
+            }
+            None => run_beside(|| add_exit_barriers(cubin))?,
+        };
+        let Replacement { image, coverage } = pack(rewritten, packing)?;
         tracing::debug!(bytes = cubin.len(), is_changed = image.is_some(), "rewritten");
         let Some(image) = image else {
             self.coverage.merge(&coverage);
             return Ok(None);
         };
-        let thread = call.thread();
         let buffer = self.buffers.take(CODE + image.len() as u64, &self.functions, tracer, thread)?;
         tracer.memory(thread.pid)?.write_permitted(thread.tid, buffer.address() + CODE, &image)?;
         call.redirect(tracer, &self.functions, buffer.address(), packing)?;
@@ -224,6 +250,6 @@ impl LoadRewriter {
         for address in std::mem::take(&mut self.functions).loader_addresses() {
             tracer.set_hook(pid, address, false)?;
         }
-        Ok(())
+        self.checker.iter().try_for_each(|checker| checker.stop(tracer, pid))
     }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use cuda_code::container::{self, Container, Entry, Kind, Source};
-use cuda_code::rewrite::add_exit_barriers;
+use cuda_code::rewrite::Rewritten;
 
-use super::coverage::Coverage;
+use crate::cuda::coverage::Coverage;
 
 /// How the code was packed. The replacement is packed alike, since some loaders take only one form.
 #[derive(Debug, Clone)]
@@ -28,7 +28,7 @@ pub(super) enum Code {
 
 /// Finds the code for GPUs of compute capability `device` in what lies at `address`.
 pub(super) fn find_code(source: &mut impl Source, address: u64, device: u32) -> Result<(Code, Packing)> {
-    let (address, pack): (u64, fn(Entry) -> Packing) = match container::identify(source, address)? {
+    let (address, packing): (u64, fn(Entry) -> Packing) = match container::identify(source, address)? {
         Container::Cubin { size } => {
             return Ok((Code::Cubin(source(address, size as usize).context("it cannot be read")?), Packing::Bare));
         }
@@ -45,7 +45,7 @@ pub(super) fn find_code(source: &mut impl Source, address: u64, device: u32) -> 
         (Kind::Ptx, Container::Fatbin { size }) => Code::Ptx { address, size },
         _ => bail!("its fat binary is malformed"),
     };
-    Ok((code, pack(entry.clone())))
+    Ok((code, packing(entry.clone())))
 }
 
 /// A module with error barriers.
@@ -55,8 +55,7 @@ pub(super) struct Replacement {
     pub coverage: Coverage,
 }
 
-pub(super) fn add_barriers(cubin: &[u8], packing: &Packing) -> Result<Replacement> {
-    let rewritten = add_exit_barriers(cubin)?;
+pub(super) fn pack(rewritten: Rewritten, packing: &Packing) -> Result<Replacement> {
     let mut coverage = Coverage::default();
     coverage.add_covered(rewritten.covered);
     rewritten.uncovered.iter().for_each(|kernel| coverage.add_kernel(kernel.reason, &kernel.name));

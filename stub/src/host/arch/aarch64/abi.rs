@@ -65,3 +65,8 @@ pub fn static_thread_local_block(thread_pointer: u64, offset: u64) -> u64 {
 pub fn pthread_id(thread_pointer: u64, descriptor_size: impl FnOnce() -> Option<u64>) -> Option<u64> {
     thread_pointer.checked_sub(descriptor_size()?)
 }
+
+/// The driver's way of calling through its own pointers has not been seen on this architecture.
+pub fn pointers_called(_code: &[u8], _address: u64) -> impl Iterator<Item = u64> {
+    std::iter::empty()
+}

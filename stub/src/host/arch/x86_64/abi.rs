@@ -38,6 +38,14 @@ pub fn return_instructions(code: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memchr_iter(0xc3, code)
 }
 
+/// The addresses of the pointers that `code`, which is at `address`, may call or jump through.
+pub fn pointers_called(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    (address + 6..).zip(code.windows(6)).filter_map(|(next, bytes)| match *bytes {
+        [0xff, 0x15 | 0x25, a, b, c, d] => Some(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into())),
+        _ => None,
+    })
+}
+
 /// Whether this instruction traps though it is not [`BREAKPOINT`]. Programs may use `int 3` in place of `int3`.
 pub fn is_other_breakpoint(bytes: [u8; 2]) -> bool {
     bytes == [0xcd, 0x03]

@@ -1,48 +1,17 @@
 //! What was found on a GPU, for reports. The field names are those of the JSON, so they are only ever added to.
 #![allow(missing_docs)]
 
+mod check;
+mod frame;
+
+pub use check::{AllocationFacts, CheckFinding, CheckKind, CheckedPlace};
+pub use frame::{Frame, own_frames};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Findings {
     pub fault: Option<Fault>,
     pub kernels: Vec<Kernel>,
-}
-
-/// A frame of a GPU, native or Python stack. Stacks list the innermost first.
-#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Frame {
-    pub function: String,
-    pub file: Option<String>,
-    pub line: Option<u64>,
-    pub is_inlined: bool,
-}
-
-impl Frame {
-    /// Whether it is in the headers of CUDA or of Triton, and so not a line that the user wrote.
-    pub fn is_in_toolkit(&self) -> bool {
-        const NAMESPACES: [&str; 3] = ["cuda::", "cooperative_groups::", "nvcuda::"];
-        const FOLDERS: [&str; 8] = [
-            "-linux/include/",
-            "/cuda/include/",
-            "/bin/../include/",
-            "/include/cccl/",
-            "/include/crt/",
-            "/include/cuda/",
-            "-packages/nvidia/",
-            "/triton/language/",
-        ];
-        const ENDINGS: [&str; 4] = ["_intrinsics.hpp", "_atomic_functions.hpp", "_rt.hpp", "/cuda_fp16.hpp"];
-        let file = self.file.as_deref().unwrap_or_default();
-        NAMESPACES.iter().any(|namespace| self.function.starts_with(namespace))
-            || FOLDERS.iter().any(|folder| file.contains(folder))
-            || ENDINGS.iter().any(|ending| file.ends_with(ending))
-    }
-}
-
-/// A stack from its innermost line that the user wrote. It is the whole stack if there is no such line.
-pub fn own_frames(frames: &[Frame]) -> &[Frame] {
-    &frames[frames.iter().position(|frame| frame.line.is_some() && !frame.is_in_toolkit()).unwrap_or(0)..]
 }
 
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
@@ -71,6 +40,9 @@ pub struct Fault {
     pub why_instruction_is_unknown: Option<String>,
     #[serde(default)]
     pub bad_value: Option<BadValue>,
+    /// What a check has found, where that has stopped the warp before its instruction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckFinding>,
 }
 
 /// The element of memory that has made an assertion fail. Numbers are text, since JSON's cannot hold them all.

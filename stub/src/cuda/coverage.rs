@@ -1,4 +1,4 @@
-//! Which kernels cannot lose a fault, and why the others can.
+//! How many kernels have their error barriers or their checks, and why the others lack them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +10,8 @@ const MOST_NAMES: usize = 100;
 /// This is also a field of a report's JSON.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Coverage {
-    /// The number of loaded kernels that have an error barrier before each exit.
     covered_kernels: usize,
-    /// What was loaded as it is, by the reason.
+    /// The others, by the reason.
     uncovered: BTreeMap<String, Uncovered>,
 }
 
@@ -45,6 +44,11 @@ impl Coverage {
 
     pub(super) fn add_module(&mut self, reason: impl ToString) {
         self.uncovered.entry(reason.to_string()).or_default().modules += 1;
+    }
+
+    /// The numbers of kernels that are covered, and that are not.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.covered_kernels, self.uncovered.values().map(|group| group.kernels).sum())
     }
 
     pub fn merge(&mut self, other: &Self) {

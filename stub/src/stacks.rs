@@ -51,6 +51,12 @@ impl Stacks {
         frames
     }
 
+    /// Takes in the files that the process has mapped since.
+    pub fn update(&mut self, tid: i32) -> std::io::Result<()> {
+        (self.tid, self.mappings) = (tid, procfs::mappings(tid)?);
+        Ok(())
+    }
+
     /// Code with no line has its library's path for a file.
     fn frames_at(&mut self, address: u64) -> Option<Vec<Frame>> {
         let path = self
@@ -80,8 +86,11 @@ impl Stacks {
 
     fn load(&mut self, name: &str) -> Option<Library> {
         let mut own = self.mappings.iter().filter(|mapping| mapping.name == name && name.starts_with('/'));
-        let (start, end, path) =
-            (own.clone().next()?.range.start, own.next_back()?.range.end, procfs::path_in(self.tid, name));
+        let (start, end) = (own.clone().next()?.range.start, own.next_back()?.range.end);
+        // A file in memory has no path, but the process may have kept it open.
+        let open = name.starts_with("/memfd:").then(|| procfs::descriptors(self.tid)).unwrap_or_default();
+        let open = open.into_iter().find(|(_, target)| target == name);
+        let path = open.map_or(procfs::path_in(self.tid, name), |(file, _)| format!("/proc/{}/fd/{file}", self.tid).into());
         elf::inspect(&path, |elf| {
             let bias = elf::load_bias(elf, start)?;
             let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] =

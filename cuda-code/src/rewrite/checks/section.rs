@@ -1,0 +1,148 @@
+//! One section of code while checks are added to it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use check_layout::parameter::Plan;
+use check_layout::record::Site as SiteWord;
+
+use super::routine::{Location, REGISTERS_NEEDED, Routine};
+use super::site::{Needs, Site, starts_stack};
+use super::tally::{Check, Gap, Tally};
+use crate::ids::Bank;
+use crate::rewrite::assembler::Assembler;
+use crate::rewrite::code::Code;
+use crate::rewrite::flow_graph::FlowGraph;
+use crate::rewrite::liveness::Liveness;
+use crate::rewrite::movable::Movable;
+use crate::rewrite::signature::Signature;
+use crate::rewrite::trampoline::{Patch, routines_offset};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, Registers};
+
+/// The hardware takes this many more registers than a kernel names.
+const HIDDEN_REGISTERS: u32 = 2;
+
+/// What the checks must know of a section, apart from its code.
+#[derive(Debug, Clone)]
+pub(super) struct Setting {
+    pub location: Location,
+    /// A function that is not a kernel has none.
+    pub signature: Option<Signature>,
+    /// The most bytes that the added parameter can have.
+    pub room: u32,
+    /// Whether its instructions have lines, so that it matters at which of them a warp stops.
+    pub has_lines: bool,
+    /// Whether the module has functions in sections of their own.
+    pub has_separate_functions: bool,
+    /// The compiler's own functions in it, such as those that divide.
+    pub helpers: Vec<Range<u64>>,
+}
+
+/// What is to be done to a section.
+#[derive(Debug, Default)]
+pub(super) struct Additions {
+    pub patches: Vec<Patch>,
+    pub routines: Vec<Instruction>,
+    pub plan: Plan,
+    pub tally: Tally,
+    /// The count of registers that the added code needs.
+    pub registers: u32,
+}
+
+pub(super) struct Section<'a> {
+    pub code: Code<'a>,
+    pub graph: &'a FlowGraph,
+    pub setting: &'a Setting,
+    liveness: Liveness,
+    movable: Movable<'a>,
+    /// The registers that the program uses nowhere.
+    unused: Registers,
+    /// From this offset on the stack pointer is set.
+    stack_from: Option<u64>,
+    routine_offsets: HashMap<&'static str, u64>,
+    additions: Additions,
+}
+
+/// The registers that a kernel can have beyond its own, with no effect on how many of its blocks fit on a device.
+fn unused_registers(code: Code, count: u32) -> Registers {
+    let most = count.next_multiple_of(8).clamp(32, 255);
+    let is_resized = code.instructions().any(|(_, found)| found.opcode() == crate::sass::Opcode::USETMAXREG);
+    let spare = if is_resized { 0 } else { most.saturating_sub(count) };
+    let written = code.instructions().fold(Registers::NONE, |all, (_, instruction)| all | instruction.written());
+    Registers::span(Bank::General, count.saturating_sub(HIDDEN_REGISTERS).max(2), spare)
+        | Registers::span(Bank::Predicate, 0, Bank::Predicate.size()) & !written
+}
+
+impl<'a> Section<'a> {
+    pub fn new(code: Code<'a>, graph: &'a FlowGraph, setting: &'a Setting) -> Self {
+        let start = code.instructions().find(|&(_, instruction)| starts_stack(instruction));
+        let mut section = Self {
+            code,
+            graph,
+            setting,
+            liveness: Liveness::in_graph(code, graph),
+            movable: Movable::new(code),
+            unused: setting.signature.map_or(Registers::NONE, |own| unused_registers(code, own.registers)),
+            stack_from: setting.signature.map_or(Some(0), |_| start.map(|(offset, _)| offset + INSTRUCTION_SIZE)),
+            routine_offsets: HashMap::new(),
+            additions: Additions { registers: REGISTERS_NEEDED, ..Additions::default() },
+        };
+        // A kernel with no use for its stack pointer never waits for it to be loaded.
+        if let Some((offset, load)) = start.filter(|(_, found)| found.loaded_constant().is_some())
+            && load.schedule().until_written.is_none()
+        {
+            let mut assembler = Assembler::new(setting.location.encoder, None);
+            assembler.push(load);
+            section.additions.patches.push(Patch { offset, before: assembler.finish(), ..Patch::default() });
+        }
+        section
+    }
+
+    pub fn plan(&mut self) -> &mut Plan {
+        &mut self.additions.plan
+    }
+
+    /// Whether code can be added before the instruction at `offset`.
+    pub fn can_check(&self, offset: u64) -> Result<(), Gap> {
+        self.stack_from.filter(|&start| start <= offset).ok_or(Gap::Unusual)?;
+        SiteWord::INDEX.with(offset / INSTRUCTION_SIZE).ok_or(Gap::TooLong)?;
+        self.movable.check(offset).map_err(|_| Gap::InSequence)
+    }
+
+    pub fn count(&mut self, check: Check, outcome: Result<(), Gap>, number: usize) {
+        self.additions.tally.count(check, outcome, number);
+    }
+
+    /// Starts the code for an instruction that [can be checked](Self::can_check).
+    pub fn site(&mut self, offset: u64, instruction: Instruction, needs: Needs) -> Site {
+        let site = Site::new(self.code, offset, instruction, self.liveness.idle_before(offset) | self.unused, needs);
+        let highest = site.registers.iter().max().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS);
+        self.additions.registers = self.additions.registers.max(highest);
+        site
+    }
+
+    pub fn add(&mut self, patch: Patch) {
+        self.additions.patches.push(patch);
+    }
+
+    /// The offset of the routine of this name. `write` makes its body the first time.
+    pub fn routine(&mut self, name: &'static str, write: impl FnOnce(&mut Routine)) -> u64 {
+        *self.routine_offsets.entry(name).or_insert_with(|| {
+            let offset = routines_offset(self.code) + self.additions.routines.len() as u64 * INSTRUCTION_SIZE;
+            let mut routine = Routine::start(self.setting.location);
+            write(&mut routine);
+            self.additions.routines.extend(routine.finish(offset));
+            offset
+        })
+    }
+
+    pub fn finish(self) -> Additions {
+        self.additions
+    }
+}
+
+/// The word that names an instruction to a routine, with the number of bytes that it uses.
+pub(super) fn site_word(offset: u64, size: u32, detail: u32) -> u32 {
+    let fields = [(SiteWord::INDEX, offset / INSTRUCTION_SIZE), (SiteWord::LAST_BYTE, (size - 1).into())];
+    fields.into_iter().chain([(SiteWord::DETAIL, detail.into())]).filter_map(|(field, value)| field.with(value)).sum()
+}
