@@ -15,7 +15,9 @@ fn rustc(folder: &str, kind: &str, output: &Path) -> Command {
     println!("cargo::rerun-if-changed={}", source.display());
     let mut command = Command::new(variable("RUSTC"));
     command.arg(source.join("lib.rs")).args(["--crate-name", &folder.replace('-', "_"), "--crate-type", kind]);
-    command.args(["--edition=2024", "-Copt-level=2", "--cap-lints=allow", "--target", &variable("TARGET"), "-o"]).arg(output);
+    command
+        .args(["--edition=2024", "-Copt-level=2", "--cap-lints=allow", "--target", &variable("TARGET"), "-o"])
+        .arg(output);
     command
 }
 

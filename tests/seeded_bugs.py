@@ -24,7 +24,9 @@ class Bug:
 
     def expected(self):
         parts = self.summary.replace("}", "{").split("{")
-        return "".join(f"{self.source}:{line_of(self.source, part)}" if odd % 2 else part for odd, part in enumerate(parts))
+        return "".join(
+            f"{self.source}:{line_of(self.source, part)}" if odd % 2 else part for odd, part in enumerate(parts)
+        )
 
 
 def cuda_program(name, flags=("-g", *RELEASE)):
@@ -91,16 +93,37 @@ BUGS = [
     in_races("counts", "atomics on bins that are being cleared", "// counts clear", "// counts add"),
     in_races("named", "an early arrival at a named barrier", "// named writes", "// named reads"),
     in_races("signalled", "an early arrival at an mbarrier", "// signalled writes", "// signalled reads"),
-    Bug("tensors.py", "pool", "a store with no mask", "4-byte store 0 bytes past a 400-byte tensor allocated at {# pool allocates}", 100),
+    Bug(
+        "tensors.py",
+        "pool",
+        "a store with no mask",
+        "4-byte store 0 bytes past a 400-byte tensor allocated at {# pool allocates}",
+        100,
+    ),
     Bug("tensors.py", "rows", "a load with no mask", "load 0 bytes past a 3200-byte tensor", 100),
-    Bug("tensors.py", "before", "into the tensor before, on a second stream", "load 4 bytes before a 512-byte tensor", 0),
+    Bug(
+        "tensors.py", "before", "into the tensor before, on a second stream", "load 4 bytes before a 512-byte tensor", 0
+    ),
     Bug("tensors.py", "freed", "a tensor that has been freed", "of a 512-byte tensor .* and freed at {# frees}"),
     Bug("tensors.py", "graph", "in a graph's own pool", "store 0 bytes past an 800-byte tensor", 200),
-    Bug("tensors.py", "softmax", "a softmax that subtracts no maximum", f"float NaN {MADE} {{# no maximum}}", 37, "nan"),
+    Bug(
+        "tensors.py", "softmax", "a softmax that subtracts no maximum", f"float NaN {MADE} {{# no maximum}}", 37, "nan"
+    ),
     Bug("tensors.py", "weight", "an infinite weight in PyTorch's `Linear`", "float inf from a product", None, "nan"),
     Bug("tensors.py", "variance", "PyTorch's `sqrt` of -1", f"float NaN {MADE}", None, "nan"),
-    Bug("arrays.py", "first", "a RawKernel, on the first array", "store 0 bytes past a 400-byte CuPy array allocated at {# first array}", 100),
-    Bug("arrays.py", "reused", "a raw index, in a block that the pool has split", "load 0 bytes past a 512-byte CuPy array"),
+    Bug(
+        "arrays.py",
+        "first",
+        "a RawKernel, on the first array",
+        "store 0 bytes past a 400-byte CuPy array allocated at {# first array}",
+        100,
+    ),
+    Bug(
+        "arrays.py",
+        "reused",
+        "a raw index, in a block that the pool has split",
+        "load 0 bytes past a 512-byte CuPy array",
+    ),
     Bug("arrays.py", "stale", "an array that has been freed", "at byte 0 of a 400-byte CuPy array .* and freed", 0),
     Bug("extension.py", "tail", "no test for the last block", "load 0 bytes past an 800-byte tensor", 72),
     Bug("extension.py", "half", "halves taken for floats", "load 0 bytes past a 512-byte tensor", 0),

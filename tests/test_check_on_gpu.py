@@ -125,7 +125,10 @@ class Use(Checks):
 
     def test_kernels_and_launches_can_be_left_out(self):
         program = cuda_program("nans")
-        self.assertRegex(self.text("--nan", "--skip-kernel", "ov*flow", program, "later", status=0), "Not checked +1 kernel .overflow")
+        self.assertRegex(
+            self.text("--nan", "--skip-kernel", "ov*flow", program, "later", status=0),
+            "Not checked +1 kernel .overflow",
+        )
         self.text("--nan", "--start-after", "2", program, "later", status=0)
         self.text("--nan", "--start-after", "1", "--kernel", "over", program, "later")
         self.assertIn("no kernel is named `ovreflow`", self.text("--nan", "--kernel", "ovreflow", program, "later"))
@@ -139,7 +142,9 @@ class Use(Checks):
     def test_gdb_stops_in_the_lane(self):
         program = cuda_program("bounds", ("-g", "-G"))
         text = self.gdb_on(["--check", program, "past"], "run", "print i", "print count", "continue")
-        self.assertRegex(text, rf"(?s)0 bytes past a 400-byte.*bounds.cu:{self.FILL}\n.*\$1 = 100\n\$2 = 101\n.*status 719")
+        self.assertRegex(
+            text, rf"(?s)0 bytes past a 400-byte.*bounds.cu:{self.FILL}\n.*\$1 = 100\n\$2 = 101\n.*status 719"
+        )
         text = self.gdb_on(["--check=nan", cuda_program("nans"), "overflow"], "run", "print threadIdx.x")
         self.assertRegex(text, r"(?s)float inf made from finite values.*\$1 = 37\n")
 

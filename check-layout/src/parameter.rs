@@ -132,8 +132,11 @@ pub struct Span {
 impl Span {
     /// The filter for accesses to an allocation. With none, it passes nothing.
     pub fn filter(self, allocation: Option<Allocation>) -> Filter {
-        let Some(Allocation { start, end, freed: 0, .. }) = allocation else { return Filter { low: u64::MAX, high: 0 } };
-        let [low, high] = [(start, self.start), (end, self.end)].map(|(own, by)| own.saturating_add_signed(-i64::from(by)));
+        let Some(Allocation { start, end, freed: 0, .. }) = allocation else {
+            return Filter { low: u64::MAX, high: 0 };
+        };
+        let [low, high] =
+            [(start, self.start), (end, self.end)].map(|(own, by)| own.saturating_add_signed(-i64::from(by)));
         Filter { low, high }
     }
 
@@ -224,7 +227,8 @@ impl Plan {
         let (&[inputs, shared_start, table, shadow, skipped, count], mut rest) = words.split_first_chunk()?;
         let pointer = |_| {
             let &[added, subtracted, doubt] = rest.split_off(..3)? else { return None };
-            let [added, subtracted] = [added, subtracted].map(|length| Some(rest.split_off(..length as usize)?.to_vec()));
+            let [added, subtracted] =
+                [added, subtracted].map(|length| Some(rest.split_off(..length as usize)?.to_vec()));
             Some(Pointer { added: added?, subtracted: subtracted?, is_doubtful: doubt != 0 })
         };
         let pointers = (0..count).map(pointer).collect::<Option<_>>()?;
@@ -246,7 +250,11 @@ mod tests {
     #[test]
     fn a_plan_survives_its_encoding() {
         let spans = vec![Span { pointer: Some(1), start: -4, end: 8 }, Span { pointer: None, start: 0, end: 1040 }];
-        let pointers = [(vec![8], vec![]), (vec![0, 24], vec![8])].map(|(added, subtracted)| Pointer { added, subtracted, is_doubtful: true });
+        let pointers = [(vec![8], vec![]), (vec![0, 24], vec![8])].map(|(added, subtracted)| Pointer {
+            added,
+            subtracted,
+            is_doubtful: true,
+        });
         let plan = Plan { pointers: pointers.into(), spans, uses_table: true, ..Plan::default() };
         assert_eq!(Plan::from_words(&plan.to_words()), Some(plan));
     }

@@ -49,7 +49,9 @@ impl Allocations {
     /// Forgets these addresses. A live allocation that they are part of has become a pool, and is forgotten whole.
     pub fn forget(&mut self, range: Range<u64>) {
         self.generation += 1;
-        while let Some((&start, &old)) = self.regions.range(..range.end).next_back().filter(|(_, old)| old.end > range.start) {
+        while let Some((&start, &old)) =
+            self.regions.range(..range.end).next_back().filter(|(_, old)| old.end > range.start)
+        {
             self.regions.remove(&start);
             let is_freed = old.allocation.freed != 0;
             if start < range.start && (is_freed || old.allocation.end <= range.start) {

@@ -19,7 +19,11 @@ pub fn current() -> u32 {
     let mut hash = 0u64;
     let mut add = |word: u64| hash = (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let is_python = python::is_running();
-    if is_python { python::visit_own_frames(&mut add) } else { system::visit_return_addresses(NATIVE_FRAMES, &mut add) };
+    if is_python {
+        python::visit_own_frames(&mut add)
+    } else {
+        system::visit_return_addresses(NATIVE_FRAMES, &mut add)
+    };
     let mut numbers = lock(&NUMBERS);
     let next = numbers.len() as u32 + 1;
     if hash == 0 || next >> ORIGIN_BITS != 0 {

@@ -90,7 +90,8 @@ impl Stacks {
         // A file in memory has no path, but the process may have kept it open.
         let open = name.starts_with("/memfd:").then(|| procfs::descriptors(self.tid)).unwrap_or_default();
         let open = open.into_iter().find(|(_, target)| target == name);
-        let path = open.map_or(procfs::path_in(self.tid, name), |(file, _)| format!("/proc/{}/fd/{file}", self.tid).into());
+        let path =
+            open.map_or(procfs::path_in(self.tid, name), |(file, _)| format!("/proc/{}/fd/{file}", self.tid).into());
         elf::inspect(&path, |elf| {
             let bias = elf::load_bias(elf, start)?;
             let [(eh_frame_svma, eh_frame), (eh_frame_hdr_svma, eh_frame_hdr)] =

@@ -99,13 +99,19 @@ pub fn describe(handle: Handle) -> Option<Function> {
         let of_function = output(|name| (driver.cuFuncGetName)(name, handle));
         let name = of_function.or_else(|| output(|name| (driver.cuKernelGetName)(name, handle)))?;
         let (info, static_shared) = match of_function {
-            Some(_) => (driver.cuFuncGetParamInfo, output(|size| (driver.cuFuncGetAttribute)(size, SHARED_SIZE, handle))),
+            Some(_) => {
+                (driver.cuFuncGetParamInfo, output(|size| (driver.cuFuncGetAttribute)(size, SHARED_SIZE, handle)))
+            }
             None => {
                 let device = output(|device| (driver.cuCtxGetDevice)(device)).unwrap_or(0);
-                (driver.cuKernelGetParamInfo, output(|size| (driver.cuKernelGetAttribute)(size, SHARED_SIZE, handle, device)))
+                (
+                    driver.cuKernelGetParamInfo,
+                    output(|size| (driver.cuKernelGetAttribute)(size, SHARED_SIZE, handle, device)),
+                )
             }
         };
-        let place = |index| output(|place: *mut [usize; 2]| info(handle, index, place.cast(), place.cast::<usize>().add(1)));
+        let place =
+            |index| output(|place: *mut [usize; 2]| info(handle, index, place.cast(), place.cast::<usize>().add(1)));
         let parameters = (0..).map_while(place).map(|[offset, size]| (offset as u32, size as u32)).collect();
         // With a size that is not known, all of shared memory passes.
         let static_shared = static_shared.map_or(1 << 24, c_int::cast_unsigned);
@@ -143,7 +149,9 @@ pub fn is_capturing(stream: Handle) -> bool {
 pub fn is_in_use(address: u64) -> bool {
     const MEMORY_TYPE: c_int = 2;
     // SAFETY: That attribute has 32 bits, and the address is only looked up.
-    driver().and_then(|driver| output(|kind| unsafe { (driver.cuPointerGetAttribute)(kind, MEMORY_TYPE, address) })).is_some()
+    driver()
+        .and_then(|driver| output(|kind| unsafe { (driver.cuPointerGetAttribute)(kind, MEMORY_TYPE, address) }))
+        .is_some()
 }
 
 /// The driver's allocation that starts at an address.

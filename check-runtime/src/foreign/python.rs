@@ -89,7 +89,9 @@ pub fn run_if_imported(module: &CStr, script: impl FnOnce() -> std::ffi::CString
 
 fn has_lock() -> bool {
     // SAFETY: These functions may be called without the lock.
-    running().is_some_and(|(python, _)| unsafe { (python.PyGILState_GetThisThreadState)() != 0 && (python.PyGILState_Check)() != 0 })
+    running().is_some_and(|(python, _)| unsafe {
+        (python.PyGILState_GetThisThreadState)() != 0 && (python.PyGILState_Check)() != 0
+    })
 }
 
 /// Has the main thread call a function, with the lock, when it next runs Python. Returns false if it will not.

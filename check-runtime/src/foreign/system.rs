@@ -8,7 +8,11 @@ const RTLD_NOLOAD: c_int = 4;
 unsafe extern "C" {
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    safe fn pthread_atfork(before: Option<extern "C" fn()>, parent: Option<extern "C" fn()>, child: extern "C" fn()) -> c_int;
+    safe fn pthread_atfork(
+        before: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: extern "C" fn(),
+    ) -> c_int;
     fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
 }
@@ -18,7 +22,11 @@ pub fn symbol(library: Option<&CStr>, name: &CStr) -> usize {
     // SAFETY: The names are C strings, and nothing new is loaded.
     unsafe {
         let handle = library.map(|library| dlopen(library.as_ptr(), RTLD_LAZY | RTLD_NOLOAD));
-        if handle.is_some_and(<*mut c_void>::is_null) { 0 } else { dlsym(handle.unwrap_or_default(), name.as_ptr()).expose_provenance() }
+        if handle.is_some_and(<*mut c_void>::is_null) {
+            0
+        } else {
+            dlsym(handle.unwrap_or_default(), name.as_ptr()).expose_provenance()
+        }
     }
 }
 

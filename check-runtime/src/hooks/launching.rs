@@ -53,7 +53,8 @@ unsafe fn own_arguments(kernel: &Kernel, parameters: List, extra: List) -> Optio
     let mut bytes = vec![0; kernel.parameters.last().map_or(0, |(offset, size)| offset + size) as usize];
     // SAFETY: The caller vouches for the lists, and so for the memory that they point to.
     unsafe {
-        let memory = |address: usize, size| (address != 0).then(|| std::slice::from_raw_parts(address as *const u8, size));
+        let memory =
+            |address: usize, size| (address != 0).then(|| std::slice::from_raw_parts(address as *const u8, size));
         match (parameters.is_null(), extra.is_null()) {
             _ if bytes.is_empty() => {}
             (false, true) => {
@@ -78,9 +79,16 @@ unsafe fn own_arguments(kernel: &Kernel, parameters: List, extra: List) -> Optio
 ///
 /// # Safety
 /// The lists must be as a launch of the kernel needed them before it was rewritten.
-unsafe fn launch(handle: Handle, launch: Launch, [parameters, extra]: [List; 2], start: impl FnOnce(List, List) -> Status) -> Status {
+unsafe fn launch(
+    handle: Handle,
+    launch: Launch,
+    [parameters, extra]: [List; 2],
+    start: impl FnOnce(List, List) -> Status,
+) -> Status {
     launches::count();
-    let Some(kernel) = kernels::find(handle).filter(|kernel| kernel.added.is_some()) else { return start(parameters, extra) };
+    let Some(kernel) = kernels::find(handle).filter(|kernel| kernel.added.is_some()) else {
+        return start(parameters, extra);
+    };
     // SAFETY: The caller vouches for the lists.
     let Some(arguments) = (unsafe { own_arguments(&kernel, parameters, extra) }) else { return INVALID_VALUE };
     launches::with_parameter(&kernel, launch, &arguments, |added| {
@@ -103,9 +111,12 @@ unsafe fn add_node(node: *const Node, size: usize, start: impl FnOnce(*const Nod
         let Node { function, grid, block, dynamic_shared, kernel, context, .. } = copy;
         let (handle, context) = if function == 0 { (kernel, context) } else { (function, 0) };
         driver::in_context(context, || {
-            launch(handle, Launch { grid, block, dynamic_shared, stream: None }, [copy.parameters, copy.extra], |parameters, extra| {
-                start(&Node { parameters, extra, ..copy })
-            })
+            launch(
+                handle,
+                Launch { grid, block, dynamic_shared, stream: None },
+                [copy.parameters, copy.extra],
+                |parameters, extra| start(&Node { parameters, extra, ..copy }),
+            )
         })
     }
 }
@@ -124,39 +135,59 @@ unsafe fn add_any_node(any: *const AnyNode, start: impl FnOnce(*const AnyNode) -
 }
 
 fn of_launches() -> Vec<Hook> {
-    let plain = hooks!(
-        ["cuLaunchKernel", "cuLaunchKernel_ptsz"],
-        |original, is_per_thread, function: Handle, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32,
-            dynamic_shared: u32, stream: Handle, parameters: List, extra: List| -> Status {
-            let own_stream = Some(stream_handle(stream, is_per_thread));
-            let shape = Launch { grid: [x, y, z], block: [width, height, depth], dynamic_shared, stream: own_stream };
-            launch(function, shape, [parameters, extra], |parameters, extra| {
-                original(function, x, y, z, width, height, depth, dynamic_shared, stream, parameters, extra)
-            })
-        }
-    );
-    let cooperative = hooks!(
-        ["cuLaunchCooperativeKernel", "cuLaunchCooperativeKernel_ptsz"],
-        |original, is_per_thread, function: Handle, x: u32, y: u32, z: u32, width: u32, height: u32, depth: u32,
-            dynamic_shared: u32, stream: Handle, parameters: List| -> Status {
-            let own_stream = Some(stream_handle(stream, is_per_thread));
-            let shape = Launch { grid: [x, y, z], block: [width, height, depth], dynamic_shared, stream: own_stream };
-            launch(function, shape, [parameters, std::ptr::null()], |parameters, _| {
-                original(function, x, y, z, width, height, depth, dynamic_shared, stream, parameters)
-            })
-        }
-    );
-    let configured = hooks!(
-        ["cuLaunchKernelEx", "cuLaunchKernelEx_ptsz"],
-        |original, is_per_thread, config: *const Config, function: Handle, parameters: List, extra: List| -> Status {
-            let start = |parameters, extra| original(config, function, parameters, extra);
-            let Some(&Config { grid, block, dynamic_shared, stream }) = config.as_ref() else {
-                return start(parameters, extra);
-            };
-            let stream = Some(stream_handle(stream, is_per_thread));
-            launch(function, Launch { grid, block, dynamic_shared, stream }, [parameters, extra], start)
-        }
-    );
+    let plain = hooks!(["cuLaunchKernel", "cuLaunchKernel_ptsz"], |original,
+                                                                   is_per_thread,
+                                                                   function: Handle,
+                                                                   x: u32,
+                                                                   y: u32,
+                                                                   z: u32,
+                                                                   width: u32,
+                                                                   height: u32,
+                                                                   depth: u32,
+                                                                   dynamic_shared: u32,
+                                                                   stream: Handle,
+                                                                   parameters: List,
+                                                                   extra: List|
+     -> Status {
+        let own_stream = Some(stream_handle(stream, is_per_thread));
+        let shape = Launch { grid: [x, y, z], block: [width, height, depth], dynamic_shared, stream: own_stream };
+        launch(function, shape, [parameters, extra], |parameters, extra| {
+            original(function, x, y, z, width, height, depth, dynamic_shared, stream, parameters, extra)
+        })
+    });
+    let cooperative = hooks!(["cuLaunchCooperativeKernel", "cuLaunchCooperativeKernel_ptsz"], |original,
+                                                                                               is_per_thread,
+                                                                                               function: Handle,
+                                                                                               x: u32,
+                                                                                               y: u32,
+                                                                                               z: u32,
+                                                                                               width: u32,
+                                                                                               height: u32,
+                                                                                               depth: u32,
+                                                                                               dynamic_shared: u32,
+                                                                                               stream: Handle,
+                                                                                               parameters: List|
+     -> Status {
+        let own_stream = Some(stream_handle(stream, is_per_thread));
+        let shape = Launch { grid: [x, y, z], block: [width, height, depth], dynamic_shared, stream: own_stream };
+        launch(function, shape, [parameters, std::ptr::null()], |parameters, _| {
+            original(function, x, y, z, width, height, depth, dynamic_shared, stream, parameters)
+        })
+    });
+    let configured = hooks!(["cuLaunchKernelEx", "cuLaunchKernelEx_ptsz"], |original,
+                                                                            is_per_thread,
+                                                                            config: *const Config,
+                                                                            function: Handle,
+                                                                            parameters: List,
+                                                                            extra: List|
+     -> Status {
+        let start = |parameters, extra| original(config, function, parameters, extra);
+        let Some(&Config { grid, block, dynamic_shared, stream }) = config.as_ref() else {
+            return start(parameters, extra);
+        };
+        let stream = Some(stream_handle(stream, is_per_thread));
+        launch(function, Launch { grid, block, dynamic_shared, stream }, [parameters, extra], start)
+    });
     [plain, cooperative, configured].concat()
 }
 
@@ -192,15 +223,18 @@ fn of_graphs() -> Vec<Hook> {
 }
 
 fn of_kernels() -> Vec<Hook> {
-    let describing = hooks!(
-        ["cuFuncGetParamInfo", "cuKernelGetParamInfo"],
-        |original, _, handle: Handle, index: usize, offset: usize, size: usize| -> Status {
-            let is_added = driver::describe(handle).is_some_and(|mut function| {
-                kernels::split_off_added(&mut function.parameters).is_some() && index == function.parameters.len()
-            });
-            if is_added { INVALID_VALUE } else { original(handle, index, offset, size) }
-        }
-    );
+    let describing = hooks!(["cuFuncGetParamInfo", "cuKernelGetParamInfo"], |original,
+                                                                             _,
+                                                                             handle: Handle,
+                                                                             index: usize,
+                                                                             offset: usize,
+                                                                             size: usize|
+     -> Status {
+        let is_added = driver::describe(handle).is_some_and(|mut function| {
+            kernels::split_off_added(&mut function.parameters).is_some() && index == function.parameters.len()
+        });
+        if is_added { INVALID_VALUE } else { original(handle, index, offset, size) }
+    });
     let unloading = hooks!(["cuModuleUnload", "cuLibraryUnload"], |original, _, handle: Handle| -> Status {
         kernels::forget_all();
         original(handle)

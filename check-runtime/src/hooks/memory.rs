@@ -40,16 +40,20 @@ fn of_allocating() -> Vec<Hook> {
     let device = hooks!(["cuMemAlloc_v2"], |original, _, address: *mut u64, size: u64| -> Status {
         allocate(address, size, Source::Device, |size| original(address, size))
     });
-    let pitched = hooks!(
-        ["cuMemAllocPitch_v2"],
-        |original, _, address: *mut u64, pitch: *mut u64, width: u64, height: u64, element: u32| -> Status {
-            let status = original(address, pitch, width, height, element);
-            if status == SUCCESS {
-                tracking::note_allocation(*address, *pitch * height, 0, Source::Device);
-            }
-            status
+    let pitched = hooks!(["cuMemAllocPitch_v2"], |original,
+                                                  _,
+                                                  address: *mut u64,
+                                                  pitch: *mut u64,
+                                                  width: u64,
+                                                  height: u64,
+                                                  element: u32|
+     -> Status {
+        let status = original(address, pitch, width, height, element);
+        if status == SUCCESS {
+            tracking::note_allocation(*address, *pitch * height, 0, Source::Device);
         }
-    );
+        status
+    });
     let managed = hooks!(["cuMemAllocManaged"], |original, _, address: *mut u64, size: u64, flags: u32| -> Status {
         allocate(address, size, Source::Managed, |size| original(address, size, flags))
     });
@@ -59,18 +63,23 @@ fn of_allocating() -> Vec<Hook> {
     let plainly_pinned = hooks!(["cuMemAllocHost_v2"], |original, _, address: *mut u64, size: u64| -> Status {
         allocate(address, size, Source::Pinned, |size| original(address, size))
     });
-    let in_stream = hooks!(
-        ["cuMemAllocAsync", "cuMemAllocAsync_ptsz"],
-        |original, _, address: *mut u64, size: u64, stream: Handle| -> Status {
-            allocate(address, size, Source::Async, |size| original(address, size, stream))
-        }
-    );
-    let from_pool = hooks!(
-        ["cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz"],
-        |original, _, address: *mut u64, size: u64, pool: Handle, stream: Handle| -> Status {
-            allocate(address, size, Source::Async, |size| original(address, size, pool, stream))
-        }
-    );
+    let in_stream = hooks!(["cuMemAllocAsync", "cuMemAllocAsync_ptsz"], |original,
+                                                                         _,
+                                                                         address: *mut u64,
+                                                                         size: u64,
+                                                                         stream: Handle|
+     -> Status {
+        allocate(address, size, Source::Async, |size| original(address, size, stream))
+    });
+    let from_pool = hooks!(["cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz"], |original,
+                                                                                         _,
+                                                                                         address: *mut u64,
+                                                                                         size: u64,
+                                                                                         pool: Handle,
+                                                                                         stream: Handle|
+     -> Status {
+        allocate(address, size, Source::Async, |size| original(address, size, pool, stream))
+    });
     [&device[..], &pitched, &managed, &pinned, &plainly_pinned, &in_stream, &from_pool].concat()
 }
 
@@ -81,17 +90,18 @@ fn of_freeing() -> Vec<Hook> {
         }
         original(address)
     });
-    let in_stream = hooks!(
-        ["cuMemFreeAsync", "cuMemFreeAsync_ptsz"],
-        |original, is_per_thread, address: u64, stream: Handle| -> Status {
-            // A graph has the memory again each time that it runs.
-            match driver::is_capturing(stream_handle(stream, is_per_thread)) {
-                true => tracking::allocations().forget(address..address.saturating_add(1)),
-                false => tracking::note_free(address),
-            }
-            original(address, stream)
+    let in_stream = hooks!(["cuMemFreeAsync", "cuMemFreeAsync_ptsz"], |original,
+                                                                       is_per_thread,
+                                                                       address: u64,
+                                                                       stream: Handle|
+     -> Status {
+        // A graph has the memory again each time that it runs.
+        match driver::is_capturing(stream_handle(stream, is_per_thread)) {
+            true => tracking::allocations().forget(address..address.saturating_add(1)),
+            false => tracking::note_free(address),
         }
-    );
+        original(address, stream)
+    });
     let ending = hooks!(
         ["cuCtxDestroy_v2", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxReset_v2", "cuMemPoolDestroy"],
         |original, _, handle: Handle| -> Status {

@@ -29,18 +29,23 @@ pub(super) fn all() -> Vec<Hook> {
         REQUESTED.set(None);
         made
     });
-    let reporting = hooks!(
-        [TORCH_REPORT],
-        |original, _, address: u64, change: i64, allocated: usize, reserved: usize, device: u16| -> () {
-            match u64::try_from(change) {
-                Ok(block) => {
-                    let size = REQUESTED.take().filter(|&size| size <= block && block - size <= MOST_SLACK).unwrap_or(block);
-                    tracking::note_allocation(address, size, block, Source::Tensor);
-                }
-                Err(_) => tracking::note_free(address),
+    let reporting = hooks!([TORCH_REPORT], |original,
+                                            _,
+                                            address: u64,
+                                            change: i64,
+                                            allocated: usize,
+                                            reserved: usize,
+                                            device: u16|
+     -> () {
+        match u64::try_from(change) {
+            Ok(block) => {
+                let size =
+                    REQUESTED.take().filter(|&size| size <= block && block - size <= MOST_SLACK).unwrap_or(block);
+                tracking::note_allocation(address, size, block, Source::Tensor);
             }
-            original(address, change, allocated, reserved, device);
+            Err(_) => tracking::note_free(address),
         }
-    );
+        original(address, change, allocated, reserved, device);
+    });
     [allocating, reporting].concat()
 }

@@ -67,7 +67,19 @@ impl Assembler {
     pub fn new(encoder: Encoder, constant_register: Option<u32>) -> Self {
         let scoreboards = [5, 4].map(|index| Scoreboard::new(index).expect("a warp has six"));
         let (list, labels, branches, timed, unwritten, unread, waits) = Default::default();
-        Self { encoder, list, labels, branches, cycle: 0, timed, unwritten, unread, scoreboards, waits, constant_register }
+        Self {
+            encoder,
+            list,
+            labels,
+            branches,
+            cycle: 0,
+            timed,
+            unwritten,
+            unread,
+            scoreboards,
+            waits,
+            constant_register,
+        }
     }
 
     /// Chooses the scoreboard for results. Waiting on one also waits for the program's own uses of it.
@@ -129,7 +141,8 @@ impl Assembler {
             true => (Registers::ALL, Registers::ALL),
             false => (instruction.usage().reads, instruction.written()),
         };
-        let guard = instruction.guard().map_or(Registers::NONE, |(index, _)| Registers::span(Bank::Predicate, index, 1));
+        let guard =
+            instruction.guard().map_or(Registers::NONE, |(index, _)| Registers::span(Bank::Predicate, index, 1));
         let is_chained = matches!(opcode, Opcode::ISETP | Opcode::FSETP | Opcode::IADD3 | Opcode::SEL);
         self.wait_for(reads, writes, |set| is_chained && !set.meets(guard));
 
@@ -152,7 +165,8 @@ impl Assembler {
             let register = if is_quick { REGISTER_LATENCY } else { SLOW_LATENCY };
             let chained = if is_chained { CHAINED_PREDICATE_LATENCY } else { SLOW_LATENCY };
             let both = [(writes & general, [register; 2]), (writes & !general, [chained, SLOW_LATENCY])];
-            let timed = both.map(|(registers, latency)| Timed { registers, ready: latency.map(|own| self.cycle + own) });
+            let timed =
+                both.map(|(registers, latency)| Timed { registers, ready: latency.map(|own| self.cycle + own) });
             self.timed.retain(|earlier| earlier.ready[1] > self.cycle);
             self.timed.extend(timed.into_iter().filter(|own| own.registers != Registers::NONE));
         }

@@ -95,7 +95,9 @@ fn in_flight(graph: &FlowGraph, instructions: &[Instruction], usages: &[Usage]) 
         let (block, mut unfinished) = (&graph.blocks[number], entries[number]);
         for index in block.indices() {
             let (usage, schedule) = (usages[index], instructions[index].schedule());
-            for awaited in (0..Scoreboard::COUNT).filter_map(Scoreboard::new).filter(|&own| schedule.waits.contains(own)) {
+            for awaited in
+                (0..Scoreboard::COUNT).filter_map(Scoreboard::new).filter(|&own| schedule.waits.contains(own))
+            {
                 unfinished[slot(Some(awaited))] = Registers::NONE;
             }
             before[index] = [unfinished[UNTRACKED], unfinished.iter().fold(Registers::NONE, |all, &set| all | set)];

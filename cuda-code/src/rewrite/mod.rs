@@ -22,8 +22,8 @@ mod splice;
 mod trampoline;
 mod values;
 
-pub use checks::exit::{Rewritten, Uncovered, add_exit_barriers, add_exit_barriers_with};
 pub use checks::bounds::shared_start;
+pub use checks::exit::{Rewritten, Uncovered, add_exit_barriers, add_exit_barriers_with};
 pub use checks::module::{Checked, CheckedKernel, Checks, Request, add_checks};
 pub use checks::nan::stored_format;
 pub use checks::races::shared_accesses;

@@ -71,8 +71,10 @@ fn copy_without_additions(image: &Image, map: &CodeMap, index: SectionIndex, rec
 }
 
 fn put_back(image: &Image, output: &mut Spliced, section: SectionIndex, trampoline: &Trampoline) -> Result<()> {
-    let leads_in = |distance| trampoline.range.contains(&(trampoline.original + INSTRUCTION_SIZE).wrapping_add_signed(distance));
-    if !matches!(instruction(image, section, trampoline.original)?.flow(), Flow::Branch(distance) if leads_in(distance)) {
+    let leads_in =
+        |distance| trampoline.range.contains(&(trampoline.original + INSTRUCTION_SIZE).wrapping_add_signed(distance));
+    if !matches!(instruction(image, section, trampoline.original)?.flow(), Flow::Branch(distance) if leads_in(distance))
+    {
         return Err(Error::DamagedMap("no branch leads to one of its trampolines"));
     }
     *output.part(position(image, section, trampoline.original)?)? = trampoline.original_bits.to_le_bytes();

@@ -72,7 +72,8 @@ pub(super) fn signatures(image: &Image) -> Result<HashMap<SectionIndex, Signatur
         } else if name == b".nv.info" {
             let range = image.range(section)?;
             for mut attribute in attributes(&image.data[range.clone()]) {
-                let Ok((symbol, value)) = attribute.payload.try_get_u64_le().map(|both| (both as u32, both >> 32)) else {
+                let Ok((symbol, value)) = attribute.payload.try_get_u64_le().map(|both| (both as u32, both >> 32))
+                else {
                     continue;
                 };
                 of_symbols.insert((symbol, attribute.number), (value as u32, range.start + attribute.position + 4));
@@ -145,7 +146,8 @@ pub(super) fn extend(image: &Image, extensions: &[Extension]) -> Result<Vec<u8>>
         let mut constants = image.data[bank.clone()].to_vec();
         constants.resize(bank.len().max((signature.base + offset + size) as usize), 0);
         let contents = [extended_attributes(&image.data[list.clone()], extension), constants];
-        for ((index, old), mut new) in [(signature.attributes, list), (signature.bank, bank)].into_iter().zip(contents) {
+        for ((index, old), mut new) in [(signature.attributes, list), (signature.bank, bank)].into_iter().zip(contents)
+        {
             sizes.push((index, new.len() as u64));
             let growth = new.len().checked_sub(old.len()).ok_or(Error::Layout("a kernel's attributes are damaged"))?;
             new.resize(old.len() + growth.next_multiple_of(granule), 0);

@@ -23,7 +23,8 @@ pub(super) trait Domain {
     /// What is known of a register that holds one value or the other.
     fn join(&mut self, one: Self::Value, other: Self::Value) -> Self::Value;
     /// What an instruction leaves in its destination, or in a register so many words after that.
-    fn result(&mut self, offset: u64, instruction: Instruction, word: u32, before: &Values<Self::Value>) -> Self::Value;
+    fn result(&mut self, offset: u64, instruction: Instruction, word: u32, before: &Values<Self::Value>)
+    -> Self::Value;
 }
 
 /// Whether a guard is uniform, its index, and the value that it must have.
@@ -139,7 +140,8 @@ pub(super) fn follow<D: Domain>(
     };
     let last = |block: usize| instructions(block).last().map(|(_, instruction)| instruction);
     let jumps_blindly = |block: usize| {
-        graph.blocks[block].escapes && last(block).is_some_and(|last| matches!(last.opcode(), Opcode::BRX | Opcode::BRXU))
+        graph.blocks[block].escapes
+            && last(block).is_some_and(|last| matches!(last.opcode(), Opcode::BRX | Opcode::BRXU))
     };
     let mut entries: Vec<Option<Values<D::Value>>> = vec![None; graph.blocks.len()];
     let mut pending = BTreeSet::new();

@@ -81,7 +81,9 @@ impl Instruction {
             }
             Opcode::HADD2 => (if self.flag(78) { Format::Single } else { short }, short, sum),
             Opcode::HMUL2 => (short, short, &[0, 1]),
-            Opcode::HFMA2 | Opcode::HFMA2_MMA if !self.loads_immediate() && !self.flag(78) => (short, short, &[0, 1, 2]),
+            Opcode::HFMA2 | Opcode::HFMA2_MMA if !self.loads_immediate() && !self.flag(78) => {
+                (short, short, &[0, 1, 2])
+            }
             Opcode::MUFU if self.field(72, 2) == 0 => match self.field(74, 4) {
                 RECIPROCAL_OF_UPPER_WORD | ROOT_OF_UPPER_WORD => (Format::Double, Format::Double, &[1]),
                 _ => (Format::Single, Format::Single, &[1]),

@@ -77,7 +77,10 @@ impl Instruction {
                     4 => register(32, 0, 0xfff),
                     _ => immediate(42, 12),
                 };
-                Wait::Block { barrier: self.barrier_number(), threads: Some(threads).filter(|&threads| threads != Quantity::Immediate(0)) }
+                Wait::Block {
+                    barrier: self.barrier_number(),
+                    threads: Some(threads).filter(|&threads| threads != Quantity::Immediate(0)),
+                }
             }
             Opcode::UCGABAR_WAIT => Wait::Cluster,
             Opcode::SYNCS_TEST => Wait::Mbarrier {

@@ -57,7 +57,8 @@ impl Launch {
     pub fn allocate(mut self, contents: impl IntoIterator<Item = u32>) -> Self {
         let bytes = Vec::from_iter(contents.into_iter().flat_map(u32::to_le_bytes));
         let position = self.allocations.len();
-        self.allocations.push((Allocation::new(address(position), bytes.len() as u64, Source::Device, 1 + position as u32), bytes));
+        self.allocations
+            .push((Allocation::new(address(position), bytes.len() as u64, Source::Device, 1 + position as u32), bytes));
         self
     }
 
@@ -82,7 +83,8 @@ impl Launch {
     }
 
     fn resolve(&self, offsets: &[u32]) -> Option<Allocation> {
-        let words = offsets.iter().map(|&offset| u64::from_le_bytes(*self.arguments[offset as usize..].first_chunk().unwrap()));
+        let words =
+            offsets.iter().map(|&offset| u64::from_le_bytes(*self.arguments[offset as usize..].first_chunk().unwrap()));
         let found = words.filter_map(|word| self.allocations.iter().map(|own| own.0).find(|own| own.start == word));
         found.reduce(|one, other| Allocation::new(one.start, other.end - one.start, Source::Several, 0))
     }
@@ -90,8 +92,12 @@ impl Launch {
     fn fill_parameter(&self, kernel: &CheckedKernel, shared_size: u32, constants: &mut Memory, global: &mut Memory) {
         let (Some((base, _)), plan) = (kernel.parameter, &kernel.plan) else { return };
         let mut put = |offset: usize, bytes: &[u8]| constants.write(u64::from(base) + offset as u64, bytes);
-        let pointers = [offset_of!(Header, state), offset_of!(Header, log), offset_of!(Header, table), offset_of!(Header, shadow)];
-        pointers.into_iter().zip([STATE, LOG, TABLE, SHADOW]).for_each(|(offset, value)| put(offset, &value.to_le_bytes()));
+        let pointers =
+            [offset_of!(Header, state), offset_of!(Header, log), offset_of!(Header, table), offset_of!(Header, shadow)];
+        pointers
+            .into_iter()
+            .zip([STATE, LOG, TABLE, SHADOW])
+            .for_each(|(offset, value)| put(offset, &value.to_le_bytes()));
         let shared_end = plan.shared_start + shared_size;
         let numbers = [
             (offset_of!(Header, table_length), 1 + self.allocations.len() as u32),
@@ -109,7 +115,8 @@ impl Launch {
             put(Plan::allocation_offset(index) as usize, &words_of(own.unwrap_or(Allocation::EVERYTHING)));
         }
         for (index, span) in plan.spans.iter().enumerate() {
-            let filter = span.pointer.map_or(span.shared_filter(shared_end), |pointer| span.filter(found[pointer as usize]));
+            let filter =
+                span.pointer.map_or(span.shared_filter(shared_end), |pointer| span.filter(found[pointer as usize]));
             put(plan.filter_offset(index) as usize, &[filter.low, filter.high].map(u64::to_le_bytes).concat());
         }
         for (&(own, _), at) in self.allocations.iter().zip((TABLE + 40..).step_by(40)) {
@@ -121,7 +128,8 @@ impl Launch {
     /// Runs the block with the index 1.
     pub fn run(&self, architecture: u32, checks: Checks) -> Outcome {
         let (original, is_wanted) = (samples::cubin("checked", architecture), &|name: &str| name == self.name);
-        let request = Request { checks, module: 5, second_form: SecondForm::Ignore, is_wanted, earlier_plan: &|_, _| None };
+        let request =
+            Request { checks, module: 5, second_form: SecondForm::Ignore, is_wanted, earlier_plan: &|_, _| None };
         let checked = add_checks(&original, &request).unwrap();
         let kernel = checked.kernels.iter().find(|kernel| kernel.name == self.name).unwrap();
         assert_eq!(kernel.tally.gaps().count(), 0);
@@ -136,13 +144,15 @@ impl Launch {
         constants.write(block_size, &self.threads.to_le_bytes());
         constants.write(stack, &STACK_TOP.to_le_bytes());
         constants.write(parameters, &self.arguments);
-        let shared_size = (static_shared_size(&original, self.name).unwrap() as u32).saturating_sub(kernel.plan.shared_start);
+        let shared_size =
+            (static_shared_size(&original, self.name).unwrap() as u32).saturating_sub(kernel.plan.shared_start);
         self.fill_parameter(kernel, shared_size, &mut constants, &mut global);
         self.allocations.iter().for_each(|(own, bytes)| global.write(own.start, bytes));
 
         let start = cubin.section(kernel.section).unwrap().range.start;
         let code = &|offset| cubin.instruction(start + offset).unwrap();
-        let has_trapped = Block { code, constants: &constants, global: &mut global, index: 1, threads: self.threads }.run();
+        let has_trapped =
+            Block { code, constants: &constants, global: &mut global, index: 1, threads: self.threads }.run();
         let record = |at| Record::from_bytes(&global.read(at, size_of::<Record>()).try_into().unwrap());
         let records = (LOG..).step_by(size_of::<Record>()).map(record).take_while(|own| own.kind().is_some()).collect();
         let contents = self.allocations.iter().map(|(own, bytes)| global.read(own.start, bytes.len())).collect();

@@ -28,7 +28,10 @@ fn assert_clean(launch: &Launch) {
 fn findings(launch: &Launch, kind: Kind) -> impl Iterator<Item = (u32, Record)> {
     ARCHITECTURES.into_iter().map(move |architecture| {
         let going_on = launch.clone().keep_going().run(architecture, ALL);
-        assert!(!going_on.has_trapped && going_on.records.iter().any(|own| own.kind() == Some(kind)), "{launch} on sm_{architecture}");
+        assert!(
+            !going_on.has_trapped && going_on.records.iter().any(|own| own.kind() == Some(kind)),
+            "{launch} on sm_{architecture}"
+        );
         if kind != Kind::Race && kind != Kind::Local {
             assert_eq!(going_on.contents, launch.run(architecture, NONE).contents, "sm_{architecture}");
         }
@@ -63,7 +66,10 @@ fn the_first_lane_outside_is_named_with_its_allocation() {
         for (_, record) in findings(&shift(by, 128), Kind::Pointer) {
             let allocation = Allocation::from_words(record.details);
             assert_eq!((allocation.start, allocation.end, allocation.origin()), (address(1), address(1) + 512, 2));
-            assert_eq!(record.address.wrapping_sub(address(1)) as i64, offset + 4 * i64::from(record.thread[0] - thread));
+            assert_eq!(
+                record.address.wrapping_sub(address(1)) as i64,
+                offset + 4 * i64::from(record.thread[0] - thread)
+            );
             assert_eq!((record.thread[0] % 32, Site::LAST_BYTE.get(record.site)), (thread % 32, 3));
         }
     }
@@ -86,7 +92,8 @@ fn accesses_that_are_checked_together_are_told_apart() {
 #[test]
 fn a_pointer_from_memory_is_looked_up() {
     let rows = [1, 2].map(address).into_iter().flat_map(|row| [row as u32, (row >> 32) as u32]);
-    let launch = |index| Launch::of("indirect", 32).array(rows.clone()).allocate([0; 20]).allocate([0; 10]).number(index);
+    let launch =
+        |index| Launch::of("indirect", 32).array(rows.clone()).allocate([0; 20]).allocate([0; 10]).number(index);
     assert_clean(&launch(9));
     for (_, record) in findings(&launch(10), Kind::Table) {
         assert_eq!((record.address, record.lanes), (address(2) + 40, 0xaaaa_aaaa));
@@ -130,7 +137,10 @@ fn a_stored_nan_or_infinity_comes_with_its_maker() {
         for (_, record) in findings(&product("product", 1e30, 1e20).number(addend.to_bits()), Kind::Nan) {
             let operands = [1, 3].map(|word| f32::from_bits(record.maker.operands[word]));
             assert_eq!((record.address, record.maker.thread, operands), (address(0) + 20, 5, [1e30, 1e20]));
-            assert_eq!((Site::FLAG.get(record.maker.site), f32::from_bits(record.details[0]).is_nan()), (1, addend < 0.0));
+            assert_eq!(
+                (Site::FLAG.get(record.maker.site), f32::from_bits(record.details[0]).is_nan()),
+                (1, addend < 0.0)
+            );
         }
     }
     for (_, record) in findings(&product("product", f32::INFINITY, 0.0).number(0), Kind::Nan) {
@@ -154,17 +164,29 @@ fn a_race_has_both_threads() {
 }
 
 fn request() -> Request<'static> {
-    Request { checks: ALL, module: 0, second_form: SecondForm::Ignore, is_wanted: &|_| true, earlier_plan: &|_, _| None }
+    Request {
+        checks: ALL,
+        module: 0,
+        second_form: SecondForm::Ignore,
+        is_wanted: &|_| true,
+        earlier_plan: &|_, _| None,
+    }
 }
 
 #[test]
 fn users_see_the_original_code_and_parameters() {
     for (_, original) in ["checked", "accesses", "exits-debug", "exits-linked"].into_iter().flat_map(samples::cubins) {
         let image = add_checks(&original, &request()).unwrap().rewritten.image.unwrap();
-        let [before, after] = [original, restore(&image).unwrap().unwrap().0].map(|own| Cubin::parse(own.into()).unwrap());
+        let [before, after] =
+            [original, restore(&image).unwrap().unwrap().0].map(|own| Cubin::parse(own.into()).unwrap());
         for (old, new) in before.functions.iter().zip(&after.functions) {
             assert_eq!((&old.name, &old.range, &old.parameters), (&new.name, &new.range, &new.parameters));
-            assert!(before.instructions(old.range.clone()).map(|own| own.1.bits).eq(after.instructions(new.range.clone()).map(|own| own.1.bits)));
+            assert!(
+                before
+                    .instructions(old.range.clone())
+                    .map(|own| own.1.bits)
+                    .eq(after.instructions(new.range.clone()).map(|own| own.1.bits))
+            );
         }
     }
 }

@@ -69,7 +69,11 @@ impl Running<'_, '_> {
         self.reads.push((bank, index));
         // What has never been written must not matter.
         let unwritten = if bank.is_predicate() { thread as u32 % 2 } else { 0xdead_0000 + index };
-        if is_constant { bank.is_predicate().into() } else { lane.registers.get(&(bank, index)).copied().unwrap_or(unwritten) }
+        if is_constant {
+            bank.is_predicate().into()
+        } else {
+            lane.registers.get(&(bank, index)).copied().unwrap_or(unwritten)
+        }
     }
 
     fn holds(&mut self, thread: usize, instruction: Instruction, first: u32, is_uniform: bool) -> bool {
@@ -91,12 +95,18 @@ impl Running<'_, '_> {
 
     fn floats(&mut self, thread: usize, instruction: Instruction) -> [f32; 2] {
         let (form, signed) = (field(instruction, 9, 3), |bits: u32, is_absolute, is_negated| {
-            f32::from_bits((bits & !(field(instruction, is_absolute, 1) << 31)) ^ field(instruction, is_negated, 1) << 31)
+            f32::from_bits(
+                (bits & !(field(instruction, is_absolute, 1) << 31)) ^ field(instruction, is_negated, 1) << 31,
+            )
         });
         let second = match form {
             2 | 4 => f32::from_bits(field(instruction, 32, 32)),
             3 | 5 => signed(self.block.constants.word(field(instruction, 38, 16).into()), 62, 63),
-            _ => signed(self.get(thread, if form == 1 { Bank::General } else { Bank::Uniform }, field(instruction, 32, 8)), 62, 63),
+            _ => signed(
+                self.get(thread, if form == 1 { Bank::General } else { Bank::Uniform }, field(instruction, 32, 8)),
+                62,
+                63,
+            ),
         };
         [signed(self.get(thread, Bank::General, field(instruction, 24, 8)), 73, 72), second]
     }
@@ -109,12 +119,15 @@ impl Running<'_, '_> {
                 u64::from(high) << 32 | u64::from(self.get(thread, bank, own.index))
             })
         };
-        let address = (part(Bank::General, access.register) * access.scale).wrapping_add(part(Bank::Uniform, access.uniform));
+        let address =
+            (part(Bank::General, access.register) * access.scale).wrapping_add(part(Bank::Uniform, access.uniform));
         let (mut address, size) = (address.wrapping_add_signed(access.offset), access.size as usize);
         assert!(address.is_multiple_of(access.size.into()), "{address:#x} is misaligned");
         let words = if access.effect == Effect::Load { 0..0 } else { 0..access.size.div_ceil(4) };
         let first = field(instruction, 32, 8);
-        let value = Vec::from_iter(words.flat_map(|word| self.get(thread, Bank::General, (first + word).min(255)).to_le_bytes()));
+        let value = Vec::from_iter(
+            words.flat_map(|word| self.get(thread, Bank::General, (first + word).min(255)).to_le_bytes()),
+        );
         let memory = match access.region {
             Region::Shared => &mut self.shared,
             Region::Local => &mut self.lanes[thread].local,
@@ -124,9 +137,10 @@ impl Running<'_, '_> {
         let mut old = memory.read(address, size);
         match access.effect {
             Effect::Load => {}
-            Effect::Atomic if field(instruction, 87, 4) == 0 => {
-                memory.write(address, &memory.word(address).wrapping_add(u32::from_le_bytes(value[..4].try_into().unwrap())).to_le_bytes())
-            }
+            Effect::Atomic if field(instruction, 87, 4) == 0 => memory.write(
+                address,
+                &memory.word(address).wrapping_add(u32::from_le_bytes(value[..4].try_into().unwrap())).to_le_bytes(),
+            ),
             _ => memory.write(address, &value[..size]),
         }
         old.resize(if access.effect == Effect::Store { 0 } else { size.next_multiple_of(4) }, 0);
@@ -148,22 +162,30 @@ impl Running<'_, '_> {
             }
             Opcode::FSETP => {
                 let [first, second] = self.floats(thread, instruction);
-                let is_so = field(instruction, first.partial_cmp(&second).map_or(79, |order| (77 + order as i32) as u32), 1) == 1;
+                let is_so =
+                    field(instruction, first.partial_cmp(&second).map_or(79, |order| (77 + order as i32) as u32), 1)
+                        == 1;
                 let other = self.holds(thread, instruction, 87, false);
                 vec![(outcome, if field(instruction, 74, 2) == 0 { is_so && other } else { is_so || other }.into())]
             }
             Opcode::PLOP3 | Opcode::UPLOP3 => {
                 let places = [(87, is_uniform), (77, is_uniform), (68, is_uniform || field(instruction, 67, 1) == 1)];
-                let row = places.iter().fold(0, |row, &(at, own)| row << 1 | u32::from(self.holds(thread, instruction, at, own)));
+                let row = places
+                    .iter()
+                    .fold(0, |row, &(at, own)| row << 1 | u32::from(self.holds(thread, instruction, at, own)));
                 vec![(outcome, (field(instruction, 72, 5) << 3 | field(instruction, 64, 3)) >> row & 1)]
             }
             other if other.is_control() || matches!(other, Opcode::NOP | Opcode::BAR | Opcode::MEMBAR) => Vec::new(),
             Opcode::ERRBAR | Opcode::CGAERRBAR => Vec::new(),
             _ => {
-                let near = (destination.1..destination.1 + 4).flat_map(|index| [(Bank::General, index), (Bank::Uniform, index)]);
-                let all = near.chain((0..7).flat_map(|index| [(Bank::Predicate, index), (Bank::UniformPredicate, index)]));
+                let near = (destination.1..destination.1 + 4)
+                    .flat_map(|index| [(Bank::General, index), (Bank::Uniform, index)]);
+                let all =
+                    near.chain((0..7).flat_map(|index| [(Bank::Predicate, index), (Bank::UniformPredicate, index)]));
                 let written = all.filter(|&(bank, index)| index < bank.size() && instruction.may_write(bank, index));
-                let results = written.filter_map(|own| Some((own, instruction.result(own.0, own.1, &mut |input| Some(self.input(thread, input)))?)));
+                let results = written.filter_map(|own| {
+                    Some((own, instruction.result(own.0, own.1, &mut |input| Some(self.input(thread, input)))?))
+                });
                 let results = Vec::from_iter(results);
                 assert!(!results.is_empty() || instruction.opcode() == Opcode::MOV, "{instruction:x?} is not modelled");
                 results
@@ -176,10 +198,15 @@ impl Running<'_, '_> {
         let (results, schedule) = (self.results(thread, instruction, votes), instruction.schedule());
         let lane = &mut self.lanes[thread];
         let read = self.reads.iter().filter(|own| own.0 == Bank::General && own.1 != 255);
-        let is_in_order = |(scoreboard, _): &&(Scoreboard, _)| schedule.until_written.is_some_and(|own| own == *scoreboard);
+        let is_in_order =
+            |(scoreboard, _): &&(Scoreboard, _)| schedule.until_written.is_some_and(|own| own == *scoreboard);
         for (register, value) in results.into_iter().filter(|((bank, index), _)| *index != bank.size()) {
             // The compiler knows which of the queues keep their order, so only the arithmetic is held to this.
-            let mut busy = lane.unwritten.iter().chain(&lane.unread).filter(|own| !is_in_order(own) && instruction.opcode().is_arithmetic());
+            let mut busy = lane
+                .unwritten
+                .iter()
+                .chain(&lane.unread)
+                .filter(|own| !is_in_order(own) && instruction.opcode().is_arithmetic());
             assert!(busy.all(|(_, own)| *own != register), "{register:?} is written early at {:x?}", lane.pc);
             lane.registers.insert(register, value);
             lane.unread.retain(|(_, own)| *own != register);
@@ -209,23 +236,30 @@ impl Running<'_, '_> {
         let mut threads = Vec::new();
         for thread in lanes_in(mask).map(|lane| first + lane as usize) {
             let (lane, waits) = (&mut self.lanes[thread], instruction.schedule().waits);
-            [&mut lane.unwritten, &mut lane.unread].into_iter().for_each(|all| all.retain(|(own, _)| !waits.contains(*own)));
+            [&mut lane.unwritten, &mut lane.unread]
+                .into_iter()
+                .for_each(|all| all.retain(|(own, _)| !waits.contains(*own)));
             lane.pc = Some(pc + 16);
             threads.extend(self.holds(thread, instruction, 12, instruction.is_uniform()).then_some(thread));
         }
         let voters = threads.iter().filter(|_| instruction.opcode() == Opcode::VOTE);
-        let votes = voters.fold(0, |all, &thread| all | u32::from(self.holds(thread, instruction, 87, false)) << (thread % 32));
-        let as_branch = Instruction { bits: instruction.bits & !0x1ff | u128::from(Opcode::BRA.number()), ..instruction };
+        let votes =
+            voters.fold(0, |all, &thread| all | u32::from(self.holds(thread, instruction, 87, false)) << (thread % 32));
+        let as_branch =
+            Instruction { bits: instruction.bits & !0x1ff | u128::from(Opcode::BRA.number()), ..instruction };
         for &thread in &threads {
             self.execute(thread, instruction, votes);
             let Flow::Branch(distance) = as_branch.flow() else { unreachable!() };
             let target = (pc + 16).wrapping_add_signed(distance);
             self.lanes[thread].pc = match instruction.opcode() {
                 Opcode::EXIT => None,
-                Opcode::BRA if field(instruction, 91, 1) == 1 && !self.holds(thread, instruction, 24, true) => Some(pc + 16),
+                Opcode::BRA if field(instruction, 91, 1) == 1 && !self.holds(thread, instruction, 24, true) => {
+                    Some(pc + 16)
+                }
                 Opcode::BRA | Opcode::CALL_REL if self.holds(thread, instruction, 87, false) => Some(target),
                 Opcode::RET => {
-                    let [low, high] = [0, 1].map(|word| self.get(thread, Bank::General, field(instruction, 24, 8) + word));
+                    let [low, high] =
+                        [0, 1].map(|word| self.get(thread, Bank::General, field(instruction, 24, 8) + word));
                     Some(target.wrapping_add(u64::from(high) << 32 | u64::from(low)))
                 }
                 _ => Some(pc + 16),

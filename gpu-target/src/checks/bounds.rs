@@ -45,7 +45,8 @@ pub(super) fn explain(logged: &Logged, kind: Kind) -> Option<CheckFinding> {
         (Some(facts), _) => ("global", facts.describe()),
         (None, Kind::Shared) => {
             // An index below zero wraps round in the 24 bits of such an address.
-            (address, memory.start) = (((address as i32) << 8 >> 8).into(), shared_start(instruction.architecture).into());
+            (address, memory.start) =
+                (((address as i32) << 8 >> 8).into(), shared_start(instruction.architecture).into());
             ("shared", format!("the {} bytes of shared memory that the launch asked for", memory.end - memory.start))
         }
         (None, _) => ("local", format!("the {} bytes of the thread's stack frames", memory.end - memory.start)),

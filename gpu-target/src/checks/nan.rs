@@ -11,7 +11,8 @@ use super::places::Logged;
 use crate::findings::{CheckFinding, CheckKind, CheckedPlace};
 use crate::modules::code::Code;
 
-const PRODUCT_NOTE: &str = "the steps of a product of matrices are not checked: a sum has overflowed, or an input was not finite";
+const PRODUCT_NOTE: &str =
+    "the steps of a product of matrices are not checked: a sum has overflowed, or an input was not finite";
 
 fn bytes_of(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
@@ -34,9 +35,12 @@ fn operand_text((format, values): &(Format, Vec<f64>)) -> String {
 /// The place of the tensor cores' instructions in the function at `code`, if they all have one line.
 fn only_product(logged: &Logged, code: &Code) -> Option<CheckedPlace> {
     let range = code.image.cubin.section_at(code.offset)?.range.clone();
-    let products = code.image.cubin.instructions(range).filter(|(_, instruction)| instruction.matrix_result().is_some());
+    let products =
+        code.image.cubin.instructions(range).filter(|(_, instruction)| instruction.matrix_result().is_some());
     let products = Vec::from_iter(products.map(|(offset, _)| Code { offset, ..code.clone() }));
-    let lines = BTreeSet::from_iter(products.iter().map(|product| crate::findings::own_frames(&product.frames()).first().cloned()));
+    let lines = BTreeSet::from_iter(
+        products.iter().map(|product| crate::findings::own_frames(&product.frames()).first().cloned()),
+    );
     products.last().filter(|_| lines.len() == 1).map(|last| logged.place(last, logged.record.thread))
 }
 
@@ -69,11 +73,13 @@ pub(super) fn explain(logged: &Logged) -> Option<CheckFinding> {
     let (access, format) = (code.instruction()?.access()?, stored_format(record.site));
     let bytes = bytes_of(&record.details);
     let stored = numbers(format, &bytes[..Site::LAST_BYTE.get(record.site) as usize + 1]).map(|(value, _)| value);
-    let (index, value) = stored.enumerate().filter(|(_, value)| !value.is_finite()).min_by_key(|(_, value)| !value.is_nan())?;
+    let (index, value) =
+        stored.enumerate().filter(|(_, value)| !value.is_finite()).min_by_key(|(_, value)| !value.is_nan())?;
     let space = if access.region == Region::Shared { "shared" } else { "global" };
     let mut finding = logged.finding(CheckKind::NotFinite, &code, access.effect, space, format.size());
     finding.address = format!("{:#x}", record.address + index as u64 * u64::from(format.size()));
     let (history, name) = (add_maker(logged, &code, &mut finding)?, format_name(format));
-    finding.summary = format!("{name} {} {history} (inferred), and stored at {}", number_text(format, value), finding.place.short());
+    finding.summary =
+        format!("{name} {} {history} (inferred), and stored at {}", number_text(format, value), finding.place.short());
     Some(finding)
 }

@@ -60,7 +60,11 @@ impl AllocationFacts {
     pub fn describe(&self) -> String {
         let at = |verb, stack: &[Frame]| {
             let frame = stack.first()?;
-            Some(frame.short_place().map_or(format!("{verb} in {}", frame.function), |place| format!("{verb} at {place}")))
+            Some(
+                frame
+                    .short_place()
+                    .map_or(format!("{verb} in {}", frame.function), |place| format!("{verb} at {place}")),
+            )
         };
         let freed = self.freed_by.as_ref().map(|stack| at("freed", stack).unwrap_or("freed".into()));
         let history = Vec::from_iter(at("allocated", &self.allocated_by).into_iter().chain(freed)).join(" and ");

@@ -42,4 +42,3 @@ impl Frame {
 pub fn own_frames(frames: &[Frame]) -> &[Frame] {
     &frames[frames.iter().position(|frame| frame.line.is_some() && !frame.is_in_toolkit()).unwrap_or(0)..]
 }
-

@@ -47,7 +47,8 @@ fn bad_inputs(machine: &mut Machine, warp: &Warp, program: &CheckedProgram) -> O
     // What the kernel writes to may hold anything from its earlier use.
     let notes = allocations.filter(|own| !(own.start..own.end).contains(&store_address)).filter_map(|allocation| {
         let mut formats = [stored].into_iter().chain((stored.size() == 2).then_some(Format::Single));
-        let (format, (index, value)) = formats.find_map(|own| Some((own, first_bad_element(machine, allocation, own)?)))?;
+        let (format, (index, value)) =
+            formats.find_map(|own| Some((own, first_bad_element(machine, allocation, own)?)))?;
         let (name, value) = (program.describe(allocation).describe(), number_text(format, value));
         Some(format!("{INPUT_NOTE} {value} at element {index}, read as {}: {name}", format_name(format)))
     });

@@ -55,10 +55,16 @@ pub(crate) fn explain_fault(machine: &mut Machine) -> Option<String> {
 fn check_text(finding: &CheckFinding) -> String {
     let CheckFinding { summary, kernel, place, operands, notes, .. } = finding;
     let (block, thread) = (Dim3::from(place.block), Dim3::from(place.thread));
-    let mut text = format!("{} in {kernel} at {}, block {block}, thread {thread}\n{summary}.\n", finding.kind.title(), place.short());
+    let mut text = format!(
+        "{} in {kernel} at {}, block {block}, thread {thread}\n{summary}.\n",
+        finding.kind.title(),
+        place.short()
+    );
     text.extend((!operands.is_empty()).then(|| format!("Operands: {}.\n", operands.join(", "))));
     text.extend(notes.iter().map(|note| format!("Note: {note}.\n")));
-    text.extend(finding.launched_by.first().and_then(Frame::short_place).map(|place| format!("Launched at {place}.\n")));
+    text.extend(
+        finding.launched_by.first().and_then(Frame::short_place).map(|place| format!("Launched at {place}.\n")),
+    );
     text + "The warp has stopped before the access.\n"
 }
 

@@ -250,8 +250,7 @@ impl Modules {
 
     /// Whether an address that the device reported lies among the instructions that a rewriter has added.
     pub fn is_in_trampoline(&mut self, place: DeviceAddress, device: &mut dyn Device) -> bool {
-        self.in_code_map(place, device, |map, section, _, offset| map.is_added(section, offset))
-            .unwrap_or(false)
+        self.in_code_map(place, device, |map, section, _, offset| map.is_added(section, offset)).unwrap_or(false)
     }
 
     /// Whether any module whose addresses have been mapped was rewritten.

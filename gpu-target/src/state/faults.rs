@@ -59,12 +59,28 @@ pub(crate) struct Fault {
 impl Fault {
     pub(super) fn of_exception(warp: Option<WarpId>, device: u32, exception: Exception) -> Self {
         let (name, kind) = classify(exception.code);
-        Self { warp, device, pc: exception.pc.filter(|&pc| pc != 0), name, kind, is_of_check: false, code: Some(exception.code) }
+        Self {
+            warp,
+            device,
+            pc: exception.pc.filter(|&pc| pc != 0),
+            name,
+            kind,
+            is_of_check: false,
+            code: Some(exception.code),
+        }
     }
 
     pub(super) fn of_trap(warp: WarpId, pc: u64) -> Self {
         let name = "Warp Trap".into();
-        Self { warp: Some(warp), device: warp.device, pc: Some(pc), name, kind: FaultKind::Trap, is_of_check: false, code: None }
+        Self {
+            warp: Some(warp),
+            device: warp.device,
+            pc: Some(pc),
+            name,
+            kind: FaultKind::Trap,
+            is_of_check: false,
+            code: None,
+        }
     }
 
     pub(super) fn of_check(warp: &Warp, kind: CheckKind) -> Self {

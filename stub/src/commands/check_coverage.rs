@@ -32,7 +32,12 @@ impl Totals {
             Ok(checked) => {
                 let total = self.by_architecture.entry(checked.rewritten.architecture).or_default();
                 total.kernels += checked.kernels.iter().filter(|kernel| !kernel.plan.is_skipped).count();
-                checked.kernels.iter().map(|kernel| &kernel.tally).chain([&checked.functions]).for_each(|own| total.tally.merge(own));
+                checked
+                    .kernels
+                    .iter()
+                    .map(|kernel| &kernel.tally)
+                    .chain([&checked.functions])
+                    .for_each(|own| total.tally.merge(own));
             }
             Err(error) => *self.left_out.entry(format!("{error:#}")).or_default() += 1,
         }
@@ -70,7 +75,10 @@ pub fn run(path: &Path, options: &cli::Check) -> Result<()> {
     }
     let (name, has_ptx) = (path.display(), entries.iter().any(|entry| entry.kind == Kind::Ptx));
     let is_empty = totals.by_architecture.is_empty() && totals.left_out.is_empty();
-    ensure!(!is_empty || !has_ptx, "{name} has only PTX, which is checked once the driver compiles it; build it with -arch to see its coverage");
+    ensure!(
+        !is_empty || !has_ptx,
+        "{name} has only PTX, which is checked once the driver compiles it; build it with -arch to see its coverage"
+    );
     ensure!(!is_empty, "{name} has no GPU code; name a cubin, or a program or a library that nvcc has built");
 
     let mut output = std::io::stdout().lock();
@@ -78,6 +86,7 @@ pub fn run(path: &Path, options: &cli::Check) -> Result<()> {
         writeln!(output, "sm_{architecture}: {}", count(*kernels, "kernel"))?;
         checks.list().flat_map(|check| lines_for(check, tally)).try_for_each(|line| writeln!(output, "{line}"))?;
     }
-    let left_out = totals.left_out.iter().map(|(reason, number)| format!("{} not covered: {reason}", count(*number, "cubin")));
+    let left_out =
+        totals.left_out.iter().map(|(reason, number)| format!("{} not covered: {reason}", count(*number, "cubin")));
     Ok(left_out.into_iter().try_for_each(|line| writeln!(output, "{line}"))?)
 }

@@ -242,7 +242,9 @@ impl CudaProcess {
                 preferences.gpu.checked_kernels = Some(scope.only_kernel.unwrap_or_default());
                 self.prefer(preferences.into(), tracer);
             }
-            Err(error) => self.link.say(self.check_failure.insert(format!("the checks could not be started: {error:#}"))),
+            Err(error) => {
+                self.link.say(self.check_failure.insert(format!("the checks could not be started: {error:#}")))
+            }
         }
     }
 

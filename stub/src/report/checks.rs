@@ -21,7 +21,10 @@ fn describe_other(section: &mut Section, finding: &CheckFinding, other: &Checked
         _ if finding.is_made_from_finite || finding.operands.is_empty() => "Made by",
         _ => "First use",
     };
-    let place = stack_text(own_frames(&other.frames)).into_iter().take(1).map(|frame| format!("{frame}, {}", thread_text(other)));
+    let place = stack_text(own_frames(&other.frames))
+        .into_iter()
+        .take(1)
+        .map(|frame| format!("{frame}, {}", thread_text(other)));
     section.add(label, place.chain(other.source_line.clone()).chain(other.instruction.clone()));
     section.add("Operands", (!finding.operands.is_empty()).then(|| finding.operands.join(", ")));
 }
@@ -29,7 +32,11 @@ fn describe_other(section: &mut Section, finding: &CheckFinding, other: &Checked
 /// `launch` is known where the finding has stopped its kernel.
 fn describe_finding(finding: &CheckFinding, launch: Option<&Kernel>) -> Section {
     let CheckFinding { place, lanes, size, effect, space, address, .. } = finding;
-    let mut section = Section { title: format!("{} in {}", finding.kind.title(), finding.kernel), is_alarming: true, rows: Vec::new() };
+    let mut section = Section {
+        title: format!("{} in {}", finding.kind.title(), finding.kernel),
+        is_alarming: true,
+        rows: Vec::new(),
+    };
     section.add("Finding", [finding.summary.clone()]);
     section.add("Ranks", (!finding.ranks.is_empty()).then(|| ranges(finding.ranks.iter().copied())));
     launch.into_iter().for_each(|kernel| describe_launch(&mut section, kernel));
@@ -47,7 +54,10 @@ fn describe_finding(finding: &CheckFinding, launch: Option<&Kernel>) -> Section 
         section.add("Freed", allocation.freed_by.iter().flat_map(|stack| callers(stack)));
     }
     let unknown = "unknown: the thread had no frames that could be read, as in PyTorch's backward pass";
-    section.add("Launched by", callers(&finding.launched_by).chain(finding.launched_by.is_empty().then(|| unknown.into())));
+    section.add(
+        "Launched by",
+        callers(&finding.launched_by).chain(finding.launched_by.is_empty().then(|| unknown.into())),
+    );
     section.add("Note", finding.notes.iter().cloned());
     section
 }
@@ -55,7 +65,8 @@ fn describe_finding(finding: &CheckFinding, launch: Option<&Kernel>) -> Section 
 pub(super) fn describe_findings(report: &Report) -> Vec<Section> {
     let launch_of = |finding: &CheckFinding| {
         let is_its_own = |own: &CheckFinding| own.place == finding.place && own.address == finding.address;
-        let gpu = report.processes.iter().find(|process| process.check_finding().is_some_and(is_its_own))?.gpu.as_ref()?;
+        let gpu =
+            report.processes.iter().find(|process| process.check_finding().is_some_and(is_its_own))?.gpu.as_ref()?;
         gpu.kernels.get(gpu.fault.as_ref()?.kernel?)
     };
     report.findings.iter().take(MOST_FINDINGS).map(|finding| describe_finding(finding, launch_of(finding))).collect()

@@ -13,5 +13,5 @@ mod summary;
 mod text;
 mod tree;
 
-pub use summary::count;
 pub use render::{Format, describe_process, describe_python, render};
+pub use summary::count;

@@ -98,7 +98,9 @@ pub struct LaunchSite {
 impl Report {
     pub fn of(processes: Vec<Process>) -> Self {
         let (missing, notes, coverage, checked) = Default::default();
-        let stop_of = |process: &Process| Some(CheckFinding { ranks: process.rank.into_iter().collect(), ..process.check_finding()?.clone() });
+        let stop_of = |process: &Process| {
+            Some(CheckFinding { ranks: process.rank.into_iter().collect(), ..process.check_finding()?.clone() })
+        };
         let stops = processes.iter().filter_map(stop_of).collect();
         let mut report = Self { version: VERSION, processes, missing, notes, coverage, findings: Vec::new(), checked };
         report.add_findings(stops);

@@ -37,7 +37,8 @@ fn describe_unread(processes: &[Process]) -> Section {
 pub fn sections(report: &Report, odd: Option<&Process>) -> Vec<Section> {
     let faulted = report.processes.iter().filter(|process| process.gpu.as_ref().is_some_and(|gpu| gpu.fault.is_some()));
     let faulted = faulted.filter(|process| process.check_finding().is_none()).take(MOST_DETAILED_PROCESSES);
-    let mut sections: Vec<Section> = describe_findings(report).into_iter().chain(faulted.map(describe_process)).collect();
+    let mut sections: Vec<Section> =
+        describe_findings(report).into_iter().chain(faulted.map(describe_process)).collect();
     if sections.is_empty() {
         sections.extend(odd.map(describe_process));
     }

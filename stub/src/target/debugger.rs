@@ -80,7 +80,10 @@ impl Debugger {
         let GpuOptions { gpu: gpu_mode, faults, rewrite, check: checks } = options;
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         let can_check = catches_faults && rewrite != Rewrite::Off && gpu_mode != GpuMode::Off;
-        ensure!(checks.is_none_or(|own| own.skips_loads) || can_check, "--check cannot work with --gpu, --faults or --rewrite off");
+        ensure!(
+            checks.is_none_or(|own| own.skips_loads) || can_check,
+            "--check cannot work with --gpu, --faults or --rewrite off"
+        );
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
         Ok(Self {
@@ -89,7 +92,8 @@ impl Debugger {
             tracer: Tracer::new()?,
             cuda: BTreeMap::new(),
             launch,
-            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, checks, ..Arming::default() }).into(),
+            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, checks, ..Arming::default() })
+                .into(),
             gpu_mode,
             has_gpu: is_eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             relays_jits: false,

@@ -16,7 +16,9 @@ void launch(float *cells, long count);
 void scale(at::Tensor cells) { launch((float *)cells.data_ptr(), cells.numel()); }
 TORCH_LIBRARY(seeded, library) { library.def("scale(Tensor(a!) cells) -> ()", scale); }
 """
-load_inline("seeded", BINDING, KERNELS, extra_cuda_cflags=["-lineinfo"], is_python_module=False, no_implicit_headers=True)
+load_inline(
+    "seeded", BINDING, KERNELS, extra_cuda_cflags=["-lineinfo"], is_python_module=False, no_implicit_headers=True
+)
 CASES = {
     "tail": lambda: torch.ones(200, device="cuda"),
     "half": lambda: torch.ones(256, device="cuda", dtype=torch.half),

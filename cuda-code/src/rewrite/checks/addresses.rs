@@ -39,9 +39,12 @@ impl Site {
         if !is_far(access) {
             return self.near_address(access, 0, ADDRESS);
         }
-        (ADDRESS..).zip(own_words(access)).for_each(|(to, from)| self.push(self.encoder.copy(to, Side::register(from))));
+        (ADDRESS..)
+            .zip(own_words(access))
+            .for_each(|(to, from)| self.push(self.encoder.copy(to, Side::register(from))));
         let uniform = access.uniform.map(|own| [own.index, own.index + 1].map(Side::uniform));
-        let offset = (access.offset != 0).then(|| [access.offset, access.offset >> 32].map(|word| Side::Immediate(word as u32)));
+        let offset =
+            (access.offset != 0).then(|| [access.offset, access.offset >> 32].map(|word| Side::Immediate(word as u32)));
         for [low, high] in uniform.into_iter().chain(offset) {
             self.push(self.encoder.copy(RETURN, low));
             self.push(self.encoder.multiply_add_wide(ADDRESS, RETURN, Side::Immediate(1), ADDRESS));

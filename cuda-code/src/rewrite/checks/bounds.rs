@@ -33,7 +33,11 @@ const BULK_UNIT: u32 = 16;
 enum Against {
     /// The allocation of one of the plan's pointers. An access outside it is a finding if the pointer `is_binding`, and is
     /// looked up in the table if the pointer `is_doubtful`.
-    Pointer { index: u32, is_binding: bool, is_doubtful: bool },
+    Pointer {
+        index: u32,
+        is_binding: bool,
+        is_doubtful: bool,
+    },
     Table,
     Shared,
     Stack,
@@ -129,7 +133,9 @@ impl Survey<'_, '_> {
             Region::Shared if !self.checks_shared => Err(Gap::ReservedMemory),
             Region::Shared => Ok(Some(Against::Shared)),
             // The compiler itself has placed what is at a fixed distance from the stack pointer.
-            Region::Local if access.uniform.is_none() && access.register.is_some_and(|own| own.index == STACK_POINTER) => {
+            Region::Local
+                if access.uniform.is_none() && access.register.is_some_and(|own| own.index == STACK_POINTER) =>
+            {
                 Ok(None)
             }
             Region::Local => Ok(Some(Against::Stack)),
@@ -146,7 +152,10 @@ impl Survey<'_, '_> {
 
     fn place(&mut self, new: Group) -> Result<(), Gap> {
         let joined = self.open.iter().find(|&&index| self.groups[index].can_take(&new));
-        if let Some(group) = joined.filter(|_| SiteWord::INDEX.with(new.offset / INSTRUCTION_SIZE).is_some()).map(|&index| &mut self.groups[index]) {
+        if let Some(group) = joined
+            .filter(|_| SiteWord::INDEX.with(new.offset / INSTRUCTION_SIZE).is_some())
+            .map(|&index| &mut self.groups[index])
+        {
             group.lowest = std::cmp::min_by_key(group.lowest, new.lowest, |member| member.access.offset);
             group.highest = std::cmp::max_by_key(new.highest, group.highest, |member| member.end());
             return Ok(());
@@ -249,7 +258,11 @@ fn test_pointer(site: &mut Site, group: &Group, filter: u32) {
 fn test_shared(site: &mut Site, group: &Group, start: u32, filter: u32) {
     let (distance, access) = (site.registers[0], group.lowest.access);
     // The shift drops the number of the block, and an address before the start becomes a huge distance.
-    site.near_address(Access { offset: access.offset - i64::from(start), ..access }, NEAR_BITS.leading_zeros(), distance);
+    site.near_address(
+        Access { offset: access.offset - i64::from(start), ..access },
+        NEAR_BITS.leading_zeros(),
+        distance,
+    );
     let (count, lanes) = (site.assembler.constant(filter), Join::And(site.instruction.guard()));
     site.push(site.encoder.compare(site.predicates[0], distance, Order::NotLess, count, lanes));
 }
@@ -259,7 +272,11 @@ fn test_stack(site: &mut Site, group: &Group) {
     site.near_address(group.lowest.access, 0, address);
     site.push(encoder.and(address, address, Side::Immediate(NEAR_BITS)));
     site.push(encoder.compare(own, address, Order::Less, Side::register(STACK_POINTER), Join::Alone));
-    site.push(encoder.add(address, address, Side::Immediate((group.highest.end() - group.lowest.access.offset) as u32)));
+    site.push(encoder.add(
+        address,
+        address,
+        Side::Immediate((group.highest.end() - group.lowest.access.offset) as u32),
+    ));
     let top = site.assembler.constant(stack_top(encoder.architecture));
     site.push(encoder.compare(own, address, Order::Greater, top, Join::Or(holds(own))));
     if site.instruction.guard().is_some() {
@@ -282,7 +299,10 @@ fn call_routine(site: &mut Site, group: &Group, Member { offset, access }: Membe
         site.assembler.push_if(holds(site.predicates[0]), encoder.add(RETURN, RETURN, Side::Immediate(u32::MAX)));
         site.push(encoder.multiply_add_wide(ADDRESS, RETURN, Side::Immediate(BULK_UNIT), ADDRESS));
     }
-    let (lanes, pointer) = (site.accessing_lanes(group.condition), if let Against::Pointer { index, .. } = group.against { index } else { 0 });
+    let (lanes, pointer) = (
+        site.accessing_lanes(group.condition),
+        if let Against::Pointer { index, .. } = group.against { index } else { 0 },
+    );
     site.describe(site_word(offset, size, pointer), lanes);
     site.call(routine, true);
 }
@@ -313,7 +333,8 @@ fn check_group(section: &mut Section, group: &Group, shared_start: u32) {
     };
     let routines = routines_for(section, against, shared_start);
     let filter = span.filter(|_| length.is_none()).and_then(|span| filter_for(section, span));
-    let needs = Needs { registers, reads_constants: true, operands: address_registers(lowest.access), ..Needs::default() };
+    let needs =
+        Needs { registers, reads_constants: true, operands: address_registers(lowest.access), ..Needs::default() };
     let site = section.site(offset, instruction, needs);
     let decide = |site: &mut Site| {
         for routine in routines {
@@ -324,8 +345,12 @@ fn check_group(section: &mut Section, group: &Group, shared_start: u32) {
         }
     };
     section.add(match (against, filter) {
-        (Against::Pointer { .. }, Some(filter)) => site.with_test(true, |site| test_pointer(site, group, filter), decide),
-        (Against::Shared, Some(filter)) => site.with_test(true, |site| test_shared(site, group, shared_start, filter), decide),
+        (Against::Pointer { .. }, Some(filter)) => {
+            site.with_test(true, |site| test_pointer(site, group, filter), decide)
+        }
+        (Against::Shared, Some(filter)) => {
+            site.with_test(true, |site| test_shared(site, group, shared_start, filter), decide)
+        }
         (Against::Stack, _) => site.with_test(true, |site| test_stack(site, group), decide),
         _ => site.without_test(true, decide),
     });

@@ -96,16 +96,20 @@ impl Domain for Floats {
             false => Content::Float(Computed { format, is_product, is_from_others }),
         };
         if let Some(operation) = instruction.float_operation() {
-            let is_from_others = operation.operands.iter().filter_map(|own| before.get(own.upper)).any(Content::is_from_others);
+            let is_from_others =
+                operation.operands.iter().filter_map(|own| before.get(own.upper)).any(Content::is_from_others);
             return computed(operation.result, operation.is_wide, self.is_step_of_product(offset), is_from_others);
         }
         if let Some((format, count)) = instruction.matrix_result() {
             return if word < count { computed(format, format == Format::Double, true, true) } else { Content::Other };
         }
         let [first, second, third] = instruction.sides().map(|(side, _)| side);
-        let is_staged = instruction.access().is_some_and(|own| (own.region, own.effect) == (Region::Shared, Effect::Load));
+        let is_staged =
+            instruction.access().is_some_and(|own| (own.region, own.effect) == (Region::Shared, Effect::Load));
         match (instruction.opcode(), self.staged) {
-            (_, Content::Float(Computed { format, .. })) if is_staged => computed(format, format == Format::Double, false, true),
+            (_, Content::Float(Computed { format, .. })) if is_staged => {
+                computed(format, format == Format::Double, false, true)
+            }
             _ if instruction.works_on_pairs() => Content::Other,
             (Opcode::MOV, _) => self.join_all([second], before),
             (Opcode::IMAD, _) if matches!(first, Side::Immediate(0)) => self.join_all([third], before),

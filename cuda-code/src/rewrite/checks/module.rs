@@ -123,7 +123,10 @@ fn run_all(jobs: &[Job]) -> Vec<Additions> {
     let parts = jobs.chunks(jobs.len().div_ceil(threads).max(1));
     std::thread::scope(|scope| {
         let running = Vec::from_iter(parts.map(|part| scope.spawn(|| Vec::from_iter(part.iter().map(Job::run)))));
-        running.into_iter().flat_map(|part| part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        running
+            .into_iter()
+            .flat_map(|part| part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     })
 }
 
@@ -135,7 +138,11 @@ fn room_at(offset: u32, signature: &Signature) -> Option<u32> {
 fn jobs<'a>(rewriter: &Rewriter<'a>, names: &HashMap<SectionIndex, String>, request: &Request) -> Result<Vec<Job<'a>>> {
     let (image, symbols) = (rewriter.image(), rewriter.image().symbols()?);
     let (signatures, name_of) = (signatures(image)?, |symbol| symbols.symbol_name(LE, symbol).unwrap_or_default());
-    let launches = |name: &[u8]| ["cudaLaunchDevice", "LaunchDeviceV2", "cudaCDP2Launch"].iter().any(|part| str::from_utf8(name).is_ok_and(|name| name.contains(part)));
+    let launches = |name: &[u8]| {
+        ["cudaLaunchDevice", "LaunchDeviceV2", "cudaCDP2Launch"]
+            .iter()
+            .any(|part| str::from_utf8(name).is_ok_and(|name| name.contains(part)))
+    };
     let of_module = rewriter.refusal().map(Gap::Module);
     let of_module = of_module.or(symbols.iter().map(name_of).any(launches).then_some(Gap::LaunchesFromDevice));
     let mut helpers: HashMap<_, Vec<_>> = HashMap::new();
@@ -164,7 +171,8 @@ fn jobs<'a>(rewriter: &Rewriter<'a>, names: &HashMap<SectionIndex, String>, requ
             (Some(_), None) => Some(Gap::Unusual),
             _ => place.and(room).is_none().then_some(Gap::NoRoom),
         };
-        let (encoder, parameter) = (Encoder { architecture: code.architecture }, place.map_or(0, |(base, own)| base + own));
+        let (encoder, parameter) =
+            (Encoder { architecture: code.architecture }, place.map_or(0, |(base, own)| base + own));
         let location = Location { encoder, module: request.module, section: code.index.0, parameter };
         let (room, helpers) = (room.unwrap_or(0), helpers.remove(&code.index).unwrap_or_default());
         let is_wanted = name.map_or(wants_any, |name| (request.is_wanted)(name));
@@ -182,7 +190,8 @@ fn extension(job: &Job, name: &str, additions: &Additions, registers: u32, reque
     let (signature, least) = (job.setting.signature?, additions.plan.size());
     let offset = job.setting.location.parameter - signature.base;
     let mut sizes = (least..=signature.limit().checked_sub(offset)?).step_by(8);
-    let size = sizes.find(|&size| (request.earlier_plan)(name, size).is_none_or(|earlier| *earlier == additions.plan))?;
+    let size =
+        sizes.find(|&size| (request.earlier_plan)(name, size).is_none_or(|earlier| *earlier == additions.plan))?;
     // Asking for more stack only where it is needed keeps the kernel from seeming to spill, to an autotuner.
     let deeper = signature.stack.saturating_add(STACK_NEEDED);
     let stack = if deeper > DEFAULT_STACK / 2 { deeper } else { signature.stack };
@@ -194,7 +203,8 @@ fn extension(job: &Job, name: &str, additions: &Additions, registers: u32, reque
 pub fn add_checks(cubin: &[u8], request: &Request) -> Result<Checked> {
     let original = Rewriter::new(cubin, request.second_form)?;
     let kernels = original.kernels()?.into_iter();
-    let names: HashMap<_, _> = kernels.map(|(section, name)| (section, String::from_utf8_lossy(name).into_owned())).collect();
+    let names: HashMap<_, _> =
+        kernels.map(|(section, name)| (section, String::from_utf8_lossy(name).into_owned())).collect();
     let jobs = jobs(&original, &names, request)?;
     let mut all = Vec::from_iter(jobs.iter().zip(run_all(&jobs)));
 

@@ -30,7 +30,9 @@ pub fn stored_format(site: u32) -> Format {
 }
 
 fn store_bits(Computed { format, is_product, is_from_others }: Computed) -> u32 {
-    (format as u32) << FORMAT.shift | u32::from(is_product) << FROM_PRODUCT.shift | u32::from(is_from_others) << FROM_OTHERS.shift
+    (format as u32) << FORMAT.shift
+        | u32::from(is_product) << FROM_PRODUCT.shift
+        | u32::from(is_from_others) << FROM_OTHERS.shift
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -172,7 +174,11 @@ impl Store {
     fn site(&self, section: &mut Section, offset: u64, instruction: Instruction) -> Site {
         let values = Registers::span(Bank::General, self.registers.start, self.registers.len() as u32);
         let registers = usize::from(self.numbers.iter().any(|numbers| numbers.format != Format::Single));
-        section.site(offset, instruction, Needs { registers, operands: values | address_registers(self.access), ..Needs::default() })
+        section.site(
+            offset,
+            instruction,
+            Needs { registers, operands: values | address_registers(self.access), ..Needs::default() },
+        )
     }
 }
 
@@ -187,11 +193,20 @@ fn check_store(section: &mut Section, offset: u64, instruction: Instruction, sto
     let (routine, site) = (section.routine("store", log_store), store.site(section, offset, instruction));
     let decide = |site: &mut Site| {
         let [own, has_nan] = site.predicates;
-        store.registers.clone().enumerate().for_each(|(position, value)| site.pass(position, Side::register(value), RZ));
+        store
+            .registers
+            .clone()
+            .enumerate()
+            .for_each(|(position, value)| site.pass(position, Side::register(value), RZ));
         test_any(site, &store.numbers, Wanted::Nan, has_nan, Join::Alone);
         site.prepare_call();
         site.address(store.access);
-        describe(site, site_word(offset, store.access.size.min(16), 0) | store_bits(stored), holds(own), holds(has_nan));
+        describe(
+            site,
+            site_word(offset, store.access.size.min(16), 0) | store_bits(stored),
+            holds(own),
+            holds(has_nan),
+        );
         site.call(routine, true);
     };
     section.add(site.with_test(true, |site| test_lanes(site, &store.numbers), decide));
@@ -207,7 +222,8 @@ fn operation_at(offset: u64, instruction: Instruction, floats: &Floats, before: 
     let FloatOperation { result, operands, .. } = instruction.float_operation()?;
     let is_product = |operand: &FloatOperand| before.get(operand.upper).is_some_and(Content::is_product);
     let only_widens = operands.iter().all(|operand| operand.format.size() < result.size() && !is_product(operand));
-    let is_finite = |operand: &FloatOperand| matches!(operand.upper, Side::Immediate(word) if operand.format.is_finite(word));
+    let is_finite =
+        |operand: &FloatOperand| matches!(operand.upper, Side::Immediate(word) if operand.format.is_finite(word));
     let judged = operands.iter().filter(|operand| !is_product(operand) && !is_finite(operand));
     (!only_widens && !floats.is_step_of_product(offset)).then(|| Candidate::Operation(judged.copied().collect()))
 }

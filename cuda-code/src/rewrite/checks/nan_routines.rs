@@ -28,7 +28,8 @@ fn for_each_maker(routine: &mut Routine, [tag, thread, entry]: [u32; 3], mut vis
     routine.thread_number(thread, [entry, entry + 1]);
     routine.load_parameter(index, 1, RZ, offset_of!(Header, launch));
     routine.push(encoder.multiply_add(tag, index, Side::Immediate(SPREAD), Side::register(tag)));
-    let tables = [(offset_of!(State, block_makers), BLOCK_MAKER_BITS), (offset_of!(State, thread_makers), THREAD_MAKER_BITS)];
+    let tables =
+        [(offset_of!(State, block_makers), BLOCK_MAKER_BITS), (offset_of!(State, thread_makers), THREAD_MAKER_BITS)];
     for (number, (offset, bits)) in tables.into_iter().enumerate() {
         if number > 0 {
             routine.push(encoder.multiply_add(tag, tag, Side::Immediate(MIX), Side::register(thread)));

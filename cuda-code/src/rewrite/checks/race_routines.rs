@@ -76,7 +76,9 @@ fn find_conflict(routine: &mut Routine, needs_other_value: bool) {
     routine.push(encoder.compare(BAD, SEEN, Order::Equal, Side::register(OWN), Join::And(holds(ENABLED))));
     let warp = SharedAccess::THREAD.mask() & !(WARP_SIZE - 1);
     let value = needs_other_value.then_some((SharedAccess::VALUE.mask(), (own ^ seen) & mask));
-    for (bits, table) in [(warp, (own ^ seen) & mask), (SharedAccess::BYTES.mask(), own & seen & mask)].into_iter().chain(value) {
+    for (bits, table) in
+        [(warp, (own ^ seen) & mask), (SharedAccess::BYTES.mask(), own & seen & mask)].into_iter().chain(value)
+    {
         routine.push(encoder.bitwise(WORK, OWN + 1, Side::Immediate(bits), SEEN + 1, table));
         routine.push(encoder.compare(BAD, WORK, Order::Unequal, Side::ZERO, Join::And(holds(BAD))));
     }

@@ -108,7 +108,8 @@ fn end_interval_at(section: &mut Section, offset: u64, instruction: Instruction,
         assembler.push(instruction.without_reduction());
         section.add(Patch { offset, before: assembler.finish(), ..Patch::default() });
     }
-    let (routine, site) = (section.routine("interval", end_interval), section.site(offset, instruction, Needs::default()));
+    let (routine, site) =
+        (section.routine("interval", end_interval), section.site(offset, instruction, Needs::default()));
     section.add(site.without_test(false, |site| {
         site.prepare_call();
         site.describe(0, instruction.guard().filter(|_| !instruction.is_uniform()));
@@ -133,7 +134,8 @@ pub(super) fn add(section: &mut Section) {
         true => Err(Gap::SeparateFunctions),
         false => releases.iter().try_for_each(|&(offset, _)| section.can_check(offset)),
     };
-    let writes = count(|own| own.access().is_some_and(|own| own.region == Region::Shared && own.effect != Effect::Load));
+    let writes =
+        count(|own| own.access().is_some_and(|own| own.region == Region::Shared && own.effect != Effect::Load));
     if whole.is_err() || writes == 0 {
         return section.count(Check::Races, whole, accesses.len());
     }

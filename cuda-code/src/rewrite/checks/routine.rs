@@ -164,7 +164,12 @@ impl Routine {
 
     /// Works out the position of the block in its grid.
     pub fn block_number(&mut self, result: u32, temporaries: [u32; 2]) {
-        self.flatten([Special::BlockZ, Special::BlockY, Special::BlockX], offset_of!(Header, grid), result, temporaries);
+        self.flatten(
+            [Special::BlockZ, Special::BlockY, Special::BlockX],
+            offset_of!(Header, grid),
+            result,
+            temporaries,
+        );
     }
 
     /// Works out the position of the thread in its block.
@@ -198,14 +203,19 @@ impl Routine {
         let (encoder, logged) = (self.encoder(), self.assembler.label());
         let ([.., lanes, word], [claim, _, pointer, _]) = (TEMPORARY, LOGGING);
         self.branch_on_vote(BAD, false, self.leave);
-        [claim, pointer].into_iter().for_each(|pair| self.push(encoder.store_local(STACK_POINTER, saved_at(pair), pair, 2)));
+        [claim, pointer]
+            .into_iter()
+            .for_each(|pair| self.push(encoder.store_local(STACK_POINTER, saved_at(pair), pair, 2)));
         self.elect(BAD, lanes, word);
         self.claim(kind);
         self.branch_on_vote(BAD, false, logged);
 
         let last = Side::Immediate(RECORDS_PER_CONTEXT as u32 - 1);
         self.push(encoder.copy(word, Side::Immediate(1)));
-        self.push_if(BAD, encoder.atomic(word, Atomic::Add, Global(pointer, offset_of!(State, count)), word, Scope::Device));
+        self.push_if(
+            BAD,
+            encoder.atomic(word, Atomic::Add, Global(pointer, offset_of!(State, count)), word, Scope::Device),
+        );
         self.push(encoder.compare(TEST, word, Order::Less, last, Join::Alone));
         self.push(encoder.select(word, holds(TEST), word, last));
         self.load_parameter(pointer, 2, RZ, offset_of!(Header, log));
@@ -217,7 +227,9 @@ impl Routine {
         self.push(encoder.system_fence());
 
         self.assembler.place(logged);
-        [claim, pointer].into_iter().for_each(|pair| self.push(encoder.load_local(pair, 2, STACK_POINTER, saved_at(pair))));
+        [claim, pointer]
+            .into_iter()
+            .for_each(|pair| self.push(encoder.load_local(pair, 2, STACK_POINTER, saved_at(pair))));
         let mask = self.parameter(offset_of!(Header, key_mask));
         self.push(encoder.compare(TEST, RZ, Order::Unequal, mask, Join::Alone));
         self.assembler.branch_if(holds(TEST), self.leave);
@@ -231,7 +243,8 @@ impl Routine {
     fn claim(&mut self, kind: Kind) {
         let (encoder, [.., key], [claim, _, state, _]) = (self.encoder(), TEMPORARY, LOGGING);
         let Location { module, section, .. } = self.location;
-        let place = [section, kind as u32].iter().fold(module, |all, part| all.wrapping_mul(SPREAD).wrapping_add(*part));
+        let place =
+            [section, kind as u32].iter().fold(module, |all, part| all.wrapping_mul(SPREAD).wrapping_add(*part));
         self.push(encoder.copy(key, Side::Immediate(place.wrapping_mul(MIX))));
         self.push(encoder.multiply_add(key, SITE, Side::Immediate(SPREAD), Side::register(key)));
         self.load_parameter(claim, 1, RZ, offset_of!(Header, origin));

@@ -70,7 +70,8 @@ impl Site {
     pub fn new(code: Code, offset: u64, instruction: Instruction, free: Registers, needs: Needs) -> Self {
         let encoder = Encoder { architecture: code.architecture };
         let conditions = [instruction.guard(), instruction.read_condition()].into_iter().flatten();
-        let operands = conditions.fold(needs.operands, |all, (index, _)| all | Registers::span(Bank::Predicate, index, 1));
+        let operands =
+            conditions.fold(needs.operands, |all, (index, _)| all | Registers::span(Bank::Predicate, index, 1));
         let borrowable = Registers::span(Bank::General, STACK_POINTER + 1, REGISTERS_NEEDED - 4)
             | Registers::span(Bank::Predicate, 0, Bank::Predicate.size());
         let (free, borrowable) = (free & !operands, borrowable & !operands & !free);
@@ -255,7 +256,8 @@ impl Site {
         // The trampoline's layout puts the real offset here.
         self.push(encoder.copy(RETURN, Side::Immediate(1)));
         self.push(encoder.call(0));
-        for (predicate, outcome) in [(goes_on, Outcome::GoOn), (traps, Outcome::Trap)].into_iter().filter(|_| may_stop) {
+        for (predicate, outcome) in [(goes_on, Outcome::GoOn), (traps, Outcome::Trap)].into_iter().filter(|_| may_stop)
+        {
             self.push(encoder.compare(predicate, ADDRESS, Order::Equal, Side::Immediate(outcome as u32), Join::Alone));
         }
         for pair in [ADDRESS, RETURN] {

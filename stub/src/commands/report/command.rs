@@ -42,9 +42,24 @@ impl<'a> Run<'a> {
     pub fn of_report(options: &'a cli::Report) -> Self {
         let cli::Report { command, launch_sites, timeout, grace, output, .. } = options;
         let stores = Checks { bounds: true, skips_loads: true, ..Checks::default() };
-        let gpu = GpuOptions { check: options.check_stores.as_ref().map(|_| stores), ..GpuOptions::catching_faults(options.rewrite) };
-        let scope = CheckScope { only_kernel: options.check_stores.clone().filter(|name| !name.is_empty()), ..CheckScope::default() };
-        Self { command, gpu, scope, launch_sites: *launch_sites, timeout: *timeout, grace: *grace, dump: options.dump.as_deref(), output }
+        let gpu = GpuOptions {
+            check: options.check_stores.as_ref().map(|_| stores),
+            ..GpuOptions::catching_faults(options.rewrite)
+        };
+        let scope = CheckScope {
+            only_kernel: options.check_stores.clone().filter(|name| !name.is_empty()),
+            ..CheckScope::default()
+        };
+        Self {
+            command,
+            gpu,
+            scope,
+            launch_sites: *launch_sites,
+            timeout: *timeout,
+            grace: *grace,
+            dump: options.dump.as_deref(),
+            output,
+        }
     }
 
     pub fn of_check(options: &'a cli::Check) -> Self {
@@ -135,8 +150,7 @@ fn clean_run(debugger: &Debugger, options: &Run) -> Report {
         }
         gaps if gaps.is_empty() => vec![format!("{NO_FAULT}.")],
         gaps => {
-            let first =
-                format!("{NO_FAULT}, but {CAN_MISS} in code that was loaded as it is. {REMEDY}");
+            let first = format!("{NO_FAULT}, but {CAN_MISS} in code that was loaded as it is. {REMEDY}");
             with_list(first, gaps).collect()
         }
     };

@@ -34,7 +34,10 @@ pub fn run(options: &cli::Report) -> Result<ExitCode> {
 
 pub fn check(options: &cli::Check) -> Result<ExitCode> {
     files::check(&options.output, options.dump.as_deref(), &[])?;
-    ensure!(driver::is_installed(), "there is no NVIDIA driver here, so nothing could be checked; --coverage FILE needs none");
+    ensure!(
+        driver::is_installed(),
+        "there is no NVIDIA driver here, so nothing could be checked; --coverage FILE needs none"
+    );
     command::run(&command::Run::of_check(options))
 }
 

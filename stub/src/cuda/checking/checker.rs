@@ -46,12 +46,20 @@ pub struct Checker {
 
 impl Checker {
     /// `thread` must be where `cuInit` has returned to.
-    pub fn start(tracer: &mut Tracer, thread: ThreadId, libcuda: &Mapping, checks: Checks, scope: CheckScope) -> Result<Self> {
+    pub fn start(
+        tracer: &mut Tracer,
+        thread: ThreadId,
+        libcuda: &Mapping,
+        checks: Checks,
+        scope: CheckScope,
+    ) -> Result<Self> {
         let [keeps_going, checks_bounds, checks_nan] = [scope.keep_going, checks.bounds, checks.nan].map(u64::from);
-        let start = Start { skipped_launches: scope.start_after, keeps_going, checks_bounds, checks_nan, ..Start::default() };
+        let start =
+            Start { skipped_launches: scope.start_after, keeps_going, checks_bounds, checks_nan, ..Start::default() };
         let (library, log) = Library::start(tracer, thread, libcuda, start)?;
         let program = CheckedProgram::new(log, !scope.keep_going).context("a temporary file cannot be made")?;
-        let (rank, (origins, kernels, launched, summary)) = (rank_of(thread.pid).map(|rank| rank.number), Default::default());
+        let (rank, (origins, kernels, launched, summary)) =
+            (rank_of(thread.pid).map(|rank| rank.number), Default::default());
         let mut checker = Self { checks, scope, rank, library, program, origins, kernels, launched, summary };
         checker.look_for_frameworks(tracer, thread);
         Ok(checker)
@@ -75,7 +83,10 @@ impl Checker {
             let is_exact = cuda_code::cubin::architecture_of(cubin) == Some(device);
             let second_form = if is_exact { SecondForm::Ignore } else { SecondForm::Refuse };
             let earlier_plan = &|name: &str, size| known.get(&(name.into(), size)).map(|kernel: &Kernel| &kernel.plan);
-            add_checks(cubin, &Request { checks, module, second_form, is_wanted: &|name| scope.includes(name), earlier_plan })
+            add_checks(
+                cubin,
+                &Request { checks, module, second_form, is_wanted: &|name| scope.includes(name), earlier_plan },
+            )
         })?;
         if checked.kernels.iter().any(|kernel| kernel.parameter.is_some()) {
             self.program.add_module(cubin, &checked.kernels).context("it cannot be kept in a temporary file")?;
@@ -107,8 +118,10 @@ impl Checker {
         let question = registers.argument(0, memory)?;
         let field = |offset: usize| memory.read_u64(question + offset as u64);
         let (topic, number) = (field(offset_of!(Question, topic))?, field(offset_of!(Question, number))? as u32);
-        let (length, answer) = (field(offset_of!(Question, text_length))?.min(LONGEST_TEXT), field(offset_of!(Question, answer))?);
-        let text = if length == 0 { Vec::new() } else { memory.read(field(offset_of!(Question, text))?, length as usize)? };
+        let (length, answer) =
+            (field(offset_of!(Question, text_length))?.min(LONGEST_TEXT), field(offset_of!(Question, answer))?);
+        let text =
+            if length == 0 { Vec::new() } else { memory.read(field(offset_of!(Question, text))?, length as usize)? };
         let text = String::from_utf8_lossy(&text).into_owned();
         if topic == Topic::Origin as u64 {
             let read = if text.is_empty() { OriginReader::native_stack } else { OriginReader::python_stack };
@@ -132,11 +145,17 @@ impl Checker {
             let is_covered = |kernel: &Kernel| self.checks.list().any(|check| kernel.tally.covered(check) > 0);
             match (kernel, gaps().next()) {
                 (None, _) => self.summary.kernels.add_kernel("the module was loaded as it is", &key.0),
-                (Some(kernel), _) if kernel.plan.is_skipped => self.summary.kernels.add_kernel("the options leave it out", &key.0),
-                (Some(kernel), Some((_, gap, _))) if !is_covered(kernel) => self.summary.kernels.add_kernel(gap, &key.0),
+                (Some(kernel), _) if kernel.plan.is_skipped => {
+                    self.summary.kernels.add_kernel("the options leave it out", &key.0)
+                }
+                (Some(kernel), Some((_, gap, _))) if !is_covered(kernel) => {
+                    self.summary.kernels.add_kernel(gap, &key.0)
+                }
                 _ => {
                     self.summary.kernels.add_covered(1);
-                    gaps().for_each(|(check, gap, _)| self.summary.parts.add_kernel(format_args!("for {}, {gap}", check.name()), &key.0));
+                    gaps().for_each(|(check, gap, _)| {
+                        self.summary.parts.add_kernel(format_args!("for {}, {gap}", check.name()), &key.0)
+                    });
                 }
             }
         }
@@ -149,7 +168,9 @@ impl Checker {
         // One NaN spreads to every later kernel. Only where it is made anew is it another finding.
         let mut has_nan = false;
         let is_news = |finding: &CheckFinding| {
-            finding.kind != CheckKind::NotFinite || !std::mem::replace(&mut has_nan, true) || finding.is_made_from_finite
+            finding.kind != CheckKind::NotFinite
+                || !std::mem::replace(&mut has_nan, true)
+                || finding.is_made_from_finite
         };
         findings.retain(is_news);
         findings.iter_mut().for_each(|finding| finding.ranks.extend(self.rank));

@@ -11,8 +11,8 @@ use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use protocol_ext::thread_id::ThreadId;
 
 use crate::host::{Memory, RunnableThreads, Tracer, arch, libraries};
-use crate::os::procfs::{self, Mapping, Permissions};
 use crate::os::elf;
+use crate::os::procfs::{self, Mapping, Permissions};
 
 /// It is empty on a host where the driver cannot be hooked.
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/check-runtime.so"));
@@ -58,7 +58,8 @@ impl Caller<'_> {
         let name = self.text("warpstub-checks")?;
         let file = self.call_c("memfd_create", &[name, MFD_CLOEXEC.into()])? as i32;
         ensure!(file >= 0, "the program cannot make a file in memory");
-        std::fs::write(format!("/proc/{}/fd/{file}", self.thread.tid), LIBRARY).context("the library cannot be written")?;
+        std::fs::write(format!("/proc/{}/fd/{file}", self.thread.tid), LIBRARY)
+            .context("the library cannot be written")?;
         // A client opens the library by this name too, so the name must not be `self`.
         let own_id = self.call_c("getpid", &[])? as i32;
         let path = self.text(&format!("/proc/{own_id}/fd/{file}"))?;
@@ -80,22 +81,35 @@ fn read_hooks(memory: &Memory, start: u64) -> Result<HashMap<String, Hook>> {
     let (list, count) = (field(start, offset_of!(Start, hooks))?, field(start, offset_of!(Start, hook_count))?);
     let read = |at| {
         let (name, name_length) = (field(at, offset_of!(Hook, name))?, field(at, offset_of!(Hook, name_length))?);
-        let (replacement, original) = (field(at, offset_of!(Hook, replacement))?, field(at, offset_of!(Hook, original))?);
-        Ok((String::from_utf8(memory.read(name, name_length as usize)?)?, Hook { name, name_length, replacement, original }))
+        let (replacement, original) =
+            (field(at, offset_of!(Hook, replacement))?, field(at, offset_of!(Hook, original))?);
+        Ok((
+            String::from_utf8(memory.read(name, name_length as usize)?)?,
+            Hook { name, name_length, replacement, original },
+        ))
     };
     (list..).step_by(size_of::<Hook>()).take(count as usize).map(read).collect()
 }
 
 /// Each of the driver's functions calls its real body through a pointer in the driver's own variables. Replacing that
 /// catches every call, however the caller has found the function.
-fn driver_pointers(memory: &Memory, tid: i32, libcuda: &Mapping, names: &HashMap<String, Hook>) -> Result<Vec<(String, u64)>> {
+fn driver_pointers(
+    memory: &Memory,
+    tid: i32,
+    libcuda: &Mapping,
+    names: &HashMap<String, Hook>,
+) -> Result<Vec<(String, u64)>> {
     const LONGEST_FUNCTION: usize = 96;
     let mappings = procfs::mappings(tid)?;
-    let is_in = |address: u64, permission| mappings.iter().any(|own| own.range.contains(&address) && own.permissions.contains(permission));
+    let is_in = |address: u64, permission| {
+        mappings.iter().any(|own| own.range.contains(&address) && own.permissions.contains(permission))
+    };
     let pointer_of = |(name, address): (String, u64)| {
         let code = memory.read(address, LONGEST_FUNCTION)?;
-        let leads_to_code = |&pointer: &u64| memory.read_u64(pointer).is_ok_and(|body| is_in(body, Permissions::EXECUTE));
-        let pointer = arch::pointers_called(&code, address).filter(|&own| is_in(own, Permissions::WRITE)).find(leads_to_code);
+        let leads_to_code =
+            |&pointer: &u64| memory.read_u64(pointer).is_ok_and(|body| is_in(body, Permissions::EXECUTE));
+        let pointer =
+            arch::pointers_called(&code, address).filter(|&own| is_in(own, Permissions::WRITE)).find(leads_to_code);
         Ok((name.clone(), pointer.with_context(|| format!("this driver's {name} cannot be hooked"))?))
     };
     libraries::exports(tid, libcuda, |name| names.contains_key(name)).into_iter().map(pointer_of).collect()
@@ -110,7 +124,8 @@ fn redirect(memory: &mut Memory, hook: Hook, pointer: u64, original: u64) -> std
 fn import_pointer(tid: i32, library: &Mapping, name: &str) -> Option<u64> {
     elf::inspect(&procfs::path_in(tid, &library.name), |elf| {
         let symbol = elf.dynamic_symbol_table()?.symbols().find(|symbol| symbol.name() == Ok(name))?.index();
-        let (offset, _) = elf.dynamic_relocations()?.find(|(_, own)| own.target() == RelocationTarget::Symbol(symbol))?;
+        let (offset, _) =
+            elf.dynamic_relocations()?.find(|(_, own)| own.target() == RelocationTarget::Symbol(symbol))?;
         Some(elf::load_bias(elf, library.range.start)?.wrapping_add(offset))
     })
 }
@@ -137,7 +152,9 @@ impl Library {
         let mut waiting = read_hooks(memory, space)?;
         let pointers = driver_pointers(memory, tid, libcuda, &waiting)?;
         tracer.set_blocking_hook(pid, ask)?;
-        for (hook, pointer) in pointers.into_iter().filter_map(|(name, pointer)| Some((waiting.remove(&name)?, pointer))) {
+        for (hook, pointer) in
+            pointers.into_iter().filter_map(|(name, pointer)| Some((waiting.remove(&name)?, pointer)))
+        {
             let original = tracer.memory(pid)?.read_u64(pointer)?;
             redirect(tracer.memory_mut(pid)?, hook, pointer, original)?;
         }
@@ -147,7 +164,8 @@ impl Library {
     /// Hooks PyTorch's allocator, if the program has loaded it since the last call.
     pub fn hook_torch(&mut self, tracer: &mut Tracer, ThreadId { pid, tid }: ThreadId) -> Result<()> {
         let library = |name| libraries::mapped_files(tid, name).into_iter().next();
-        let Some(allocator) = self.waiting.contains_key(TORCH_REPORT).then(|| library("libc10_cuda.so")).flatten() else {
+        let Some(allocator) = self.waiting.contains_key(TORCH_REPORT).then(|| library("libc10_cuda.so")).flatten()
+        else {
             return Ok(());
         };
         let [allocate, report] = [TORCH_ALLOCATE, TORCH_REPORT].map(|name| self.waiting.remove(name));
@@ -157,10 +175,16 @@ impl Library {
             let table = memory.read_u64(memory.read_u64(export(&allocator, TORCH_ALLOCATE)?).ok()?).ok()?;
             let allocating = (allocate?, table + ALLOCATE_OFFSET, memory.read_u64(table + ALLOCATE_OFFSET).ok()?);
             // The entry itself may still lead to the dynamic linker, which would overwrite it.
-            let reporting = (report?, import_pointer(tid, &allocator, TORCH_REPORT)?, export(&library("libc10.so")?, TORCH_REPORT)?);
+            let reporting = (
+                report?,
+                import_pointer(tid, &allocator, TORCH_REPORT)?,
+                export(&library("libc10.so")?, TORCH_REPORT)?,
+            );
             Some([allocating, reporting])
         };
         let both = find().context("this PyTorch's allocator cannot be hooked, so its tensors are not told apart")?;
-        Ok(both.into_iter().try_for_each(|(hook, pointer, original)| redirect(tracer.memory_mut(pid)?, hook, pointer, original))?)
+        Ok(both
+            .into_iter()
+            .try_for_each(|(hook, pointer, original)| redirect(tracer.memory_mut(pid)?, hook, pointer, original))?)
     }
 }

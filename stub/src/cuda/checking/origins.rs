@@ -23,8 +23,11 @@ pub(super) struct OriginReader {
 /// Whether a native frame lies between the program's call and the library's question.
 fn is_on_way_to_driver(frame: &Frame) -> bool {
     const PREFIXES: [&str; 4] = ["__cuda", "__device_stub", "libcudart_static", "warpstub_"];
-    let is_api = |prefix| frame.function.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(char::is_uppercase));
-    frame.function == "??" || ["cu", "cuda"].into_iter().any(is_api) || PREFIXES.iter().any(|own| frame.function.starts_with(own))
+    let is_api =
+        |prefix| frame.function.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(char::is_uppercase));
+    frame.function == "??"
+        || ["cu", "cuda"].into_iter().any(is_api)
+        || PREFIXES.iter().any(|own| frame.function.starts_with(own))
 }
 
 impl OriginReader {
@@ -53,7 +56,8 @@ impl OriginReader {
             left = left.saturating_sub(usize::from(!frame.is_inlined));
             left > 0
         });
-        let own = compared.skip_while(is_on_way_to_driver).take_while(|frame| !frame.function.starts_with("__libc_start"));
+        let own =
+            compared.skip_while(is_on_way_to_driver).take_while(|frame| !frame.function.starts_with("__libc_start"));
         Some(own.filter(|frame| frame.function != "??").take(MOST_FRAMES).collect())
     }
 }

@@ -15,8 +15,8 @@ pub use debug_registers::{DebugRegisters, DebugValues};
 pub use native::abi::{
     BREAKPOINT, EPOLL_WAITS, EXECUTE_PROGRAM, GDB_ANNOUNCES_XML, GDB_NEEDS_CODE_BYTES, INVALID_INSTRUCTION,
     MACHINE_DETAILS, NO_OPERATION, PC_PAST_BREAKPOINT, PC_PAST_OTHER_BREAKPOINT, SYSCALL_STEP_CODE, THREAD_LOCAL_TABLE,
-    TRIPLE, UnwindCache, Unwinder, is_breakpoint_trap, is_other_breakpoint, pthread_id, pointers_called, return_instructions,
-    static_thread_local_block,
+    TRIPLE, UnwindCache, Unwinder, is_breakpoint_trap, is_other_breakpoint, pointers_called, pthread_id,
+    return_instructions, static_thread_local_block,
 };
 pub use native::debug_hardware::{PASSES_HARDWARE_BREAKPOINTS, WATCHPOINT_COUNT};
 pub use native::layout::{FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER, layout};
