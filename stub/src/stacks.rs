@@ -88,7 +88,7 @@ impl Stacks {
         let mut own = self.mappings.iter().filter(|mapping| mapping.name == name && name.starts_with('/'));
         let (start, end) = (own.clone().next()?.range.start, own.next_back()?.range.end);
         // A file in memory has no path, but the process may have kept it open.
-        let open = name.starts_with("/memfd:").then(|| procfs::descriptors(self.tid)).unwrap_or_default();
+        let open = if name.starts_with("/memfd:") { procfs::descriptors(self.tid) } else { Default::default() };
         let open = open.into_iter().find(|(_, target)| target == name);
         let path =
             open.map_or(procfs::path_in(self.tid, name), |(file, _)| format!("/proc/{}/fd/{file}", self.tid).into());

@@ -51,7 +51,7 @@ pub(super) struct Assembler {
 
 /// Whether arithmetic can have an operand in constant memory.
 pub(super) fn reads_constants(architecture: u32) -> bool {
-    architecture < 100 && std::env::var_os("WS_LDC").is_none()
+    architecture < 100
 }
 
 /// Whether it may take any time, so that only a scoreboard tells when it is done.

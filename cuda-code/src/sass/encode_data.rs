@@ -272,17 +272,7 @@ impl Encoder {
     }
 
     fn global(self, opcode: Opcode, Global(pair, offset): Global, words: u32, scope: Scope) -> Instruction {
-        let plain =
-            self.transfer(opcode, 1, pair, offset as i64, words).with_field(72, 1, 1).with_field(77, 4, scope as u64);
-        if std::env::var_os("WS_URZ").is_none() {
-            return plain;
-        }
-        let with = plain.with_field(9, 3, 4).with_field(91, 1, 1).with_field(
-            if opcode == Opcode::LDG { 32 } else { 64 },
-            6,
-            63,
-        );
-        with.with_field(if opcode == Opcode::ATOMG { 70 } else { 90 }, 1, 1)
+        self.transfer(opcode, 1, pair, offset as i64, words).with_field(72, 1, 1).with_field(77, 4, scope as u64)
     }
 
     pub(crate) fn load_global(self, result: u32, words: u32, place: Global, scope: Scope) -> Instruction {

@@ -53,7 +53,8 @@ fn add_maker(logged: &Logged, store: &Code, finding: &mut CheckFinding) -> Optio
     let values = operands(maker, if has_operands { &formats } else { &[] });
     let has_bad_operand = values.iter().flat_map(|(_, values)| values).any(|value| !value.is_finite());
     let counts_as_made = Site::FLAG.get(maker.site) != 0;
-    let Some(code) = code.filter(|_| !formats.is_empty() && !(counts_as_made && has_bad_operand)) else {
+    let is_from_product = formats.is_empty() || counts_as_made && has_bad_operand;
+    let Some(code) = code.filter(|_| !is_from_product) else {
         finding.other = only_product(logged, store);
         finding.notes.push(PRODUCT_NOTE.into());
         let at = finding.other.as_ref().map(|place| format!(" at {}", place.short()));

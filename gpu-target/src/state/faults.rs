@@ -192,6 +192,10 @@ impl Faults {
         if let Some(CheckSource::Live(program)) = &self.checks { Some(program) } else { None }
     }
 
+    pub fn has_saved_finding(&self) -> bool {
+        matches!(self.checks, Some(CheckSource::Saved(_)))
+    }
+
     /// The finding that a warp has trapped for, or is about to.
     pub fn check_finding(&self) -> Option<CheckFinding> {
         match self.checks.as_ref()? {

@@ -276,6 +276,11 @@ impl Machine {
             self.look_for_exceptions()?;
             let trapped: Vec<Warp> = self.warps()?.values().filter(|warp| warp.trapped).cloned().collect();
             self.note_hits(&trapped);
+            // A small dump does not say which warps have trapped.
+            if self.faults.has_saved_finding() {
+                let all = Vec::from_iter(self.warps()?.values().cloned());
+                self.look_for_check(&all);
+            }
         }
         Ok(())
     }
@@ -345,7 +350,8 @@ impl Machine {
     fn look_for_check(&mut self, warps: &[Warp]) -> Option<()> {
         let finding = (!warps.is_empty() && self.faults.current().is_none()).then(|| self.faults.check_finding())??;
         let (&lane, place) = (finding.lanes.first()?, &finding.place);
-        let mut in_block = warps.iter().filter(|warp| warp.trapped && warp.id.block == place.block.into());
+        let is_saved = self.faults.has_saved_finding();
+        let mut in_block = warps.iter().filter(|warp| (warp.trapped || is_saved) && warp.id.block == place.block.into());
         let warp = in_block
             .find(|warp| self.grid(warp.id).is_ok_and(|grid| warp.thread(lane, &grid) == place.thread.into()))?;
         self.faults.note(Fault::of_check(warp, finding.kind));

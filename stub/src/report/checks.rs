@@ -80,7 +80,7 @@ pub(super) fn describe_summary(summary: &CheckSummary, findings: usize) -> Secti
         "Findings",
         [match findings {
             0 => "none".into(),
-            ..=MOST_FINDINGS => findings.to_string(),
+            1..=MOST_FINDINGS => findings.to_string(),
             _ => format!("{findings}, of which {MOST_FINDINGS} are shown; --json has them all"),
         }],
     );
