@@ -5,7 +5,7 @@ use protocol_ext::agent::Machine;
 
 use crate::cuda::ClientBreakpoints;
 use crate::cuda::registers::GpuRegisters;
-use crate::host::arch::FRAME_POINTER;
+use crate::host::arch::{self, FRAME_POINTER};
 use crate::transport::Connection;
 
 /// What a moving GPU asks of the client.
@@ -53,6 +53,8 @@ impl Machine for Lane<'_> {
     fn register(&mut self, number: usize) -> Option<Vec<u8>> {
         // The frame pointer serves only to find the windows.
         self.depends_on_lane |= number != FRAME_POINTER;
+        // Only gdb sends conditions.
+        let number = arch::layout_for_gdb().common_number(number)?;
         self.registers.read(self.gpu, self.view, number).ok().filter(|bytes| !bytes.is_empty())
     }
 

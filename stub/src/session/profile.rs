@@ -194,6 +194,12 @@ impl ClientProfile {
         self.dialect
     }
 
+    /// The GPU's registers are numbered after those of [`arch::layout`], whichever layout the client has.
+    pub fn host_registers(&self) -> &'static arch::Layout {
+        let is_like_gdb = self.client != Client::Lldb && self.dialect.has_read_description;
+        if is_like_gdb { arch::layout_for_gdb() } else { arch::layout() }
+    }
+
     pub fn gpu_registers(&self) -> &GpuRegisters {
         &self.gpu_registers
     }

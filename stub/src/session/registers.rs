@@ -8,7 +8,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::profile::ClientProfile;
 use super::synthetic::Anchor;
 use crate::cuda::warp_of;
-use crate::host::arch::{self, FRAME_POINTER, PC, STACK_POINTER};
+use crate::host::arch::{FRAME_POINTER, PC, STACK_POINTER};
 use crate::target::Debugger;
 
 /// The registers that go with a stop, which save the client from asking for them.
@@ -46,8 +46,23 @@ fn lane_of(debugger: &mut Debugger, thread: ThreadId) -> Result<Option<(&mut Gpu
     Ok(Some((gpu, view)))
 }
 
-fn is_gpu_register(number: usize) -> bool {
-    number >= arch::layout().sizes(true).len()
+fn is_gpu_register(profile: &ClientProfile, number: usize) -> bool {
+    number >= profile.host_registers().sizes(true).len()
+}
+
+fn size_of_register(profile: &ClientProfile, number: usize) -> Option<usize> {
+    let host = profile.host_registers();
+    host.sizes(true).nth(number).or_else(|| profile.gpu_registers().size(host.common_number(number)?))
+}
+
+/// As many of the register's first bytes as have a value in a lane.
+fn read_in_lane(profile: &ClientProfile, gpu: &mut Gpu, view: Viewpoint, number: usize) -> Result<Vec<u8>> {
+    let Some(common) = profile.host_registers().common_number(number) else { return Ok(Vec::new()) };
+    let mut value = profile.gpu_registers().read(gpu, view, common)?;
+    if !value.is_empty() {
+        value.resize(size_of_register(profile, number).unwrap_or_default(), 0);
+    }
+    Ok(value)
 }
 
 /// The reply to `g`, which has the host's registers only.
@@ -57,15 +72,15 @@ pub(super) fn read_all(
     anchor: &Anchor,
     thread: ThreadId,
 ) -> Result<Vec<u8>> {
-    let sizes = arch::layout().sizes(profile.dialect().has_read_description);
+    let sizes = profile.host_registers().sizes(profile.dialect().has_read_description);
     let Some((gpu, view)) = lane_of(debugger, thread)? else {
         let general = anchor.registers(debugger.tracer_mut(), thread)?;
-        return Ok(hex(arch::layout().read_many(thread.tid, &general, 0..sizes.len())?));
+        return Ok(hex(profile.host_registers().read_many(thread.tid, &general, 0..sizes.len())?));
     };
     let (mut payload, filler) = (Vec::new(), if profile.quirks().shows_unavailable_as_value { b'0' } else { b'x' });
     for (number, size) in sizes.enumerate() {
         let start = payload.len();
-        payload.extend(hex(profile.gpu_registers().read(gpu, view, number)?));
+        payload.extend(hex(read_in_lane(profile, gpu, view, number)?));
         payload.resize(start + 2 * size, filler);
     }
     Ok(payload)
@@ -79,11 +94,11 @@ pub(super) fn read_one(
     thread: ThreadId,
     number: usize,
 ) -> Result<Vec<u8>> {
-    let size = profile.gpu_registers().size(number).context("there is no such register")?;
+    let size = size_of_register(profile, number).context("there is no such register")?;
     let value = match lane_of(debugger, thread)? {
-        Some((gpu, view)) => profile.gpu_registers().read(gpu, view, number)?,
-        None if is_gpu_register(number) => Vec::new(),
-        None => arch::layout().read(thread.tid, &anchor.registers(debugger.tracer_mut(), thread)?, number)?,
+        Some((gpu, view)) => read_in_lane(profile, gpu, view, number)?,
+        None if is_gpu_register(profile, number) => Vec::new(),
+        None => profile.host_registers().read(thread.tid, &anchor.registers(debugger.tracer_mut(), thread)?, number)?,
     };
     match (value.is_empty(), profile.quirks().shows_unavailable_as_value) {
         (false, _) => Ok(hex(value)),
@@ -102,10 +117,11 @@ pub(super) fn write(
     values: &[u8],
 ) -> Result<()> {
     if let Some((gpu, view)) = lane_of(debugger, thread)? {
-        return profile.gpu_registers().write(gpu, view, first, values);
+        let number = profile.host_registers().common_number(first).context("a warp has no such register")?;
+        return profile.gpu_registers().write(gpu, view, number, values);
     }
-    anyhow::ensure!(!is_gpu_register(first), "a host thread has no GPU registers; select a warp first");
+    anyhow::ensure!(!is_gpu_register(profile, first), "a host thread has no GPU registers; select a warp first");
     let mut registers = anchor.registers(debugger.tracer_mut(), thread)?;
-    arch::layout().write(thread.tid, &mut registers, first, values)?;
+    profile.host_registers().write(thread.tid, &mut registers, first, values)?;
     Ok(anchor.set_registers(debugger.tracer_mut(), thread, registers)?)
 }

@@ -19,7 +19,7 @@ pub use native::abi::{
     static_thread_local_block,
 };
 pub use native::debug_hardware::{PASSES_HARDWARE_BREAKPOINTS, WATCHPOINT_COUNT};
-pub use native::layout::{FRAME_POINTER, PC, RESULT_REGISTERS, STACK_POINTER, layout};
+pub use native::layout::{FRAME_POINTER, Layout, PC, RESULT_REGISTERS, STACK_POINTER, layout, layout_for_gdb};
 pub use native::registers::{Extended, General};
 pub use stack::Stack;
 #[cfg(target_arch = "x86_64")]

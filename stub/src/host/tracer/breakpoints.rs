@@ -177,7 +177,7 @@ struct Stopped<'a> {
 
 impl Machine for Stopped<'_> {
     fn register(&mut self, number: usize) -> Option<Vec<u8>> {
-        arch::layout().read(self.tid, &self.registers, number).ok()
+        arch::layout_for_gdb().read(self.tid, &self.registers, number).ok()
     }
 
     fn read(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {

@@ -309,7 +309,7 @@ impl Session<'_> {
                 }
                 self.profile.note_description_read();
                 let gpu = self.profile.gpu_registers().describe(self.profile.quirks().needs_invalidation_lists);
-                arch::layout().describe(gpu).to_xml()?.into()
+                self.profile.host_registers().describe(gpu).to_xml()?.into()
             }
             "threads" => {
                 let listed = self.list_threads();

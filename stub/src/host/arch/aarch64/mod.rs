@@ -5,3 +5,4 @@ pub mod debug_hardware;
 pub mod layout;
 mod processor;
 pub mod registers;
+mod scalable;

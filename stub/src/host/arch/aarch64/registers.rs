@@ -110,7 +110,7 @@ impl General {
     }
 
     /// The system call that has just failed with EINTR, if it can be made again. At a stop for a signal the kernel has
-    /// forgotten the call, and its first argument is out of reach.
+    /// forgotten the call, and its first argument is out of reach: giving the number back overwrites that too.
     pub fn interrupted_syscall(&self) -> Option<i64> {
         (self.result() == -i64::from(libc::EINTR)).then(|| self.syscall() as i64).filter(|&call| call >= 0)
     }

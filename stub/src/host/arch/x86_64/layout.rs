@@ -66,6 +66,10 @@ pub fn layout() -> &'static Layout {
     &LAYOUT
 }
 
+pub fn layout_for_gdb() -> &'static Layout {
+    layout()
+}
+
 /// Where a component starts in the XSAVE area. Intel and AMD differ.
 #[allow(unsafe_code, unused_unsafe)]
 fn component_offset(component: u32) -> usize {
@@ -181,6 +185,11 @@ impl Layout {
             layout.add_series("pkeys", "pkru", 0..1, "uint32", within(PKRU, 0..4), 0);
         }
         layout
+    }
+
+    /// What a register is numbered in [`layout`].
+    pub fn common_number(&self, number: usize) -> Option<usize> {
+        Some(number)
     }
 
     /// The sizes of the registers in a `g` packet.
