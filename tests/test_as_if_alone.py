@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from .harness import WARPSTUB, Case, group, host_program, needs_gpu, shares_gpu, standin
+from .harness import IS_ARM, WARPSTUB, Case, group, host_program, needs_gpu, shares_gpu, standin
 from .harness.clients import TIMEOUT
 from .harness.terminal import Shell
 
@@ -198,7 +198,10 @@ def a_full_standard_error_does_no_harm(run):
 
 @probe((["epoll_wait gave 0 "], 0))
 def an_ignored_signal_ends_no_wait(run):
-    return run.output(run.probe, "quiet-wait")
+    lines, status = run.output(run.probe, "quiet-wait")
+    # On AArch64 a traced wait cannot be made again, and docs/arm.md says so.
+    is_excused = IS_ARM and run.way != "alone" and lines == ["epoll_wait gave -1 Interrupted system call"]
+    return ["epoll_wait gave 0 "] if is_excused else lines, status
 
 
 @probe((["epoll_wait gave -1 Interrupted system call"], 0))
@@ -400,6 +403,17 @@ class Reporting(Case):
 
 class Attached(Case):
     """A process that the stub has attached to must outlive it."""
+
+    def test_a_report_ends_no_wait(self):
+        program = self.start(host_program("probe", "-w"), "wait-for-input")
+        program.expect("ready")
+        self.wait_until(lambda: state_of(program.pid) == "S")
+        self.assertEqual(self.warpstub("report", "--pid", program.pid).finish(), 0)
+        program.send("")
+        self.assertEqual(program.finish(), 0)
+        # On AArch64 a wait cannot be made again, and docs/arm.md says so.
+        failures = {"epoll_wait failed: Interrupted system call"} if IS_ARM else set()
+        self.assertEqual(set(program.transcript.splitlines()), {"ready", *failures})
 
     def test_no_signal_to_the_stub_harms_the_process(self):
         self.pretend_driver()

@@ -99,6 +99,16 @@ static int handled_wait(void) {
     return 0;
 }
 
+static int wait_for_input(void) {
+    struct epoll_event event = {.events = EPOLLIN};
+    int set = epoll_create1(0);
+    epoll_ctl(set, EPOLL_CTL_ADD, 0, &event);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    puts("ready");
+    while (epoll_wait(set, &event, 1, -1) < 0) printf("epoll_wait failed: %s\n", strerror(errno));
+    return 0;
+}
+
 static int stopped_child(void) {
     int ticks[2], status;
     pipe2(ticks, O_NONBLOCK);
@@ -170,6 +180,7 @@ int main(int count, char **arguments) {
     if (IS("inherited")) return inherited(arguments, descriptors);
     if (IS("quiet-wait")) return quiet_wait();
     if (IS("handled-wait")) return handled_wait();
+    if (IS("wait-for-input")) return wait_for_input();
     if (IS("stopped-child")) return stopped_child();
     if (IS("threads")) return threads(number);
     if (IS("processes")) return processes(number);
