@@ -27,7 +27,8 @@ DEFAULT_JOBS = min(2 * len(os.sched_getaffinity(0)), 16)
 # The tests of these groups take longest. They start first, so that no worker is left with one at the end.
 SLOW_GROUPS = {"slurm", "remote", "mpi", "clang"}
 ARM_TESTS = [
-    f"tests.test_{name}" for name in ("host", "processor", "walkthrough", "dumps", "replay", "released", "lldb")
+    f"tests.test_{name}"
+    for name in ("host", "processor", "walkthrough", "dumps", "recording", "replay", "released", "lldb")
 ]
 
 

@@ -55,6 +55,14 @@ class Files(Released):
             "not arrived: warp 2, running in exchange", self.report("--core", RELEASED / "hang.dump", status=0)
         )
 
+    def test_files_that_were_made_on_aarch64(self):
+        gdb = self.replay(DATA / "from-arm/bitreverse.rec")
+        self.assertIn("thread (170,0,0)", gdb(f"break {STORED_STORE_LINE} if index == 170", "continue"))
+        self.assertValues(gdb, {"value": str(REVERSED[170]), "array[200]": "200"})
+        gdb = self.open_dump(DATA / "from-arm/fault.dump")
+        self.assertEqual(gdb.functions(), ["peek", "row", "tile", "load"])
+        self.assertValues(gdb, {"at": str((1 << 28) + 45), "threadIdx.x": "45", "blockIdx.x": "2"})
+
     def test_reports_open_and_lose_no_field(self):
         for name, status, phrase in [
             ("fault", 1, "block (2,0,0), thread (45,0,0), lane 13"),
