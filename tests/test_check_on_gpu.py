@@ -114,6 +114,12 @@ class Use(Checks):
         self.assertEqual(finding["launched_by"][0]["line"], line_of("tensors.py", "# reads the weight"))
         self.assertRegex("\n".join(finding["notes"]), f"inf at element {5 * 64 + 5}, .* {128 * 64 * 4}-byte tensor")
 
+    def test_a_backward_kernel_has_its_forward_line(self):
+        (finding,) = self.check("--nan", *python_program("tensors"), "backward")["findings"]
+        frame = finding["launched_by"][0]
+        self.assertEqual(frame["line"], line_of("tensors.py", "# root of zero"))
+        self.assertIn("SqrtBackward", frame["function"])
+
     def test_a_maker_has_its_operands(self):
         (finding,) = self.check("--nan", cuda_program("nans"), "double")["findings"]
         self.assertEqual(sorted(float(f"{float(text):.3}") for text in finding["operands"]), [1e30, 1e300])

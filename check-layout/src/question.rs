@@ -54,6 +54,8 @@ pub const TORCH_REPORT: &str = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6De
 pub enum Topic {
     /// The stub is to note the thread's call stack as the origin `number`. The text is empty for a native stack.
     Origin,
+    /// The text is the origin `number`: each frame's function, file and line, innermost first, with zeros between them.
+    GivenOrigin,
     /// The stub is to write the plan of the kernel whose name is the text, and whose added parameter has the size
     /// `number`. That is 0 if it has none.
     Plan,

@@ -39,9 +39,8 @@ pub struct Buffers {
 
 impl Buffer {
     pub fn with_room_for(&mut self, size: usize) -> Option<u64> {
-        const SMALLEST: usize = 1 << 16;
         if size > self.size {
-            let size = size.next_power_of_two().max(SMALLEST);
+            let size = size.next_power_of_two().max(driver::PAGE_SIZE);
             *self = Self { address: driver::allocate(size)?, size };
         }
         Some(self.address)

@@ -122,7 +122,7 @@ pub fn with_parameter<T>(kernel: &Kernel, launch: Launch, arguments: &[u8], star
         return finish(header);
     };
     (header.state, header.log, header.launch, header.origin) =
-        (context.state, context.log, number as u32, origins::current());
+        (context.state, context.log, number as u32, origins::of_launch());
     header.key_mask = if settings.keeps_going != 0 { u32::MAX } else { 0 };
     [header.grid, header.block] = [launch.grid, launch.block].map(|[x, y, _]| [x, y]);
     if !plan.uses_table && !plan.uses_shadow {

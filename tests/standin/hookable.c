@@ -26,6 +26,7 @@ IGNORED(cuInit, 0) IGNORED(cuCtxPushCurrent_v2, 0) IGNORED(cuCtxPopCurrent_v2, 0
 IGNORED(cuMemcpyHtoDAsync_v2, 0) IGNORED(cuMemsetD32Async, 0) IGNORED(cuStreamCreate, 0) IGNORED(cuStreamDestroy_v2, 0)
 IGNORED(cuStreamGetId, 0) IGNORED(cuStreamIsCapturing, 0) IGNORED(cuStreamSynchronize, 0) IGNORED(cuCtxGetId, 0)
 IGNORED(cuThreadExchangeStreamCaptureMode, 0) IGNORED(cuCtxGetDevice, 0) IGNORED(cuPointerGetAttribute, INVALID)
+IGNORED(cuMemCreate, 0) IGNORED(cuMemMap, 0) IGNORED(cuMemSetAccess, 0) GIVES(cuMemAddressReserve, Word, d)
 IGNORED(cuKernelGetName, INVALID) IGNORED(cuKernelGetParamInfo, INVALID)
 #ifndef OLD
 IGNORED(cuKernelGetAttribute, INVALID)

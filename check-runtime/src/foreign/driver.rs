@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::system::functions;
 
@@ -13,6 +14,8 @@ pub type Status = u32;
 
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
+/// Device memory is mapped in multiples of this.
+pub const PAGE_SIZE: usize = 2 << 20;
 
 functions! {
     Driver, Some(c"libcuda.so.1"),
@@ -26,7 +29,10 @@ functions! {
     cuKernelGetName(*mut *const c_char, Handle) -> Status;
     cuKernelGetParamInfo(Handle, usize, *mut usize, *mut usize) -> Status;
     cuKernelGetAttribute(*mut c_int, c_int, Handle, c_int) -> Status;
-    cuMemAlloc_v2(*mut u64, usize) -> Status;
+    cuMemAddressReserve(*mut u64, usize, usize, u64, u64) -> Status;
+    cuMemCreate(*mut u64, usize, *const [u32; 8], u64) -> Status;
+    cuMemMap(u64, usize, usize, u64, u64) -> Status;
+    cuMemSetAccess(u64, usize, *const [u32; 3], usize) -> Status;
     cuMemGetAddressRange_v2(*mut u64, *mut usize, u64) -> Status;
     cuMemHostGetDevicePointer_v2(*mut u64, usize, u32) -> Status;
     cuMemHostRegister_v2(usize, usize, u32) -> Status;
@@ -162,9 +168,22 @@ pub fn range_at(address: u64) -> Option<Range<u64>> {
     (start == address).then_some(start..start + size as u64)
 }
 
+/// The memory is mapped far from the program's own, or it would take the place of what the program has just freed.
 pub fn allocate(size: usize) -> Option<u64> {
-    // SAFETY: The call only writes the address.
-    own(|driver| output(|address| unsafe { (driver.cuMemAlloc_v2)(address, size) }))
+    const PINNED: u32 = 1;
+    const ON_DEVICE: u32 = 1;
+    const READ_AND_WRITE: u32 = 3;
+    static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(0x2000_0000_0000);
+    let size = size.next_multiple_of(PAGE_SIZE);
+    let wanted = NEXT_ADDRESS.fetch_add(size as u64, Ordering::Relaxed);
+    // SAFETY: The arrays have the layouts of `CUmemAllocationProp` and `CUmemAccessDesc`.
+    own(|driver| unsafe {
+        let device = output(|device| (driver.cuCtxGetDevice)(device))?.cast_unsigned();
+        let memory = output(|handle| (driver.cuMemCreate)(handle, size, &[PINNED, 0, ON_DEVICE, device, 0, 0, 0, 0], 0))?;
+        let address = output(|address| (driver.cuMemAddressReserve)(address, size, 0, wanted, 0))?;
+        succeeds((driver.cuMemMap)(address, size, 0, memory, 0))?;
+        succeeds((driver.cuMemSetAccess)(address, size, &[ON_DEVICE, device, READ_AND_WRITE], 1)).map(|()| address)
+    })
 }
 
 /// The zeros are there when this returns. It waits for none of the program's streams.

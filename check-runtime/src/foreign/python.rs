@@ -1,6 +1,6 @@
 //! The program's Python interpreter, if it has one.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use super::system::functions;
@@ -12,7 +12,9 @@ functions! {
     Py_IsInitialized() -> c_int;
     PyDict_GetItemString(usize, *const c_char) -> usize;
     PyGILState_Check() -> c_int;
+    PyGILState_Ensure() -> c_int;
     PyGILState_GetThisThreadState() -> usize;
+    PyGILState_Release(c_int) -> ();
     PyImport_GetModuleDict() -> usize;
     PyRun_SimpleStringFlags(*const c_char, usize) -> c_int;
 }
@@ -77,13 +79,28 @@ pub fn visit_own_frames(visit: &mut dyn FnMut(u64)) {
 }
 
 /// Runs a script if this module has been imported. It does nothing unless the calling thread has the interpreter's lock.
-pub fn run_if_imported(module: &CStr, script: impl FnOnce() -> std::ffi::CString) {
+///
+/// The script gets names of its own, so that the program's stay as they are. One is `name`, which has this `value`.
+pub fn run_if_imported(module: &CStr, script: &str, name: &str, value: usize) {
     let Some((python, _)) = running() else { return };
+    // Rust quotes the script's text as Python does.
+    let command = || format!("exec(compile({script:?}, '<frozen warpstub>', 'exec'), {{'__name__': 'warpstub', '{name}': {value}}})");
     // SAFETY: The lock is held, as the other functions require.
     unsafe {
         if has_lock() && (python.PyDict_GetItemString)((python.PyImport_GetModuleDict)(), module.as_ptr()) != 0 {
-            (python.PyRun_SimpleStringFlags)(script().as_ptr(), 0);
+            (python.PyRun_SimpleStringFlags)(CString::new(command()).unwrap_or_default().as_ptr(), 0);
         }
+    }
+}
+
+/// Takes the interpreter's lock for the time of a call.
+pub fn with_lock(call: impl FnOnce()) {
+    let Some((python, _)) = running() else { return };
+    // SAFETY: Any thread may take the lock, and this one gives it back as it was.
+    unsafe {
+        let state = (python.PyGILState_Ensure)();
+        call();
+        (python.PyGILState_Release)(state);
     }
 }
 

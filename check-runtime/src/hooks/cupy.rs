@@ -1,6 +1,6 @@
 //! CuPy's pool has no function to hook, so a script has it report its blocks through CuPy's own memory hooks.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use check_layout::parameter::Source;
@@ -24,12 +24,7 @@ extern "C" fn note_block(address: u64, size: u64, reserved: u64) {
 
 extern "C" fn look(_: *mut c_void) -> c_int {
     NEEDS_NO_LOOK.store(false, Ordering::Relaxed);
-    python::run_if_imported(c"cupy", || {
-        let address = note_block as extern "C" fn(u64, u64, u64) as usize;
-        // The script gets names of its own, so that the program's stay as they are. Rust quotes its text as Python does.
-        let names = format!("{{'__name__': 'warpstub', 'note_address': {address}}}");
-        CString::new(format!("exec(compile({SCRIPT:?}, '<frozen warpstub>', 'exec'), {names})")).unwrap_or_default()
-    });
+    python::run_if_imported(c"cupy", SCRIPT, "note_address", note_block as extern "C" fn(u64, u64, u64) as usize);
     0
 }
 

@@ -18,7 +18,8 @@ pub struct Liveness {
     live: Vec<Registers>,
     /// The registers that an earlier instruction may still read or write: those with no scoreboard to wait on, and all.
     in_flight: Vec<[Registers; 2]>,
-    allocated: Registers,
+    /// The registers that the warp is sure to have.
+    allocated: Vec<Registers>,
 }
 
 impl Liveness {
@@ -29,12 +30,8 @@ impl Liveness {
 
     pub(super) fn in_graph(code: Code, graph: &FlowGraph) -> Self {
         let instructions: Vec<Instruction> = code.instructions().map(|(_, instruction)| instruction).collect();
-        let usages: Vec<Usage> = instructions.iter().map(|instruction| instruction.usage()).collect();
-        // A register that the code overwrites exists, whatever the kernel's count of registers is.
-        let written = usages.iter().fold(Registers::NONE, |all, usage| all | usage.overwrites);
-        let is_resized = instructions.iter().any(|instruction| instruction.opcode() == Opcode::USETMAXREG);
-        let limit = Registers::span(Bank::General, 0, if is_resized { ALWAYS_ALLOCATED } else { Bank::General.size() });
-        let allocated = written & limit | Registers::span(Bank::Predicate, 0, Bank::Predicate.size());
+        let usages = usages(&instructions);
+        let allocated = allocated(graph, &instructions, &usages);
         Self { live: live(graph, &usages), in_flight: in_flight(graph, &instructions, &usages), allocated }
     }
 
@@ -48,7 +45,8 @@ impl Liveness {
     ///
     /// Being dead is not enough for that, since a store reads its operands some time after it has issued.
     pub fn free_before(&self, offset: u64) -> Registers {
-        self.allocated & !(self.live_before(offset) | self.in_flight_at(offset)[0])
+        let allocated = self.allocated.get((offset / INSTRUCTION_SIZE) as usize).copied().unwrap_or(Registers::NONE);
+        allocated & !(self.live_before(offset) | self.in_flight_at(offset)[0])
     }
 
     /// The registers that may be overwritten there as soon as the instruction's own waits are over.
@@ -59,6 +57,34 @@ impl Liveness {
     fn in_flight_at(&self, offset: u64) -> [Registers; 2] {
         self.in_flight.get((offset / INSTRUCTION_SIZE) as usize).copied().unwrap_or([Registers::ALL; 2])
     }
+}
+
+/// Each instruction of the family of `wgmma` is taken to read the operands of all, so they are live up to the wait.
+fn usages(instructions: &[Instruction]) -> Vec<Usage> {
+    let operands = instructions.iter().filter_map(|own| own.warpgroup_operands()).fold(Registers::NONE, |all, own| all | own);
+    let usage = |instruction: &Instruction| match instruction.opcode().is_warpgroup() && instruction.guard().is_none() {
+        true => Usage { reads: operands, ..instruction.usage() },
+        false => instruction.usage(),
+    };
+    instructions.iter().map(usage).collect()
+}
+
+/// A register that the code overwrites exists, whatever the kernel's count of registers is. Where warps change their
+/// counts, that holds only for the block in which it is overwritten.
+fn allocated(graph: &FlowGraph, instructions: &[Instruction], usages: &[Usage]) -> Vec<Registers> {
+    let written = |usages: &[Usage]| usages.iter().fold(Registers::NONE, |all, usage| all | usage.overwrites);
+    let resizes = |instructions: &[Instruction]| instructions.iter().any(|own| own.opcode() == Opcode::USETMAXREG);
+    let (anywhere, predicates) = (written(usages), Registers::span(Bank::Predicate, 0, Bank::Predicate.size()));
+    let mut allocated = vec![anywhere | predicates; usages.len()];
+    if resizes(instructions) {
+        for indices in graph.blocks.iter().map(|block| block.indices()) {
+            let highest = written(&usages[indices.clone()]).indices(Bank::General).last();
+            let highest = highest.filter(|_| !resizes(&instructions[indices.clone()])).unwrap_or(0);
+            let limit = Registers::span(Bank::General, 0, ALWAYS_ALLOCATED.max(highest + 1));
+            allocated[indices].fill(anywhere & limit | predicates);
+        }
+    }
+    allocated
 }
 
 fn live(graph: &FlowGraph, usages: &[Usage]) -> Vec<Registers> {

@@ -65,6 +65,18 @@ impl Instruction {
         }
     }
 
+    /// For a `wgmma`, the registers that it may use until it is waited for.
+    pub(crate) fn warpgroup_operands(self) -> Option<Registers> {
+        const FIRST_IN_REGISTERS: u8 = 6;
+        let span = |first, count| Registers::span(Bank::General, self.field(first, 8) as u32, count);
+        let sums = self.matrix_result().map_or(128, |(_, count)| count);
+        (self.opcode().is_warpgroup() && self.opcode() != Opcode::WARPGROUP).then(|| {
+            let first = if self.form() == FIRST_IN_REGISTERS { span(24, 4) } else { Registers::NONE };
+            // The sparse form has the places of its zeros in a register.
+            span(16, sums) | span(64, sums) | first | span(40, 1)
+        })
+    }
+
     /// The instructions that read their operands as they issue.
     fn arithmetic_shape(self) -> Option<Shape> {
         let width = 1 + u32::from(self.works_on_pairs());

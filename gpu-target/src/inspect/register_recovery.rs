@@ -48,6 +48,8 @@ pub(super) struct Past {
     reach: Option<u64>,
     /// The instruction in question, and where the warp is now if that is in the same function.
     ends: (u64, Option<u64>),
+    /// Checks overwrite the registers that the program has finished with, which its own instructions do not show.
+    has_checks: bool,
 }
 
 /// What may have given a register the value that it has at some instruction.
@@ -77,7 +79,8 @@ impl Past {
             cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
         let (image, start) = (then.image.clone(), function.start);
-        let past = Self { image, patches, start, branches, cases: Vec::new(), reach, ends };
+        let has_checks = machine.faults().checked_program().is_some();
+        let past = Self { image, patches, start, branches, cases: Vec::new(), reach, ends, has_checks };
         let from_table = cubin
             .instructions(function)
             .skip_while(|(_, found)| !matches!(found.opcode(), Opcode::BRX | Opcode::BRXU))
@@ -242,7 +245,8 @@ impl<'a> RegisterRecovery<'a> {
 
     fn work_out(&mut self, at: u64, bank: Bank, index: u32, depth: usize) -> Option<u32> {
         // A lane may have left a loop early, so in one only the registers of the whole warp are trusted.
-        let is_current = self.past.reach.is_some_and(|reach| self.past.is_untouched(at..reach, bank, index))
+        let reach = self.past.reach.filter(|_| bank.is_uniform() || !self.past.has_checks);
+        let is_current = reach.is_some_and(|reach| self.past.is_untouched(at..reach, bank, index))
             || (bank.is_uniform() && at == self.past.ends.0 && self.past.is_kept(bank, index));
         if is_current {
             return load(

@@ -53,7 +53,7 @@ fn describe_finding(finding: &CheckFinding, launch: Option<&Kernel>) -> Section 
         section.add("Allocated", callers(&allocation.allocated_by));
         section.add("Freed", allocation.freed_by.iter().flat_map(|stack| callers(stack)));
     }
-    let unknown = "unknown: the thread had no frames that could be read, as in PyTorch's backward pass";
+    let unknown = "unknown; for PyTorch's backward pass, `torch.autograd.set_detect_anomaly(True)` gives the forward line";
     section.add(
         "Launched by",
         callers(&finding.launched_by).chain(finding.launched_by.is_empty().then(|| unknown.into())),

@@ -91,6 +91,14 @@ def weight():
     return layer(batch)  # reads the weight
 
 
+def backward():
+    torch.autograd.set_detect_anomaly(True, check_nan=False)
+    zeros = torch.zeros(100, device="cuda", requires_grad=True)
+    roots = zeros.sqrt()  # root of zero
+    roots.sum().backward()
+    return zeros.grad
+
+
 def variance():
     return torch.full((100,), -1.0, device="cuda").sqrt()  # negative variance
 

@@ -10,7 +10,7 @@ use crate::rewrite::values::{Domain, Values};
 use crate::sass::logic::Side;
 use crate::sass::{Effect, Format, INSTRUCTION_SIZE, Instruction, Opcode, Region};
 
-/// A block with at least this many multiply-adds, and little else, is taken for a product of matrices.
+/// A block with at least this many multiply-adds, which are most of it, is taken for a product of matrices.
 const DENSE: usize = 48;
 
 /// What is known of a computed float.
@@ -58,7 +58,7 @@ impl Floats {
         };
         let steps = graph.blocks.iter().flat_map(|block| {
             let steps = Vec::from_iter(block.range.clone().step_by(INSTRUCTION_SIZE as usize).filter(is_step));
-            let is_dense = steps.len() >= DENSE && 3 * steps.len() > 2 * block.indices().len();
+            let is_dense = steps.len() >= DENSE && 2 * steps.len() > block.indices().len();
             steps.into_iter().filter(move |_| is_dense)
         });
         Self { steps: steps.collect(), staged: Content::Other }

@@ -181,6 +181,8 @@ impl Site {
             self.push(self.encoder.store_local(STACK_POINTER, place, register, 1));
         }
         if let Some((keeper, _)) = self.borrowed_predicates {
+            // The test of an mbarrier, for one, writes its predicate long after it has issued.
+            self.assembler.wait_for_program();
             self.push(self.encoder.save_predicates(keeper));
         }
         entry

@@ -13,7 +13,7 @@ use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
 use super::library::Library;
-use super::origins::OriginReader;
+use super::origins::{OriginReader, given_stack};
 use super::summary::{CheckResults, CheckSummary};
 use crate::config::options::CheckScope;
 use crate::host::Tracer;
@@ -126,6 +126,8 @@ impl Checker {
         if topic == Topic::Origin as u64 {
             let read = if text.is_empty() { OriginReader::native_stack } else { OriginReader::python_stack };
             self.program.add_origin(number, read(&mut self.origins, tracer, thread).unwrap_or_default());
+        } else if topic == Topic::GivenOrigin as u64 {
+            self.program.add_origin(number, given_stack(&text));
         } else if topic == Topic::Plan as u64 {
             let words = self.note_launch((text, number)).map(Plan::to_words).unwrap_or_default();
             ensure!(words.len() <= MOST_ANSWER_WORDS, "its kernel uses too many pointers");

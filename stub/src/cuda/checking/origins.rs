@@ -30,8 +30,24 @@ fn is_on_way_to_driver(frame: &Frame) -> bool {
         || PREFIXES.iter().any(|own| frame.function.starts_with(own))
 }
 
+/// The user's own frames of a Python stack, or all of them if there is none.
+fn own_frames(all: Vec<Frame>) -> Vec<Frame> {
+    let has_own = !all.iter().all(is_in_library);
+    all.into_iter().filter(|frame| !has_own || !is_in_library(frame)).take(MOST_FRAMES).collect()
+}
+
+/// The Python stack in the text of a `GivenOrigin`.
+pub(super) fn given_stack(text: &str) -> Vec<Frame> {
+    let frame = |&[function, file, line]: &[&str; 3]| Frame {
+        function: function.into(),
+        file: Some(file.into()),
+        line: line.parse().ok(),
+        is_inlined: false,
+    };
+    own_frames(Vec::from_iter(text.split('\0')).as_chunks().0.iter().map(frame).collect())
+}
+
 impl OriginReader {
-    /// The user's own frames, or all of them if there is none.
     pub fn python_stack(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Option<Vec<Frame>> {
         // The other threads run on, and a stack that changes while it is read spoils the whole reading.
         const TRIES: usize = 5;
@@ -39,9 +55,7 @@ impl OriginReader {
         let mut stacks = (0..TRIES).find_map(|_| reader.stacks().ok())?;
         let registers = tracer.registers(thread.tid).ok()?;
         let pthread = self.pthread_ids.of(thread, &registers, tracer.memory(thread.pid).ok()?);
-        let all = stacks.remove(&(thread.tid as u64)).or_else(|| stacks.remove(&pthread?))?;
-        let has_own = !all.iter().all(is_in_library);
-        Some(all.into_iter().filter(|frame| !has_own || !is_in_library(frame)).take(MOST_FRAMES).collect())
+        stacks.remove(&(thread.tid as u64)).or_else(|| stacks.remove(&pthread?)).map(own_frames)
     }
 
     pub fn native_stack(&mut self, tracer: &mut Tracer, ThreadId { pid, tid }: ThreadId) -> Option<Vec<Frame>> {
