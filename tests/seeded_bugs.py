@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from .harness import PROGRAMS, gpu_program, line_of
 
@@ -18,11 +19,11 @@ class Bug:
     thread: int | None = None
     check: str = "bounds"
 
-    def command(self):
+    def command(self) -> list[str | Path]:
         name, _, suffix = self.source.partition(".")
         return [cuda_program(name)] + [self.case] if suffix == "cu" else [*python_program(name), self.case]
 
-    def expected(self):
+    def expected(self) -> str:
         parts = self.summary.replace("}", "{").split("{")
         return "".join(
             f"{self.source}:{line_of(self.source, part)}" if odd % 2 else part for odd, part in enumerate(parts)

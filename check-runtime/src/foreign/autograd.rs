@@ -19,7 +19,8 @@ extern "C" fn give(text: *const u8, length: usize) {
 /// Only in this mode does PyTorch keep the stack that has made each node. Its threads then take Python's lock themselves.
 fn detects_anomalies() -> bool {
     static FLAG: OnceLock<usize> = OnceLock::new();
-    let flag = *FLAG.get_or_init(|| system::symbol(Some(c"libtorch_cpu.so"), c"_ZN5torch8autograd11AnomalyMode8_enabledE"));
+    let flag =
+        *FLAG.get_or_init(|| system::symbol(Some(c"libtorch_cpu.so"), c"_ZN5torch8autograd11AnomalyMode8_enabledE"));
     // SAFETY: The symbol is that of a `bool`, and the library is never unloaded.
     flag != 0 && unsafe { std::ptr::with_exposed_provenance::<u8>(flag).read_volatile() } != 0
 }

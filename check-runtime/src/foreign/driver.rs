@@ -179,7 +179,8 @@ pub fn allocate(size: usize) -> Option<u64> {
     // SAFETY: The arrays have the layouts of `CUmemAllocationProp` and `CUmemAccessDesc`.
     own(|driver| unsafe {
         let device = output(|device| (driver.cuCtxGetDevice)(device))?.cast_unsigned();
-        let memory = output(|handle| (driver.cuMemCreate)(handle, size, &[PINNED, 0, ON_DEVICE, device, 0, 0, 0, 0], 0))?;
+        let memory =
+            output(|handle| (driver.cuMemCreate)(handle, size, &[PINNED, 0, ON_DEVICE, device, 0, 0, 0, 0], 0))?;
         let address = output(|address| (driver.cuMemAddressReserve)(address, size, 0, wanted, 0))?;
         succeeds((driver.cuMemMap)(address, size, 0, memory, 0))?;
         succeeds((driver.cuMemSetAccess)(address, size, &[ON_DEVICE, device, READ_AND_WRITE], 1)).map(|()| address)

@@ -14,7 +14,7 @@ static ADDRESS: OnceLock<usize> = OnceLock::new();
 
 unsafe extern "C" {
     fn memfd_create(name: *const c_char, flags: c_uint) -> c_int;
-    safe fn ftruncate(file: c_int, size: i64) -> c_int;
+    fn ftruncate(file: c_int, size: i64) -> c_int;
     fn mmap(address: *mut c_void, size: usize, access: c_int, flags: c_int, file: c_int, offset: i64) -> isize;
 }
 
@@ -23,7 +23,8 @@ pub fn create() -> Option<c_int> {
     let size = MOST_CONTEXTS * PART_SIZE;
     // SAFETY: The name is a C string.
     let file = unsafe { memfd_create(c"warpstub-findings".as_ptr(), CLOSE_ON_EXEC) };
-    (file >= 0 && ftruncate(file, size as i64) == 0).then_some(())?;
+    // SAFETY: The file is the one that was just made.
+    (file >= 0 && unsafe { ftruncate(file, size as i64) } == 0).then_some(())?;
     // SAFETY: The system chooses the address, so nothing is replaced.
     let address = unsafe { mmap(std::ptr::null_mut(), size, READ_AND_WRITE, SHARED, file, 0) };
     ADDRESS.set(usize::try_from(address).ok()?).ok().map(|()| file)

@@ -84,7 +84,9 @@ pub fn visit_own_frames(visit: &mut dyn FnMut(u64)) {
 pub fn run_if_imported(module: &CStr, script: &str, name: &str, value: usize) {
     let Some((python, _)) = running() else { return };
     // Rust quotes the script's text as Python does.
-    let command = || format!("exec(compile({script:?}, '<frozen warpstub>', 'exec'), {{'__name__': 'warpstub', '{name}': {value}}})");
+    let command = || {
+        format!("exec(compile({script:?}, '<frozen warpstub>', 'exec'), {{'__name__': 'warpstub', '{name}': {value}}})")
+    };
     // SAFETY: The lock is held, as the other functions require.
     unsafe {
         if has_lock() && (python.PyDict_GetItemString)((python.PyImport_GetModuleDict)(), module.as_ptr()) != 0 {

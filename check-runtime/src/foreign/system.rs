@@ -8,7 +8,7 @@ const RTLD_NOLOAD: c_int = 4;
 unsafe extern "C" {
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    safe fn pthread_atfork(
+    fn pthread_atfork(
         before: Option<extern "C" fn()>,
         parent: Option<extern "C" fn()>,
         child: extern "C" fn(),
@@ -53,7 +53,8 @@ macro_rules! functions {
 pub(super) use functions;
 
 pub fn call_in_forked_child(function: extern "C" fn()) {
-    pthread_atfork(None, None, function);
+    // SAFETY: This library is never unloaded, so the function stays where it is.
+    unsafe { pthread_atfork(None, None, function) };
 }
 
 /// Visits the calling thread's innermost return addresses.

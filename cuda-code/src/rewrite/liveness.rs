@@ -61,7 +61,8 @@ impl Liveness {
 
 /// Each instruction of the family of `wgmma` is taken to read the operands of all, so they are live up to the wait.
 fn usages(instructions: &[Instruction]) -> Vec<Usage> {
-    let operands = instructions.iter().filter_map(|own| own.warpgroup_operands()).fold(Registers::NONE, |all, own| all | own);
+    let operands =
+        instructions.iter().filter_map(|own| own.warpgroup_operands()).fold(Registers::NONE, |all, own| all | own);
     let usage = |instruction: &Instruction| match instruction.opcode().is_warpgroup() && instruction.guard().is_none() {
         true => Usage { reads: operands, ..instruction.usage() },
         false => instruction.usage(),

@@ -351,7 +351,8 @@ impl Machine {
         let finding = (!warps.is_empty() && self.faults.current().is_none()).then(|| self.faults.check_finding())??;
         let (&lane, place) = (finding.lanes.first()?, &finding.place);
         let is_saved = self.faults.has_saved_finding();
-        let mut in_block = warps.iter().filter(|warp| (warp.trapped || is_saved) && warp.id.block == place.block.into());
+        let mut in_block =
+            warps.iter().filter(|warp| (warp.trapped || is_saved) && warp.id.block == place.block.into());
         let warp = in_block
             .find(|warp| self.grid(warp.id).is_ok_and(|grid| warp.thread(lane, &grid) == place.thread.into()))?;
         self.faults.note(Fault::of_check(warp, finding.kind));
