@@ -31,7 +31,8 @@ class Answers(Reports):
     def examine(self, *arguments, status=1):
         """Keeps the report's fault, its kernel with that one's arguments, and its text."""
         report = self.json(*arguments, status=status)
-        (self.gpu,) = (process["gpu"] for process in report["processes"] if (process["gpu"] or {}).get("kernels"))
+        (self.process,) = (process for process in report["processes"] if (process["gpu"] or {}).get("kernels"))
+        self.gpu = self.process["gpu"]
         self.found = self.gpu["fault"]
         self.kernel = self.gpu["kernels"][self.found["kernel"] if self.found else 0]
         self.arguments = [argument["value"] for argument in self.kernel["arguments"]]

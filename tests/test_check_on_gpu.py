@@ -114,6 +114,11 @@ class Use(Checks):
         self.assertEqual(finding["launched_by"][0]["line"], line_of("tensors.py", "# reads the weight"))
         self.assertRegex("\n".join(finding["notes"]), f"inf at element {5 * 64 + 5}, .* {128 * 64 * 4}-byte tensor")
 
+    def test_an_infinity_that_was_put_in_a_weight(self):
+        (finding,) = self.check("--nan", python_program("")[0], PROGRAMS / "cases/train.py", "nan")["findings"]
+        self.assertEqual(finding["launched_by"][0]["line"], line_of("train.py", "# the weights are used"))
+        self.assertRegex("\n".join(finding["notes"]), f"inf at element {5 * 64 + 5}, .* {128 * 64 * 4}-byte tensor")
+
     def test_a_backward_kernel_has_its_forward_line(self):
         (finding,) = self.check("--nan", *python_program("tensors"), "backward")["findings"]
         frame = finding["launched_by"][0]

@@ -22,8 +22,10 @@ pub struct Start {
     pub checks_bounds: u64,
     /// This is 1 if the state needs its makers.
     pub checks_nan: u64,
-    /// The descriptor of the file that holds the log.
-    pub log_file: u64,
+    /// This is 1 if nothing is checked, and the library only keeps a ring of launches. It then asks no questions.
+    pub keeps_ring: u64,
+    /// The descriptor of the file that holds the log, or else the address of the ring.
+    pub output: u64,
     /// The address of the library's list of [`Hook`]s.
     pub hooks: u64,
     /// The length of that list.
@@ -52,10 +54,11 @@ pub const TORCH_REPORT: &str = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6De
 /// What the library wants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Topic {
-    /// The stub is to note the thread's call stack as the origin `number`. The text is empty for a native stack.
-    Origin,
-    /// The text is the origin `number`: each frame's function, file and line, innermost first, with zeros between them.
-    GivenOrigin,
+    /// The stub is to note the thread's native stack as the origin `number`.
+    NativeOrigin,
+    /// The text is the origin `number`. Its fields have zeros between them. The first is the mangled class of the autograd
+    /// node that the thread is executing, if there is one. Each frame's function, file and line follow, innermost first.
+    PythonOrigin,
     /// The stub is to write the plan of the kernel whose name is the text, and whose added parameter has the size
     /// `number`. That is 0 if it has none.
     Plan,

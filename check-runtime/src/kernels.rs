@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use check_layout::parameter::{Plan, is_added};
 use check_layout::question::Topic;
+use check_layout::ring::mix_bytes;
 
 use crate::foreign::driver::{self, Handle};
 use crate::foreign::stub;
@@ -18,6 +19,7 @@ pub type Place = (u32, u32);
 #[derive(Debug)]
 pub struct Kernel {
     name: Vec<u8>,
+    pub name_hash: u64,
     /// The parameters that the program knows of.
     pub parameters: Vec<Place>,
     pub added: Option<Place>,
@@ -42,7 +44,8 @@ pub fn find(handle: Handle) -> Option<Arc<Kernel>> {
     let added = split_off_added(&mut parameters);
     let plan = Plan::from_words(&stub::ask(Topic::Plan, added.map_or(0, |(_, size)| size.into()), &name));
     let plan = plan.filter(|plan| added.is_some_and(|(_, size)| plan.size() <= size));
-    let kernel = Arc::new(Kernel { name, parameters, added, plan, static_shared, told_gaps: Mutex::default() });
+    let (name_hash, told_gaps) = (mix_bytes(0, &name), Mutex::default());
+    let kernel = Arc::new(Kernel { name, name_hash, parameters, added, plan, static_shared, told_gaps });
     lock(&KERNELS).insert(handle, kernel.clone());
     Some(kernel)
 }

@@ -129,13 +129,15 @@ def driver_header(release):
     return _cached("cudadebugger.h", [packed], "unpack", unpack)
 
 
-def standin_driver(release="13.1"):
+def standin_driver(release="13.1", is_hookable=False):
     """The stand-in's library, built with the header of this release."""
     headers = [STANDIN / "trace.h", STANDIN / "link.h"]
     compiler = ["g++", "-std=c++17", "-O1", "-fPIC", "-pthread"]
     runtime = compile_to("runtime.o", [STANDIN / "runtime.cpp", *headers], [*compiler, "-c"])
     # With lazy binding a fault could find the program in the dynamic linker, from where its stack cannot be read whole.
     options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1,-z,now"]
+    if is_hookable:
+        options.append(str(compile_to("hookable.o", [STANDIN / "hookable.c"], "gcc -c -fPIC -DWITH_DEBUGGER".split())))
     libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):
         libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)

@@ -48,7 +48,17 @@ GROUPS = {
     "slurm": Group("jobs on a Slurm cluster", (*SSH, "munge", "slurm-wlm"), runs_as_root=True),
     "container": Group("programs in containers; they need root or user namespaces"),
     "free-threaded": Group("Python without the GIL", conda_packages=("python-freethreading=3.14",)),
-    "pytorch": Group("real PyTorch ranks over gloo", conda_packages=("pytorch-cpu=2.13=*generic*", "python=3.12")),
+    "pytorch": Group(
+        "real PyTorch: ranks over gloo, tensors and autograd",
+        conda_packages=("pytorch-cpu=2.13=*generic*", "python=3.12"),
+    ),
+    "old-pytorch": Group(
+        "the tensors of an older PyTorch", conda_packages=("pytorch-cpu=2.5=*generic*", "python=3.11")
+    ),
+    **{
+        f"python{version}": Group(f"frames and objects of Python {version}", conda_packages=(f"python={version}",))
+        for version in ("3.10", "3.13", "3.14")
+    },
     GPU: Group("the real driver; these are skipped where there is no GPU"),
 }
 

@@ -17,14 +17,17 @@ typedef uint64_t Word;
 #define GIVES(name, type, value) FUNCTION(name) { return *(type *)a = (value), 0; }
 #define IGNORED(name, status) FUNCTION(name) { return status; }
 
-enum { HEADER = 80, INVALID = 1, NOT_FOUND = 500 };
+enum { HEADER = 80, INVALID = 1, NOT_FOUND = 500, CAPTURING_STREAM = 7 };
 typedef struct { char name[256]; unsigned section, count, offsets[8], sizes[8]; } Kernel;
 static struct { Word start, size; } live[64];
 static Word next_address = 0x7e0000000000, records;
 
-IGNORED(cuInit, 0) IGNORED(cuCtxPushCurrent_v2, 0) IGNORED(cuCtxPopCurrent_v2, 0) IGNORED(cuMemHostRegister_v2, 0)
+#ifndef WITH_DEBUGGER
+IGNORED(cuInit, 0)
+#endif
+IGNORED(cuCtxPushCurrent_v2, 0) IGNORED(cuCtxPopCurrent_v2, 0) IGNORED(cuMemHostRegister_v2, 0)
 IGNORED(cuMemcpyHtoDAsync_v2, 0) IGNORED(cuMemsetD32Async, 0) IGNORED(cuStreamCreate, 0) IGNORED(cuStreamDestroy_v2, 0)
-IGNORED(cuStreamGetId, 0) IGNORED(cuStreamIsCapturing, 0) IGNORED(cuStreamSynchronize, 0) IGNORED(cuCtxGetId, 0)
+IGNORED(cuStreamGetId, 0) IGNORED(cuCtxSynchronize, 0) IGNORED(cuStreamSynchronize, 0) IGNORED(cuCtxGetId, 0)
 IGNORED(cuThreadExchangeStreamCaptureMode, 0) IGNORED(cuCtxGetDevice, 0) IGNORED(cuPointerGetAttribute, INVALID)
 IGNORED(cuMemCreate, 0) IGNORED(cuMemMap, 0) IGNORED(cuMemSetAccess, 0) GIVES(cuMemAddressReserve, Word, d)
 IGNORED(cuKernelGetName, INVALID) IGNORED(cuKernelGetParamInfo, INVALID)
@@ -33,6 +36,8 @@ IGNORED(cuKernelGetAttribute, INVALID)
 #endif
 GIVES(cuDeviceGetCount, int, 1) GIVES(cuDeviceGetAttribute, int, (int)b == 75 ? 9 : 0) GIVES(cuFuncGetAttribute, int, 0)
 GIVES(cuFuncGetName, char *, ((Kernel *)b)->name) GIVES(cuMemHostGetDevicePointer_v2, Word, b)
+
+FUNCTION(cuStreamIsCapturing) { return *(int *)b = a == CAPTURING_STREAM, 0; }
 
 FUNCTION(cuMemAlloc_v2) {
   int slot = 0;

@@ -65,6 +65,7 @@ void cudbgApiAttach() { cudbgResumeForAttachDetach = must_attach = true; }
 void cudbgApiDetach() {}
 
 int cuInit(unsigned) {
+  if (cudbgAttachHandlerAvailable) return 0;
   const char *waits = getenv("CUDA_DEVICE_WAITS_ON_EXCEPTION");
   waits_at_faults = waits && !strcmp(waits, "1");
   pthread_t thread;

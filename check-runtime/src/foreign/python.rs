@@ -3,41 +3,37 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use super::system::functions;
+use check_layout::python::{Layout, TYPE, Words};
+
+use super::system::{functions, symbol};
 
 functions! {
     Python, None,
     Py_AddPendingCall(extern "C" fn(*mut c_void) -> c_int, *mut c_void) -> c_int;
     Py_GetVersion() -> *const c_char;
     Py_IsInitialized() -> c_int;
+    PyCode_Addr2Line(u64, c_int) -> c_int;
     PyDict_GetItemString(usize, *const c_char) -> usize;
     PyGILState_Check() -> c_int;
     PyGILState_Ensure() -> c_int;
-    PyGILState_GetThisThreadState() -> usize;
+    PyGILState_GetThisThreadState() -> u64;
     PyGILState_Release(c_int) -> ();
     PyImport_GetModuleDict() -> usize;
     PyRun_SimpleStringFlags(*const c_char, usize) -> c_int;
 }
 
-/// Where one version of CPython keeps a thread's frames. Each number is an offset.
-#[derive(Debug, Clone, Copy)]
-struct Layout {
-    /// Following these from the thread's state leads to its innermost frame.
-    path: &'static [usize],
-    code: usize,
-    caller: usize,
-    instruction: usize,
+/// The process's own memory. Only the calling thread's frames, and what they keep alive, are read through it.
+struct OwnMemory;
+
+impl Words for OwnMemory {
+    fn word(&self, address: u64) -> Option<u64> {
+        // SAFETY: Only this thread changes its own frames, and code and strings never change. So no lock is needed.
+        Some(unsafe { std::ptr::with_exposed_provenance::<u64>(address as usize).read_unaligned() })
+    }
 }
 
-fn layout_of(version: &[u8]) -> Option<Layout> {
-    let recent = Layout { path: &[72], code: 0, caller: 8, instruction: 56 };
-    Some(match version.get(..5)? {
-        b"3.10." => Layout { path: &[24], code: 32, caller: 24, instruction: 96 },
-        b"3.11." => Layout { path: &[56, 8], code: 32, caller: 48, instruction: 56 },
-        b"3.12." => Layout { path: &[56, 0], ..recent },
-        b"3.13." | b"3.14." => recent,
-        _ => return None,
-    })
+fn layout_of(version: &CStr) -> Option<Layout> {
+    Layout::of(version.to_str().ok()?.strip_prefix("3.")?.split_once('.')?.0.parse().ok()?)
 }
 
 fn running() -> Option<&'static (Python, Option<Layout>)> {
@@ -45,7 +41,7 @@ fn running() -> Option<&'static (Python, Option<Layout>)> {
     // SAFETY: These two functions may be called at any time, and the version is a C string.
     unsafe {
         let with_layout = |python: Python| {
-            let layout = layout_of(CStr::from_ptr((python.Py_GetVersion)()).to_bytes());
+            let layout = layout_of(CStr::from_ptr((python.Py_GetVersion)()));
             (python, layout)
         };
         let found = PYTHON.get_or_init(|| Python::find().map(with_layout));
@@ -57,25 +53,51 @@ pub fn is_running() -> bool {
     running().is_some()
 }
 
+fn code_type() -> u64 {
+    static ADDRESS: OnceLock<u64> = OnceLock::new();
+    *ADDRESS.get_or_init(|| symbol(None, c"PyCode_Type") as u64)
+}
+
+/// The calling thread's frames with their code. In a build with other headers, as without the GIL, nothing passes for code.
+fn own_frames(python: &Python, layout: Layout) -> impl Iterator<Item = (u64, u64)> {
+    // SAFETY: This function may be called without the lock.
+    let frames = layout.frames(&OwnMemory, unsafe { (python.PyGILState_GetThisThreadState)() });
+    frames.filter(|&(_, code)| OwnMemory.field(code, TYPE) == Some(code_type()))
+}
+
+pub fn has_frames() -> bool {
+    running().is_some_and(|(python, layout)| layout.is_some_and(|layout| own_frames(python, layout).next().is_some()))
+}
+
 /// Visits some words that tell the calling thread's Python frames from any others.
-pub fn visit_own_frames(visit: &mut dyn FnMut(u64)) {
-    /// These words of a code object lead to its constants and names, and differ where its address has been used again.
-    const IDENTITY: [usize; 5] = [24, 32, 40, 48, 64];
-    let Some((python, Some(layout))) = running() else { return };
-    // SAFETY: Only this thread changes its own frames, which keep their code alive. So no lock is needed to read them.
-    unsafe {
-        let read = |address: usize| std::ptr::with_exposed_provenance::<usize>(address).read();
-        let follow = |from: usize, offset: &usize| if from == 0 { 0 } else { read(from + offset) };
-        let mut frame = layout.path.iter().fold((python.PyGILState_GetThisThreadState)(), follow);
-        while frame != 0 {
-            // The low bits are a tag. A frame that only marks an entry from C has no code, or has `None` for it.
-            let code = read(frame + layout.code) & !7;
-            visit(code as u64);
-            visit(read(frame + layout.instruction) as u32 as u64);
-            IDENTITY.iter().filter(|_| code != 0).for_each(|offset| visit(read(code + offset) as u64));
-            frame = read(frame + layout.caller);
-        }
+pub fn visit_own_frames(mut visit: impl FnMut(u64)) {
+    let Some(&(ref python, Some(layout))) = running() else { return };
+    // These words of a code object lead to its constants, names and lines, and differ where its address has been used again.
+    let identity = [24, 32, 40, 48, 64, layout.file, layout.function];
+    for (frame, code) in own_frames(python, layout) {
+        visit(code);
+        visit(OwnMemory.field(frame, layout.instruction).map_or(0, |word| word as u32).into());
+        identity.iter().filter_map(|&offset| OwnMemory.field(code, offset)).for_each(&mut visit);
     }
+}
+
+/// The function, file and line of each of the calling thread's frames, innermost first.
+pub fn own_stack() -> Vec<[String; 3]> {
+    /// The offset in a type of the size of its objects, which for code is where the instructions start.
+    const BASIC_SIZE: u64 = 32;
+    let Some(&(ref python, Some(layout))) = running() else { return Vec::new() };
+    let describe = |(frame, code)| {
+        let text = |offset| layout.text(&OwnMemory, OwnMemory.field(code, offset)?);
+        let instruction = OwnMemory.field(frame, layout.instruction)?;
+        let offset = match layout.minor {
+            ..11 => 2 * instruction as c_int,
+            _ => instruction.wrapping_sub(code + OwnMemory.field(code_type(), BASIC_SIZE)?) as c_int,
+        };
+        // SAFETY: The function only reads the code's table of lines, whatever the offset.
+        let line = unsafe { (python.PyCode_Addr2Line)(code, offset) };
+        Some([text(layout.function)?, text(layout.file).filter(|file| file != "<shim>")?, line.to_string()])
+    };
+    own_frames(python, layout).filter_map(describe).collect()
 }
 
 /// Runs a script if this module has been imported. It does nothing unless the calling thread has the interpreter's lock.

@@ -1,6 +1,6 @@
 //! The C library's functions.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 
 const RTLD_LAZY: c_int = 1;
 const RTLD_NOLOAD: c_int = 4;
@@ -13,6 +13,7 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: extern "C" fn(),
     ) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
     fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
 }
@@ -71,4 +72,13 @@ pub fn visit_return_addresses(most: usize, visit: &mut dyn FnMut(u64)) {
     let mut state: State = (most, visit);
     // SAFETY: The state outlives the call.
     unsafe { _Unwind_Backtrace(step, (&raw mut state).cast()) };
+}
+
+pub fn thread_id() -> u64 {
+    const GETTID: c_long = 186;
+    thread_local! {
+        // SAFETY: The call has no argument and no effect. The oldest C library that is supported has no function for it.
+        static ID: u64 = unsafe { syscall(GETTID) } as u64;
+    }
+    ID.with(|&id| id)
 }

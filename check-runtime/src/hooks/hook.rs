@@ -33,10 +33,9 @@ macro_rules! hooks {
 }
 pub(super) use hooks;
 
-use crate::foreign::driver::Handle;
+use crate::foreign::driver::{Handle, PER_THREAD_STREAM};
 
 /// The handle by which the functions without the suffix know the stream.
 pub(super) fn stream_handle(stream: Handle, is_per_thread: bool) -> Handle {
-    const PER_THREAD: Handle = 2;
-    if stream == 0 && is_per_thread { PER_THREAD } else { stream }
+    if stream == 0 && is_per_thread { PER_THREAD_STREAM } else { stream }
 }

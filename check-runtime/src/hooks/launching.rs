@@ -1,11 +1,13 @@
-//! The hooks that give each launch its added parameter, and hide that from the program.
+//! The hooks that see each launch. With checks, they give it its added parameter, and hide that from the program.
 
 use check_layout::question::Hook;
+use check_layout::ring::fingerprint;
 
 use super::hook::{hooks, stream_handle};
 use crate::foreign::driver::{self, Handle, INVALID_VALUE, Status};
 use crate::kernels::{self, Kernel};
 use crate::launches::{self, Launch};
+use crate::{ring, settings};
 
 /// A list of pointers: to each parameter, or in pairs the keys and values of `extra`.
 type List = *const usize;
@@ -85,6 +87,17 @@ unsafe fn launch(
     [parameters, extra]: [List; 2],
     start: impl FnOnce(List, List) -> Status,
 ) -> Status {
+    if settings::get().keeps_ring != 0 {
+        if let Some(kernel) = kernels::find(handle)
+            // SAFETY: The caller vouches for the lists.
+            && let Some(arguments) = unsafe { own_arguments(&kernel, parameters, extra) }
+        {
+            let own =
+                kernel.parameters.iter().filter_map(|&(at, size)| arguments.get(at as usize..(at + size) as usize));
+            ring::note_launch(fingerprint(kernel.name_hash, launch.block, own), launch.stream);
+        }
+        return start(parameters, extra);
+    }
     launches::count();
     let Some(kernel) = kernels::find(handle).filter(|kernel| kernel.added.is_some()) else {
         return start(parameters, extra);
@@ -222,7 +235,7 @@ fn of_graphs() -> Vec<Hook> {
     all.concat()
 }
 
-fn of_kernels() -> Vec<Hook> {
+pub(super) fn hiding() -> Vec<Hook> {
     let describing = hooks!(["cuFuncGetParamInfo", "cuKernelGetParamInfo"], |original,
                                                                              _,
                                                                              handle: Handle,
@@ -235,18 +248,18 @@ fn of_kernels() -> Vec<Hook> {
         });
         if is_added { INVALID_VALUE } else { original(handle, index, offset, size) }
     });
-    let unloading = hooks!(["cuModuleUnload", "cuLibraryUnload"], |original, _, handle: Handle| -> Status {
-        kernels::forget_all();
-        original(handle)
-    });
     let limiting = hooks!(["cuCtxSetLimit"], |original, _, limit: u32, value: usize| -> Status {
         const STACK_SIZE: u32 = 0;
         // The checks keep registers on the stack, and count on the default size.
         original(limit, if limit == STACK_SIZE { value.max(1024) } else { value })
     });
-    [&describing[..], &unloading, &limiting].concat()
+    [&describing[..], &limiting].concat()
 }
 
-pub(super) fn all() -> Vec<Hook> {
-    [of_launches(), of_graphs(), of_kernels()].concat()
+pub(super) fn watching() -> Vec<Hook> {
+    let unloading = hooks!(["cuModuleUnload", "cuLibraryUnload"], |original, _, handle: Handle| -> Status {
+        kernels::forget_all();
+        original(handle)
+    });
+    [&of_launches()[..], &of_graphs(), &unloading].concat()
 }

@@ -179,6 +179,17 @@ pub struct Kernel {
     pub parent: Option<Parent>,
     #[serde(default)]
     pub deadlocks: Vec<Deadlock>,
+    #[serde(skip)]
+    pub raw: Option<RawLaunch>,
+}
+
+/// A launch as the driver got it, by which it can be recognised in the program that made it.
+#[derive(Debug, Clone)]
+pub struct RawLaunch {
+    /// The kernel's mangled name.
+    pub symbol: String,
+    /// Each parameter's bytes, with the name of its argument.
+    pub parameters: Vec<(String, Vec<u8>)>,
 }
 
 /// A grid that was launched from the device has a negative id. The first release wrote those as huge numbers.

@@ -10,8 +10,10 @@ use super::evaluate::launch_arguments;
 use super::pointers::{NULL_PAGES, is_mapped};
 use super::value_reader::{MAX_ELEMENTS_SHOWN, ValueReader};
 use super::values::{Type, Value};
+use crate::device::types::{Space, Warp};
 use crate::error::Result;
 use crate::expression::number::Format;
+use crate::findings::RawLaunch;
 use crate::modules::code::Code;
 use crate::state::lane::Lane;
 use crate::state::machine::Machine;
@@ -67,6 +69,18 @@ pub(crate) fn kernel_arguments(machine: &mut Machine, lane: Lane) -> Result<Vec<
         Some((name, text))
     });
     Ok(described.collect())
+}
+
+/// Returns `None` unless every parameter can be read.
+pub(super) fn raw_launch(machine: &mut Machine, warp: &Warp) -> Option<RawLaunch> {
+    let kernel = machine.grid(warp.id).ok().and_then(|grid| machine.code_at(warp.id.at(grid.entry)))?;
+    let function = kernel.function()?;
+    let parameters = function.parameters.iter().enumerate().map(|(number, parameter)| {
+        let start = kernel.image.cubin.parameter_base + parameter.offset;
+        let bytes = machine.source().read(Space::Parameter(warp.slot), start, parameter.size as _).ok()?;
+        Some((argument_name(&kernel, number), bytes.to_vec()))
+    });
+    Some(RawLaunch { symbol: function.name.to_string(), parameters: parameters.collect::<Option<_>>()? })
 }
 
 /// Such as `float[8, 32] at 0x7f0000000000`.

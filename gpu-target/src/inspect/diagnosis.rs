@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cuda_code::ids::{Bank, WARP_SIZE, has_lane, lanes_in};
 
-use super::arguments::kernel_arguments;
+use super::arguments::{kernel_arguments, raw_launch};
 use super::coordinates::{invocation, kernel_name};
 use super::deadlocks::{Strand, deadlocks};
 use super::frames::{CallFrame, call_stack, call_to_nowhere, frames_at, shown_pc};
@@ -168,6 +168,7 @@ fn describe_kernel(
         blocks: blocks(grid, &strands, &group_of),
         parent: parent_of(machine, first.id),
         deadlocks: if machine.faults().current().is_none() { deadlocks(machine, grid, &strands) } else { Vec::new() },
+        raw: raw_launch(machine, first),
     };
     let mut saved = saved_findings(machine).into_iter().flat_map(|saved| saved.kernels);
     if let Some(saved) = saved.find(|saved| (saved.device, saved.grid) == (kernel.device, kernel.grid)) {

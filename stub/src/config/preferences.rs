@@ -34,6 +34,8 @@ pub struct Preferences {
     pub armed_kernels: Vec<String>,
     pub arming: Arming,
     pub check_scope: CheckScope,
+    /// Whether a Python program that has no checks keeps a ring of its launches.
+    pub keeps_launch_ring: bool,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
     pub dump_file: String,
@@ -57,6 +59,7 @@ impl Preferences {
             armed_kernels: Vec::new(),
             arming: Arming { by_user: None, by_client: None, ..arming },
             check_scope: CheckScope::default(),
+            keeps_launch_ring: false,
             api_failures: ApiFailures::Hide,
             coalesces: true,
             dump_file: "core.%e.%p.%t.nvcudmp".into(),

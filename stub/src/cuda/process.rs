@@ -21,6 +21,7 @@ use super::breakpoints::ClientBreakpoints;
 use super::checking::{CheckResults, Checker};
 use super::coverage::Coverage;
 use super::embedded;
+use super::launch_ring::LaunchRing;
 use super::launch_stubs::{LaunchStub, LaunchStubs};
 use super::link::DriverLink;
 use super::publisher::Publisher;
@@ -29,6 +30,7 @@ use super::strings::Heaps;
 use crate::config::preferences::Preferences;
 use crate::host::{Tracer, libraries};
 use crate::os::procfs;
+use crate::python;
 
 pub struct CudaProcess {
     pid: i32,
@@ -40,6 +42,8 @@ pub struct CudaProcess {
     rewriter: LoadRewriter,
     /// Why the checks that the user has asked for could not be started.
     check_failure: Option<String>,
+    /// The ring of launches, or why it could not be started.
+    launch_ring: Option<Result<LaunchRing>>,
     /// Where the dynamic linker announces that it has loaded a library.
     loader_hook: Option<u64>,
     /// What the GPU was doing at an attach, or is doing in a file.
@@ -55,7 +59,20 @@ fn find_loader_hook(pid: i32) -> Option<u64> {
 impl CudaProcess {
     fn new(pid: i32, link: DriverLink, publisher: Publisher) -> Self {
         let (gpu, breakpoints, launch_stubs, rewriter, check_failure, loader_hook, first_stop) = Default::default();
-        Self { pid, gpu, link, publisher, breakpoints, launch_stubs, rewriter, check_failure, loader_hook, first_stop }
+        let launch_ring = None;
+        Self {
+            pid,
+            gpu,
+            link,
+            publisher,
+            breakpoints,
+            launch_stubs,
+            rewriter,
+            check_failure,
+            launch_ring,
+            loader_hook,
+            first_stop,
+        }
     }
 
     /// For a process that has just started, executed a new program, or been attached to. It must be stopped.
@@ -222,8 +239,13 @@ impl CudaProcess {
                 self.rewriter.start(tracer, thread, libcuda, arming.rewrite);
             }
         }
-        if let Some(checks) = self.link.preferences().arming.checks.filter(|_| was_in_init && !self.link.is_in_init()) {
+        if !was_in_init || self.link.is_in_init() {
+            return;
+        }
+        if let Some(checks) = self.link.preferences().arming.checks {
             self.start_checks(tracer, thread, checks);
+        } else if self.link.preferences().keeps_launch_ring && python::is_loaded(thread.tid) {
+            self.launch_ring = self.link.library().map(|libcuda| LaunchRing::start(tracer, thread, libcuda));
         }
     }
 
@@ -252,6 +274,10 @@ impl CudaProcess {
         let mut results = self.rewriter.checker().map(Checker::results).unwrap_or_default();
         results.summary.problems.extend(self.check_failure.clone());
         results
+    }
+
+    pub fn launch_ring(&self) -> Option<&Result<LaunchRing>> {
+        self.launch_ring.as_ref()
     }
 
     pub fn coverage(&self) -> &Coverage {

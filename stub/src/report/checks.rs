@@ -53,12 +53,9 @@ fn describe_finding(finding: &CheckFinding, launch: Option<&Kernel>) -> Section 
         section.add("Allocated", callers(&allocation.allocated_by));
         section.add("Freed", allocation.freed_by.iter().flat_map(|stack| callers(stack)));
     }
-    let unknown =
-        "unknown; for PyTorch's backward pass, `torch.autograd.set_detect_anomaly(True)` gives the forward line";
-    section.add(
-        "Launched by",
-        callers(&finding.launched_by).chain(finding.launched_by.is_empty().then(|| unknown.into())),
-    );
+    let unknown = "no line is known; for PyTorch's backward pass, `torch.autograd.set_detect_anomaly(True)` gives the forward one";
+    let has_no_file = finding.launched_by.iter().all(|frame| frame.file.is_none());
+    section.add("Launched by", callers(&finding.launched_by).chain(has_no_file.then(|| unknown.into())));
     section.add("Note", finding.notes.iter().cloned());
     section
 }

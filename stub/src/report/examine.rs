@@ -4,19 +4,20 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use gpu_target::findings::Frame;
 use gpu_target::input_file::InputFile;
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
 use super::host_pointers::note_host_pointer;
-use super::model::{LaunchSite, Part, Process, Thread};
+use super::launches::add_recorded_launches;
+use super::model::{Part, Process, Thread};
+use super::tensors::add_tensors;
 use crate::cuda::CudaProcess;
 use crate::host::libraries::PthreadIds;
 use crate::host::{Tracer, libraries};
 use crate::job::ranks::{rank_of, uses_gpu};
 use crate::os::procfs;
-use crate::python::{self, is_in_library};
+use crate::python;
 use crate::stacks::Stacks;
 use crate::target::Debugger;
 
@@ -50,6 +51,7 @@ pub fn process(debugger: &mut Debugger, pid: i32, samples: Samples) -> Process {
         (found.host, found.pid) = (Some(procfs::host_name()), Some(pid));
         (found.rank, found.command) = (rank_of(pid).map(|rank| rank.number), procfs::command_line(pid));
         look_at_threads(debugger.tracer_mut(), pid, &mut found);
+        look_at_launch(debugger, pid, &mut found);
     }
     found
 }
@@ -119,23 +121,12 @@ fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
     }
 }
 
-/// With blocking launches, the thread that launched the faulting kernel is still in the call.
-pub fn launch_site(threads: &[Thread]) -> Option<LaunchSite> {
-    let is_launch = |frame: &Frame| {
-        ["cuLaunch", "cudaLaunch", "__cudaLaunch", "cuGraphLaunch", "cudaGraphLaunch"]
-            .iter()
-            .any(|name| frame.function.starts_with(name))
-    };
-    let (thread, call) =
-        threads.iter().find_map(|thread| Some((thread, thread.native.iter().rposition(is_launch)?)))?;
-    // A compiler's launch stub is two frames: one with this marker, and one under the kernel's name.
-    let callers = &thread.native[call + 1..];
-    let native = callers
-        .iter()
-        .rposition(|frame| frame.function.contains("__device_stub"))
-        .map_or(callers.first(), |stub| callers.get(stub + 2));
-    let is_installed = |frame: &&Frame| frame.file.as_ref().is_none_or(|file| file.contains("-packages/"));
-    let own = thread.python.iter().filter(|frame| !is_in_library(frame));
-    let python = own.min_by_key(is_installed).or(thread.python.first());
-    Some(LaunchSite { thread: thread.id, native: native.cloned(), python: python.cloned() })
+/// Finds the kernel's launch and tensors in a Python program.
+fn look_at_launch(debugger: &mut Debugger, pid: i32, found: &mut Process) -> Option<()> {
+    found.main_kernel().filter(|_| found.threads.iter().any(|thread| !thread.python.is_empty()))?;
+    let (cuda, tracer) = debugger.cuda_and_tracer(pid)?;
+    let memory = tracer.memory(pid).ok()?;
+    let earliest = add_recorded_launches(found, cuda.launch_ring(), memory);
+    let is_older = |storage| earliest.as_ref().and_then(|(ring, launch)| ring.is_older(memory, storage, launch));
+    add_tensors(found, run_beside(|| python::held_tensors(pid)), is_older)
 }

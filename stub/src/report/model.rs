@@ -1,6 +1,6 @@
 //! A report's contents. These are the fields of its JSON, so within a version they are only ever added to.
 
-use gpu_target::findings::{CheckFinding, Findings, Frame};
+use gpu_target::findings::{CheckFinding, Findings, Frame, Kernel};
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::{CheckSummary, Coverage};
@@ -48,6 +48,12 @@ pub struct Process {
     /// The first is the main thread.
     pub threads: Vec<Thread>,
     pub launch_site: Option<LaunchSite>,
+    /// Where several places have launched the kernel alike, any of them may be the one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub possible_launch_sites: Vec<LaunchSite>,
+    /// The tensors that the kernel's arguments point into.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tensors: Vec<Tensor>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +81,12 @@ impl Process {
         self.gpu.as_ref()?.fault.as_ref()?.check.as_ref()
     }
 
+    /// The kernel that has faulted, or else the only one that is running.
+    pub fn main_kernel(&self) -> Option<&Kernel> {
+        let Findings { fault, kernels } = self.gpu.as_ref()?;
+        kernels.get(fault.as_ref().map_or((kernels.len() == 1).then_some(0), |fault| fault.kernel)?)
+    }
+
     pub fn reason_for_unread(&self, part: Part) -> Option<String> {
         self.unread.iter().find(|unread| unread.part == part).map(|unread| unread.reason.clone())
     }
@@ -93,6 +105,28 @@ pub struct LaunchSite {
     pub thread: i32,
     pub native: Option<Frame>,
     pub python: Option<Frame>,
+    /// All of Python's frames at the launch.
+    #[serde(default)]
+    pub stack: Vec<Frame>,
+    /// The node of PyTorch's backward pass that made the launch.
+    #[serde(default)]
+    pub node: Option<String>,
+    /// The launch was put in a graph there.
+    #[serde(default)]
+    pub is_captured: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tensor {
+    pub argument: String,
+    pub name: String,
+    pub dtype: String,
+    pub shape: Vec<u64>,
+    pub address: String,
+    /// The index of the bad value, or the one that the bad access would have.
+    pub index: Option<Vec<i64>>,
+    /// Its memory is known to have been its own at the launch.
+    pub is_certain: bool,
 }
 
 impl Report {

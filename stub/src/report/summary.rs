@@ -5,8 +5,10 @@ use gpu_target::findings::{
 };
 use gpu_target::{Dim3, ranges};
 
-use super::model::Process;
+use super::launches::site_lines;
+use super::model::{Process, Thread};
 use super::python_frames::{self, MAY_BE_LATER};
+use super::tensors::{element_text, tensor_lines};
 
 /// One screen is the aim. The JSON has everything.
 pub const MOST_FRAMES: usize = 6;
@@ -171,12 +173,16 @@ pub fn describe_launch(section: &mut Section, kernel: &Kernel) {
     section.add("Arguments", Some(at_most(MOST_ROWS, arguments.collect()).join(", ")).filter(|text| !text.is_empty()));
 }
 
-fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>) {
+fn describe_fault(section: &mut Section, fault: &Fault, process: &Process) {
+    let element = element_text(&process.tensors);
     section.add("Exception", [fault.exception.clone()]);
     section.add("Assertion", fault.assertion.clone());
-    section.add("Value", fault.bad_value.iter().flat_map(|value| value.lines()));
+    if let Some([value, place]) = fault.bad_value.as_ref().map(|value| value.lines()) {
+        section.add("Value", [element.iter().map(|name| format!("{name} = ")).chain([value]).collect(), place]);
+    }
     section.add("Cause", fault.cause.clone());
-    kernel.into_iter().for_each(|kernel| describe_launch(section, kernel));
+    process.main_kernel().into_iter().for_each(|kernel| describe_launch(section, kernel));
+    section.add("Tensors", tensor_lines(&process.tensors, MOST_ROWS));
     let thread =
         fault.thread.zip(fault.lane).map(|(thread, lane)| format!(", thread {}, lane {lane}", Dim3::from(thread)));
     let place = fault.block.map(|block| format!("block {}{}", Dim3::from(block), thread.unwrap_or_default()));
@@ -200,6 +206,7 @@ fn describe_fault(section: &mut Section, fault: &Fault, kernel: Option<&Kernel>)
             None => None,
         }),
     );
+    section.add("Element", element.filter(|_| fault.bad_value.is_none()));
     section.add("Instruction", fault.instruction.clone());
     section.add("Instruction", fault.why_instruction_is_unknown.iter().map(|reason| format!("not shown: {reason}")));
     let approximation = "unknown: the driver names none, so the stack is where the warp stopped, at or after the fault";
@@ -291,20 +298,25 @@ pub fn describe_process(process: &Process) -> Section {
     let title = format!("{} {}", if fault.is_some() { "GPU fault in" } else { "State of" }, name_of(process));
     let mut section = Section { title, is_alarming: fault.is_some(), rows: Vec::new() };
     match (fault, process.gpu.as_ref().map(|gpu| gpu.kernels.as_slice())) {
-        (Some(fault), kernels) => {
-            describe_fault(&mut section, fault, kernels.zip(fault.kernel).and_then(|(all, index)| all.get(index)))
-        }
+        (Some(fault), _) => describe_fault(&mut section, fault, process),
         (None, Some([])) => section.add("GPU", ["no kernel is running".into()]),
         (None, Some(kernels)) => kernels.iter().take(MOST_ROWS).for_each(|kernel| describe_warps(&mut section, kernel)),
         (None, None) => section.add("GPU", process.problems.is_empty().then(|| "not in use".into())),
     }
+    section.add("Tensors", tensor_lines(&process.tensors, MOST_ROWS).into_iter().filter(|_| fault.is_none()));
     let site = process.launch_site.as_ref();
-    section
-        .add("Launched by", site.into_iter().flat_map(|site| [&site.python, &site.native]).flatten().map(frame_text));
+    section.add("Launched by", site.into_iter().flat_map(|site| site_lines(site, frame_text)));
+    let possible = process.possible_launch_sites.iter().map(|site| site_lines(site, frame_text).join(", "));
+    let possible = at_most(MOST_ROWS, possible.map(|line| format!("  {line}")).collect());
+    let heading = (!possible.is_empty()).then(|| "one of these, which all gave it the same arguments:".into());
+    section.add("Launched by", heading.into_iter().chain(possible));
+    // A thread of the backward pass has nothing to show, unless it is still in the launch.
+    let is_telling = |thread: &&Thread| !thread.python.is_empty() || site.is_some_and(|site| site.native.is_some());
     let launcher = site.and_then(|site| process.threads.iter().find(|thread| thread.id == site.thread));
-    if let Some(shown) = launcher.or(process.threads.first()) {
-        section.add("Python", python_frames::stack_lines(&shown.python, frame_text));
-        let may_be_later = fault.is_some() && launcher.is_none() && !shown.python.is_empty();
+    if let Some(shown) = launcher.filter(is_telling).or(process.threads.first()) {
+        let label = if site.is_some_and(|site| site.stack != shown.python) { "Python now" } else { "Python" };
+        section.add(label, python_frames::stack_lines(&shown.python, frame_text));
+        let may_be_later = fault.is_some() && site.is_none() && !shown.python.is_empty();
         section.add("Warning", may_be_later.then(|| format!("{MAY_BE_LATER}; `report --launch-sites` names that one")));
         section.add("Native", at_most(MOST_FRAMES, stack_text(&shown.native)));
         let others = process.threads.iter().filter(|thread| thread.id != shown.id);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use cuda_code::rewrite::Checks;
 
-use crate::config::options::{CheckScope, GpuOptions, Rewrite};
+use crate::config::options::{CheckScope, GpuOptions, Rewrite, Switch};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "core", "slurm_job", "hosts", "here", "merge"]))]
@@ -51,6 +51,9 @@ pub struct Report {
     /// Name the lines that launched the kernel. This makes launches blocking
     #[arg(long, requires = "command")]
     pub launch_sites: bool,
+    /// Whether a Python program notes each launch with its stack, so that a report can name the line with no blocking
+    #[arg(long, value_enum, default_value_t, value_name = "SWITCH")]
+    pub launch_ring: Switch,
     /// Check each store's address first, in all kernels or in those of one name
     #[arg(long, value_name = "KERNEL", num_args = 0..=1, require_equals = true, default_missing_value = "", requires = "command")]
     pub check_stores: Option<String>,

@@ -10,13 +10,14 @@ use cuda_code::rewrite::Checks;
 
 use super::output;
 use crate::commands::cli;
-use crate::config::options::{CheckScope, GpuOptions, Rewrite};
+use crate::config::options::{CheckScope, GpuOptions, Rewrite, Switch};
 use crate::config::preferences::Preferences;
 use crate::cuda::CheckResults;
 use crate::host::Launch;
 use crate::job::ranks::launchers_of;
 use crate::log;
 use crate::os::proxy::Termination;
+use crate::report::add_blocked_launch;
 use crate::report::examine::{self, Samples};
 use crate::report::model::{Process, Report};
 use crate::target::Debugger;
@@ -32,6 +33,7 @@ pub(super) struct Run<'a> {
     gpu: GpuOptions,
     scope: CheckScope,
     launch_sites: bool,
+    keeps_launch_ring: bool,
     timeout: Option<Duration>,
     grace: Duration,
     dump: Option<&'a Path>,
@@ -55,6 +57,7 @@ impl<'a> Run<'a> {
             gpu,
             scope,
             launch_sites: *launch_sites,
+            keeps_launch_ring: options.launch_ring == Switch::On,
             timeout: *timeout,
             grace: *grace,
             dump: options.dump.as_deref(),
@@ -67,7 +70,17 @@ impl<'a> Run<'a> {
         let checks = options.chosen().unwrap_or(Checks { bounds: true, ..Checks::default() });
         let gpu = GpuOptions { check: Some(checks), ..GpuOptions::catching_faults(Rewrite::On) };
         let (scope, dump) = (options.scope.clone(), options.dump.as_deref());
-        Self { command, gpu, scope, launch_sites: false, timeout: *timeout, grace: *grace, dump, output }
+        Self {
+            command,
+            gpu,
+            scope,
+            launch_sites: false,
+            keeps_launch_ring: false,
+            timeout: *timeout,
+            grace: *grace,
+            dump,
+            output,
+        }
     }
 
     fn checks_only_stores(&self) -> bool {
@@ -82,7 +95,9 @@ pub(super) fn run(options: &Run) -> Result<ExitCode> {
     let stdout = launch.avoids_stdout.then_some(Path::new("/proc/self/fd/1"));
     let outputs = Vec::from_iter([stdout, options.output.file.as_deref(), options.dump].into_iter().flatten());
     let deadline = options.timeout.and_then(|limit| Instant::now().checked_add(limit));
-    let prefer = |preferences: &mut Preferences| preferences.check_scope = options.scope.clone();
+    let prefer = |preferences: &mut Preferences| {
+        (preferences.check_scope, preferences.keeps_launch_ring) = (options.scope.clone(), options.keeps_launch_ring);
+    };
     let mut supervisor = Supervisor::start(launch, options.gpu, &outputs, prefer)?;
     if deadline.is_some() {
         supervisor.keep_orphans_in_reach();
@@ -175,7 +190,7 @@ fn examine_all(debugger: &mut Debugger, pids: &[i32], options: &Run) -> Report {
     debugger.tracer_mut().pause(None);
     let mut processes: Vec<Process> = pids.iter().map(|&pid| examine::process(debugger, pid, Samples::Two)).collect();
     for process in processes.iter_mut().filter(|_| options.launch_sites) {
-        process.launch_site = examine::launch_site(&process.threads);
+        add_blocked_launch(process);
     }
     // Where there are ranks or users of the GPU, the launchers and shells above them are of no interest.
     let uses_gpu = |pid| debugger.cuda(pid).is_some_and(|cuda| !cuda.waits_for_cuda());

@@ -1,6 +1,7 @@
 //! Adds checks to the modules that a process loads, and answers the library's questions about them.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
 use std::mem::offset_of;
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +13,10 @@ use gpu_target::findings::{CheckFinding, CheckKind};
 use gpu_target::waiting::run_beside;
 use protocol_ext::thread_id::ThreadId;
 
-use super::library::Library;
-use super::origins::{OriginReader, given_stack};
+use super::origins::{OriginReader, python_frames};
 use super::summary::{CheckResults, CheckSummary};
 use crate::config::options::CheckScope;
+use crate::cuda::library::Library;
 use crate::host::Tracer;
 use crate::job::ranks::rank_of;
 use crate::os::procfs::Mapping;
@@ -57,6 +58,8 @@ impl Checker {
         let start =
             Start { skipped_launches: scope.start_after, keeps_going, checks_bounds, checks_nan, ..Start::default() };
         let (library, log) = Library::start(tracer, thread, libcuda, start)?;
+        let log =
+            File::open(format!("/proc/{}/fd/{log}", thread.tid)).context("the log of findings cannot be opened")?;
         let program = CheckedProgram::new(log, !scope.keep_going).context("a temporary file cannot be made")?;
         let (rank, (origins, kernels, launched, summary)) =
             (rank_of(thread.pid).map(|rank| rank.number), Default::default());
@@ -123,11 +126,10 @@ impl Checker {
         let text =
             if length == 0 { Vec::new() } else { memory.read(field(offset_of!(Question, text))?, length as usize)? };
         let text = String::from_utf8_lossy(&text).into_owned();
-        if topic == Topic::Origin as u64 {
-            let read = if text.is_empty() { OriginReader::native_stack } else { OriginReader::python_stack };
-            self.program.add_origin(number, read(&mut self.origins, tracer, thread).unwrap_or_default());
-        } else if topic == Topic::GivenOrigin as u64 {
-            self.program.add_origin(number, given_stack(&text));
+        if topic == Topic::NativeOrigin as u64 {
+            self.program.add_origin(number, self.origins.native_stack(tracer, thread).unwrap_or_default());
+        } else if topic == Topic::PythonOrigin as u64 {
+            self.program.add_origin(number, python_frames(&text));
         } else if topic == Topic::Plan as u64 {
             let words = self.note_launch((text, number)).map(Plan::to_words).unwrap_or_default();
             ensure!(words.len() <= MOST_ANSWER_WORDS, "its kernel uses too many pointers");

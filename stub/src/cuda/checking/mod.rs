@@ -1,7 +1,6 @@
-//! The stub's part of `warpstub check` in one process: the library that it loads there, and the checks in its modules.
+//! The stub's part of `warpstub check` in one process: the checks in its modules, and what they find.
 
 mod checker;
-mod library;
 mod origins;
 mod summary;
 

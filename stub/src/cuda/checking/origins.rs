@@ -5,8 +5,7 @@ use gpu_target::findings::Frame;
 use protocol_ext::thread_id::ThreadId;
 
 use crate::host::Tracer;
-use crate::host::libraries::PthreadIds;
-use crate::python::{self, is_in_library};
+use crate::python::Origin;
 use crate::stacks::Stacks;
 
 /// The outer frames say little, and there can be thousands of origins.
@@ -14,9 +13,6 @@ const MOST_FRAMES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct OriginReader {
-    /// The inner option is empty if Python's stacks cannot be read.
-    python: Option<Option<python::Reader>>,
-    pthread_ids: PthreadIds,
     native: Option<Stacks>,
 }
 
@@ -30,34 +26,14 @@ fn is_on_way_to_driver(frame: &Frame) -> bool {
         || PREFIXES.iter().any(|own| frame.function.starts_with(own))
 }
 
-/// The user's own frames of a Python stack, or all of them if there is none.
-fn own_frames(all: Vec<Frame>) -> Vec<Frame> {
-    let has_own = !all.iter().all(is_in_library);
-    all.into_iter().filter(|frame| !has_own || !is_in_library(frame)).take(MOST_FRAMES).collect()
-}
-
-/// The Python stack in the text of a `GivenOrigin`.
-pub(super) fn given_stack(text: &str) -> Vec<Frame> {
-    let frame = |&[function, file, line]: &[&str; 3]| Frame {
-        function: function.into(),
-        file: Some(file.into()),
-        line: line.parse().ok(),
-        is_inlined: false,
-    };
-    own_frames(Vec::from_iter(text.split('\0')).as_chunks().0.iter().map(frame).collect())
+/// The user's own frames in the text of a `PythonOrigin`, after the autograd node if there is one.
+pub(super) fn python_frames(text: &str) -> Vec<Frame> {
+    let origin = Origin::parse(text);
+    let node = origin.node.clone().map(|function| Frame { function, file: None, line: None, is_inlined: false });
+    node.into_iter().chain(origin.own_frames().cloned()).take(MOST_FRAMES).collect()
 }
 
 impl OriginReader {
-    pub fn python_stack(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Option<Vec<Frame>> {
-        // The other threads run on, and a stack that changes while it is read spoils the whole reading.
-        const TRIES: usize = 5;
-        let reader = self.python.get_or_insert_with(|| python::Reader::new(thread.pid).ok().flatten()).as_mut()?;
-        let mut stacks = (0..TRIES).find_map(|_| reader.stacks().ok())?;
-        let registers = tracer.registers(thread.tid).ok()?;
-        let pthread = self.pthread_ids.of(thread, &registers, tracer.memory(thread.pid).ok()?);
-        stacks.remove(&(thread.tid as u64)).or_else(|| stacks.remove(&pthread?)).map(own_frames)
-    }
-
     pub fn native_stack(&mut self, tracer: &mut Tracer, ThreadId { pid, tid }: ThreadId) -> Option<Vec<Frame>> {
         // The library has compared only so many frames, and from a few calls further in.
         let mut left = NATIVE_FRAMES - 4;

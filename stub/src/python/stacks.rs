@@ -23,6 +23,11 @@ const FRAMEWORKS: [&str; 8] = ["torch", "triton", "cupy", "numba", "numba_cuda",
 /// Whether a frame is in Python's own library, in a framework, or in code that a framework has generated.
 pub fn is_in_library(frame: &Frame) -> bool {
     let file = frame.file.as_deref().unwrap_or_default();
+    // `torch.compile` makes this function from a string.
+    is_library_file(file) || (file, frame.function.as_str()) == ("<string>", "launcher")
+}
+
+pub(super) fn is_library_file(file: &str) -> bool {
     match file.rsplit_once("-packages/") {
         Some((_, inside)) => inside.split_once('/').is_some_and(|(package, _)| FRAMEWORKS.contains(&package)),
         None => {
@@ -55,12 +60,12 @@ fn is_free_threaded(pid: i32, file: &Mapping) -> bool {
     start.is_some_and(|[signature, _, flag]| &signature == b"xdebugpy" && flag != [0; 8])
 }
 
-/// Reads one process's stacks. Finding its interpreter takes far longer than each reading does.
-pub struct Reader(PythonSpy);
+/// Reads one process's stacks.
+struct Reader(PythonSpy);
 
 impl Reader {
     /// A process that is not Python has none.
-    fn with_choice(pid: i32, with_locals: bool) -> Result<Option<Self>> {
+    fn new(pid: i32, with_locals: bool) -> Result<Option<Self>> {
         let files = interpreter_files(pid);
         // Its objects are laid out differently, and py-spy would misread them.
         ensure!(!files.iter().any(|file| is_free_threaded(pid, file)), "those of free-threaded Python cannot be read");
@@ -69,16 +74,12 @@ impl Reader {
         (!files.is_empty()).then(|| guarded(|| PythonSpy::new(pid, &config).map(Self))).transpose()
     }
 
-    pub fn new(pid: i32) -> Result<Option<Self>> {
-        Self::with_choice(pid, false)
-    }
-
     fn traces(&mut self) -> Result<Vec<StackTrace>> {
         guarded(|| self.0.get_stack_traces())
     }
 
     /// Each thread's frames, innermost first, by its thread id. Before 3.11 Python knows a thread only by its `pthread_t`.
-    pub fn stacks(&mut self) -> Result<HashMap<u64, Vec<Frame>>> {
+    fn stacks(&mut self) -> Result<HashMap<u64, Vec<Frame>>> {
         let frame = |frame: py_spy::Frame| Frame {
             function: frame.name,
             file: Some(frame.filename),
@@ -96,12 +97,18 @@ fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// A variable of the innermost call of a function, as Python would print it. `file` is the end of the function's path.
 pub fn local(pid: i32, file: &str, function: &str, variable: &str) -> Option<String> {
-    let mut frames = Reader::with_choice(pid, true).ok()??.traces().ok()?.into_iter().flat_map(|trace| trace.frames);
+    let mut frames = Reader::new(pid, true).ok()??.traces().ok()?.into_iter().flat_map(|trace| trace.frames);
     let frame = frames.find(|frame| frame.name == function && frame.filename.ends_with(file))?;
     frame.locals?.into_iter().find(|local| local.name == variable)?.repr
 }
 
 /// Does as [`Reader::stacks`] does, once.
 pub fn stacks(pid: i32) -> Result<HashMap<u64, Vec<Frame>>> {
-    Reader::new(pid)?.map_or(Ok(HashMap::new()), |mut reader| reader.stacks())
+    Reader::new(pid, false)?.map_or(Ok(HashMap::new()), |mut reader| reader.stacks())
+}
+
+/// The address of the interpreter's state, and the number that follows "3." in its version.
+pub(super) fn interpreter(pid: i32) -> Option<(u64, u64)> {
+    let Reader(spy) = Reader::new(pid, false).ok()??;
+    Some((spy.addresses.interpreter_address as u64, spy.version.minor))
 }

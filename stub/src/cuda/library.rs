@@ -1,7 +1,6 @@
 //! Loads the library into the program, and has the program call its hooks.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::mem::offset_of;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -55,7 +54,7 @@ impl Caller<'_> {
 
     /// A file in memory needs no folder that allows programs, and is there in a container too.
     fn load(&mut self) -> Result<[u64; 2]> {
-        let name = self.text("warpstub-checks")?;
+        let name = self.text("warpstub")?;
         let file = self.call_c("memfd_create", &[name, MFD_CLOEXEC.into()])? as i32;
         ensure!(file >= 0, "the program cannot make a file in memory");
         std::fs::write(format!("/proc/{}/fd/{file}", self.thread.tid), LIBRARY)
@@ -131,34 +130,36 @@ fn import_pointer(tid: i32, library: &Mapping, name: &str) -> Option<u64> {
 }
 
 impl Library {
-    /// `thread` must be where `cuInit` has returned to. Returns the log too.
-    pub fn start(tracer: &mut Tracer, thread: ThreadId, libcuda: &Mapping, start: Start) -> Result<(Self, File)> {
+    /// `thread` must be where `cuInit` has returned to. Returns the library's `Start::output` too.
+    pub fn start(tracer: &mut Tracer, thread: ThreadId, libcuda: &Mapping, start: Start) -> Result<(Self, u64)> {
         let ThreadId { pid, tid } = thread;
-        ensure!(!LIBRARY.is_empty(), "the checks work only on x86-64 hosts");
+        ensure!(!LIBRARY.is_empty(), "they need an x86-64 host");
         let space = tracer.registers(tid)?.scratch_space();
         let mut caller = Caller { tracer, thread, space };
         let [start_function, ask] = caller.load()?;
-        let choices = [start.skipped_launches, start.keeps_going, start.checks_bounds, start.checks_nan];
+        let choices =
+            [start.skipped_launches, start.keeps_going, start.checks_bounds, start.checks_nan, start.keeps_ring];
         caller.tracer.memory_mut(pid)?.write(space, choices.map(u64::to_ne_bytes).as_flattened())?;
         match caller.call(start_function, &[space])? as u32 {
             0 => {}
-            OLD_DRIVER => bail!("the checks need driver 550 or later"),
+            OLD_DRIVER => bail!("they need driver 550 or later"),
             _ => bail!("the program cannot make a file in memory"),
         }
 
         let memory = tracer.memory(pid)?;
-        let log = memory.read_u64(space + offset_of!(Start, log_file) as u64)?;
-        let log = File::open(format!("/proc/{tid}/fd/{log}")).context("the log of findings cannot be opened")?;
+        let output = memory.read_u64(space + offset_of!(Start, output) as u64)?;
         let mut waiting = read_hooks(memory, space)?;
         let pointers = driver_pointers(memory, tid, libcuda, &waiting)?;
-        tracer.set_blocking_hook(pid, ask)?;
+        if start.keeps_ring == 0 {
+            tracer.set_blocking_hook(pid, ask)?;
+        }
         for (hook, pointer) in
             pointers.into_iter().filter_map(|(name, pointer)| Some((waiting.remove(&name)?, pointer)))
         {
             let original = tracer.memory(pid)?.read_u64(pointer)?;
             redirect(tracer.memory_mut(pid)?, hook, pointer, original)?;
         }
-        Ok((Self { ask, waiting }, log))
+        Ok((Self { ask, waiting }, output))
     }
 
     /// Hooks PyTorch's allocator, if the program has loaded it since the last call.
@@ -171,19 +172,17 @@ impl Library {
         let [allocate, report] = [TORCH_ALLOCATE, TORCH_REPORT].map(|name| self.waiting.remove(name));
         let export = |library: &Mapping, name: &str| libraries::exports(tid, library, |own| own == name).remove(name);
         let memory = tracer.memory(pid)?;
-        let find = || {
+        let allocating = |hook| {
             let table = memory.read_u64(memory.read_u64(export(&allocator, TORCH_ALLOCATE)?).ok()?).ok()?;
-            let allocating = (allocate?, table + ALLOCATE_OFFSET, memory.read_u64(table + ALLOCATE_OFFSET).ok()?);
-            // The entry itself may still lead to the dynamic linker, which would overwrite it.
-            let reporting = (
-                report?,
-                import_pointer(tid, &allocator, TORCH_REPORT)?,
-                export(&library("libc10.so")?, TORCH_REPORT)?,
-            );
-            Some([allocating, reporting])
+            Some((hook, table + ALLOCATE_OFFSET, memory.read_u64(table + ALLOCATE_OFFSET).ok()?))
         };
-        let both = find().context("this PyTorch's allocator cannot be hooked, so its tensors are not told apart")?;
-        Ok(both
+        // The entry itself may still lead to the dynamic linker, which would overwrite it.
+        let reporting = |hook| {
+            Some((hook, import_pointer(tid, &allocator, TORCH_REPORT)?, export(&library("libc10.so")?, TORCH_REPORT)?))
+        };
+        let found: Option<Vec<_>> = allocate.map(allocating).into_iter().chain(report.map(reporting)).collect();
+        let found = found.context("this PyTorch's allocator cannot be hooked, so its tensors are not told apart")?;
+        Ok(found
             .into_iter()
             .try_for_each(|(hook, pointer, original)| redirect(tracer.memory_mut(pid)?, hook, pointer, original))?)
     }
