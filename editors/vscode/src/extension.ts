@@ -9,6 +9,7 @@ import { configurationProvider, DEBUG_TYPE, planOf } from "./launch/provider";
 import { showError } from "./messages";
 import { ActiveGpu } from "./views/active-gpu";
 import { showArray } from "./views/array";
+import { Checks } from "./views/checks";
 import { goToThread, showFocusInStatusBar } from "./views/focus";
 import { GpuTree } from "./views/gpu-tree";
 import { LanesView } from "./views/lanes";
@@ -17,12 +18,16 @@ import { ReportView } from "./views/report";
 export function activate(context: vscode.ExtensionContext): void {
   const active = new ActiveGpu();
   const [lanes, report] = [new LanesView(active, context.extensionUri), new ReportView(active)];
+  const checks = new Checks();
   const commands: Record<string, (argument: never) => Promise<unknown>> = {
     debugFile,
     openFile,
     attach,
     connect,
     pickProcess,
+    checkFile: (file) => checks.run(file),
+    openFindings: (file) => checks.open(file),
+    clearFindings: () => Promise.resolve(checks.clear()),
     goToThread: (place) => goToThread(active, place),
     showLanes: (variable) => lanes.add(variable),
     showArray: (variable) => showArray(active, context.extensionUri, variable),
@@ -42,6 +47,7 @@ export function activate(context: vscode.ExtensionContext): void {
   context.subscriptions.push(
     active,
     report,
+    checks,
     showFocusInStatusBar(active),
     vscode.window.registerTreeDataProvider("warpstub.gpu", new GpuTree(active)),
     vscode.debug.registerDebugConfigurationProvider(DEBUG_TYPE, configurationProvider),

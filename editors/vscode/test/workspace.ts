@@ -13,7 +13,9 @@ export function dataFile(name: string): string {
 }
 
 export function sourceFile(name: string): string {
-  const folder = ["gpu", "cases"].find((folder) => fs.existsSync(path.join(ROOT, "tests/programs", folder, name)));
+  const folder = ["gpu", "cases", "checks"].find((folder) =>
+    fs.existsSync(path.join(ROOT, "tests/programs", folder, name)),
+  );
   return path.join(ROOT, "tests/programs", folder ?? "", name);
 }
 

@@ -26,6 +26,11 @@ function closest(file: string, candidates: string[]): string | undefined {
   return undefined;
 }
 
+/** The workspace's file that stands in for one that is not on this machine. */
+export async function standInFor(file: string): Promise<string | undefined> {
+  return closest(file, await namesakesOf(file));
+}
+
 export class Sources {
   readonly #gdb: Gdb;
   readonly #subject: Subject;
@@ -49,7 +54,7 @@ export class Sources {
   async #findInWorkspace(file: string): Promise<string> {
     const contents = path.isAbsolute(file) ? await contentsOf(file) : undefined;
     if (!contents) {
-      const standIn = closest(file, await namesakesOf(file));
+      const standIn = await standInFor(file);
       if (standIn) this.#tell(`${file} is not on this machine, so ${standIn} is shown in its place.\n`);
       return standIn ?? file;
     }

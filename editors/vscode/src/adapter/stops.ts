@@ -4,17 +4,12 @@ import type { DebugProtocol } from "@vscode/debugprotocol";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import type { Gdb } from "../gdb/gdb";
+import type { Place, Problem } from "../gpu/findings";
 import { Gpu, type Viewpoint } from "../gpu/gpu";
 import type { Sources } from "./sources";
 import type { Stack } from "./stack";
 
 type Stop = DebugProtocol.StoppedEvent["body"] & { threadId: number };
-
-export interface Fault {
-  text: string;
-  /** The line at fault. A warp can run on from it before it stops. */
-  place?: { file: string; line: number };
-}
 
 export interface StopsParts {
   gdb: Gdb;
@@ -29,7 +24,7 @@ export class Stops {
   readonly #changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.#changed.event;
   #gpu?: Gpu;
-  #fault?: Fault;
+  #fault?: Problem;
   #resumes = 0;
   #isRunning = false;
   /** The program was last told to continue, and not to step. */
@@ -46,7 +41,7 @@ export class Stops {
     return this.#gpu;
   }
 
-  get fault(): Fault | undefined {
+  get fault(): Problem | undefined {
     return this.#fault;
   }
 
@@ -119,13 +114,31 @@ export class Stops {
     this.#lookFrom(viewpoint);
   }
 
-  async #findFault(gpu: Gpu): Promise<Fault | undefined> {
+  /** A warp can run on from the line at fault before it stops, but not from that of a finding. */
+  async #findFault(gpu: Gpu): Promise<Problem | undefined> {
     const text = await gpu.fault();
-    if (text === undefined) return undefined;
+    if (typeof text !== "string") return text && this.#withFolders(text, gpu.viewpoint.thread);
     const [, start = "", line, address] = /^(.*):(\d+) \(PC (0x\w+)\)/.exec(text) ?? [];
     const file = address && (await this.#parts.gdb.call("source_file_at", address));
-    if (!file || !start.endsWith(path.basename(file))) return { text };
-    return { text, place: { file: await this.#parts.sources.editorPath(file), line: Number(line) } };
+    if (!file || !start.endsWith(path.basename(file))) return { text, stack: [] };
+    return { text, stack: [{ file: await this.#parts.sources.editorPath(file), line: Number(line) }] };
+  }
+
+  /** The stopped thread's frames have the paths of the kernel's files. */
+  async #withFolders(finding: Problem, threadId: number): Promise<Problem> {
+    const { stackFrames } = await this.#parts.stack.stackTrace({ threadId });
+    const files = stackFrames.flatMap(({ source }) => source?.path ?? []);
+    const complete = (stack: Place[] = []) =>
+      stack.map(({ file, line }) => ({ file: files.find((known) => path.basename(known) === file) ?? file, line }));
+    const { text, stack, other, allocated, freed, launched } = finding;
+    return {
+      text,
+      stack: complete(stack),
+      other: other && { ...other, stack: complete(other.stack) },
+      allocated: complete(allocated),
+      freed: complete(freed),
+      launched: complete(launched),
+    };
   }
 
   /** Follows the editor's selection, which is a frame or only a thread. */

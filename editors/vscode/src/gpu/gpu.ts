@@ -5,6 +5,7 @@ import * as fs from "node:fs/promises";
 import * as os from "node:os";
 import * as path from "node:path";
 import type { Gdb } from "../gdb/gdb";
+import { type Problem, readStop } from "./findings";
 import { type NumberArray, parseNpy } from "./npy";
 import { type LaneRow, parseTable, type Tables, type WarpRow } from "./tables";
 
@@ -144,10 +145,10 @@ export class Gpu {
     }
   }
 
-  /** The lines about the fault that caused this stop, if one did. */
-  async fault(): Promise<string | undefined> {
+  /** What has caused this stop: the lines about a fault, or the finding of a check. */
+  async fault(): Promise<string | Problem | undefined> {
     const status = await this.#monitor("cuda status");
-    return /^CUDA Exception: (.*?)\n(\[Switching focus|$)/s.exec(status)?.[1];
+    return /^CUDA Exception: (.*?)\n(\[Switching focus|$)/s.exec(status)?.[1] ?? readStop(status);
   }
 
   report(): Promise<string> {

@@ -11,6 +11,7 @@ export function commandLine({ subject, tools }: Plan, scripts: string): string[]
   const launcher = [tools.warpstub, "gdb", `--client=${gdb}`, ...(subject.host ? [`--host=${subject.host}`] : [])];
   switch (subject.kind) {
     case "program":
+      if (subject.checks.length) launcher.push(`--check=${subject.checks.join()}`);
       // In this form a `--` among the arguments stays the program's.
       return [...launcher, ...options, "--args", ...subject.command];
     case "process":

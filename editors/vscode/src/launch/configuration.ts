@@ -2,8 +2,21 @@
 
 import * as path from "node:path";
 
+export const CHECKS = {
+  bounds: "accesses outside their allocation, and use after free",
+  nan: "the first NaN or infinity that is stored",
+  races: "races on shared memory",
+};
+
 export type Subject =
-  | { kind: "program"; command: string[]; environment: Record<string, string>; host?: string; remoteFolder?: string }
+  | {
+      kind: "program";
+      command: string[];
+      checks: string[];
+      environment: Record<string, string>;
+      host?: string;
+      remoteFolder?: string;
+    }
   | { kind: "process"; pid: number; host?: string }
   | { kind: "dump" | "recording"; file: string; host?: string }
   | { kind: "stub"; address: string };
@@ -43,6 +56,12 @@ function environment({ env = {} }: Attributes): Record<string, string> {
   throw new Error('"env" in launch.json must map names to strings, as in {"CUDA_VISIBLE_DEVICES": "1"}.');
 }
 
+function checks(attributes: Attributes): string[] {
+  const names = texts(attributes, "check");
+  if (names.every((name) => Object.hasOwn(CHECKS, name))) return names;
+  throw new Error(`"check" in launch.json can list only "${Object.keys(CHECKS).join('", "')}".`);
+}
+
 function subject(attributes: Attributes, folder: string, defaultPython: string): Subject {
   const choices = attributes.request === "attach" ? ["pid", "target"] : ["program", "core", "replay"];
   const [choice, ...others] = choices.filter((name) => attributes[name] !== undefined);
@@ -66,7 +85,14 @@ function subject(attributes: Attributes, folder: string, defaultPython: string):
   const interpreter = name.endsWith(".py") ? [text(attributes, "python") ?? (host ? "python3" : defaultPython)] : [];
   const command = [...interpreter, name, ...texts(attributes, "args")];
   const remoteFolder = host && text(attributes, "cwd");
-  return { kind: "program", command, environment: environment(attributes), host, remoteFolder };
+  return {
+    kind: "program",
+    command,
+    checks: checks(attributes),
+    environment: environment(attributes),
+    host,
+    remoteFolder,
+  };
 }
 
 export function readConfiguration(attributes: Attributes, workspace: string, defaultPython: string): Configuration {

@@ -40,15 +40,18 @@ async function checkGdb(gdb: string): Promise<void> {
   });
 }
 
-export async function findTools(): Promise<Tools> {
-  const settings = vscode.workspace.getConfiguration("warpstub");
-  const [warpstub, gdb] = [
-    settings.get<string>("path", "") || "warpstub",
-    settings.get<string>("gdbPath", "") || "gdb",
-  ];
+const setting = (name: string) => vscode.workspace.getConfiguration("warpstub").get<string>(name, "");
+
+export async function findWarpstub(): Promise<string> {
+  const warpstub = setting("path") || "warpstub";
   if (!(await versionOf(warpstub, GET_WARPSTUB)).includes("warpstub")) {
     throw new Error(`${warpstub} is not warpstub. ${GET_WARPSTUB}`);
   }
+  return warpstub;
+}
+
+export async function findTools(): Promise<Tools> {
+  const [warpstub, gdb] = [await findWarpstub(), setting("gdbPath") || "gdb"];
   await checkGdb(gdb);
   return { warpstub, gdb };
 }

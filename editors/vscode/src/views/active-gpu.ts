@@ -1,7 +1,8 @@
 // The GPU of the debug session that the user is looking at.
 
 import * as vscode from "vscode";
-import type { Fault, Stops } from "../adapter/stops";
+import type { Stops } from "../adapter/stops";
+import type { Problem } from "../gpu/findings";
 import type { Gpu } from "../gpu/gpu";
 import { describe } from "../messages";
 import type { Update } from "../pages/contents";
@@ -48,7 +49,7 @@ export class ActiveGpu {
     return this.#stops?.gpu;
   }
 
-  get fault(): Fault | undefined {
+  get fault(): Problem | undefined {
     return this.#stops?.fault;
   }
 

@@ -1,10 +1,10 @@
 // The report on a stop, as a plain document. At a fault it opens beside the line, which is also listed as a problem.
 
-import * as fs from "node:fs";
 import * as vscode from "vscode";
-import type { Fault } from "../adapter/stops";
+import type { Problem } from "../gpu/findings";
 import { showError } from "../messages";
 import type { ActiveGpu } from "./active-gpu";
+import { Locator } from "./problems";
 
 const REPORT = vscode.Uri.from({ scheme: "warpstub", path: "GPU report" });
 /** The editor opens the stopped frame's line by itself, soon after it has selected that frame. */
@@ -16,7 +16,7 @@ export class ReportView implements vscode.TextDocumentContentProvider {
   readonly onDidChange = this.#changed.event;
   readonly #problems = vscode.languages.createDiagnosticCollection("warpstub");
   readonly #registrations: vscode.Disposable;
-  #shown?: Fault;
+  #shown?: Problem;
 
   constructor(active: ActiveGpu) {
     this.#active = active;
@@ -63,16 +63,12 @@ export class ReportView implements vscode.TextDocumentContentProvider {
     if (fault === this.#shown) await this.show();
   }
 
-  async #showLine({ text, place }: Fault): Promise<void> {
-    if (!place || !fs.existsSync(place.file)) return;
-    const document = await vscode.workspace.openTextDocument(place.file);
-    if (place.line > document.lineCount) return;
-    const { range, firstNonWhitespaceCharacterIndex } = document.lineAt(place.line - 1);
-    const start = range.start.with({ character: firstNonWhitespaceCharacterIndex });
-    this.#problems.set(document.uri, [
-      Object.assign(new vscode.Diagnostic(range.with({ start }), text), { source: "warpstub" }),
-    ]);
-    await vscode.window.showTextDocument(document, {
+  async #showLine(fault: Problem): Promise<void> {
+    const { uri, diagnostic } = await new Locator().locate(fault);
+    if (!uri || fault !== this.#shown) return;
+    this.#problems.set(uri, [diagnostic]);
+    const { start } = diagnostic.range;
+    await vscode.window.showTextDocument(uri, {
       viewColumn: vscode.ViewColumn.One,
       selection: new vscode.Range(start, start),
     });
