@@ -14,6 +14,7 @@ pub type Status = u32;
 
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
+pub const OUT_OF_RESOURCES: Status = 701;
 pub const PER_THREAD_STREAM: Handle = 2;
 /// Device memory is mapped in multiples of this.
 pub const PAGE_SIZE: usize = 2 << 20;

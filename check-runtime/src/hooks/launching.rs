@@ -4,7 +4,7 @@ use check_layout::question::Hook;
 use check_layout::ring::fingerprint;
 
 use super::hook::{hooks, stream_handle};
-use crate::foreign::driver::{self, Handle, INVALID_VALUE, Status};
+use crate::foreign::driver::{self, Handle, INVALID_VALUE, OUT_OF_RESOURCES, Status};
 use crate::kernels::{self, Kernel};
 use crate::launches::{self, Launch};
 use crate::{ring, settings};
@@ -104,11 +104,16 @@ unsafe fn launch(
     };
     // SAFETY: The caller vouches for the lists.
     let Some(arguments) = (unsafe { own_arguments(&kernel, parameters, extra) }) else { return INVALID_VALUE };
-    launches::with_parameter(&kernel, launch, &arguments, |added| {
+    let status = launches::with_parameter(&kernel, launch, &arguments, |added| {
         let own = kernel.parameters.iter().map(|&(offset, _)| arguments.as_ptr() as usize + offset as usize);
         let all = Vec::from_iter(own.chain([added.as_ptr() as usize]));
         start(all.as_ptr(), std::ptr::null())
-    })
+    });
+    // A library may go on with another kernel and say nothing.
+    if status == OUT_OF_RESOURCES {
+        kernel.note_gap("a launch failed for lack of resources; see whether it does so without the checks too");
+    }
+    status
 }
 
 /// # Safety

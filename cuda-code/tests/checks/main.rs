@@ -192,6 +192,20 @@ fn users_see_the_original_code_and_parameters() {
 }
 
 #[test]
+fn as_many_blocks_fit_on_a_device_as_before() {
+    // The hardware hands out registers in eights, and has 32 for each thread that it can hold.
+    let allotments = |cubin: &[u8]| {
+        let counts = cubin.windows(12).filter(|attribute| attribute.starts_with(&[4, 0x2f, 8, 0]));
+        Vec::from_iter(counts.map(|attribute| attribute[8].max(32).div_ceil(8)))
+    };
+    for (_, original) in ["checked", "accesses", "many-registers"].into_iter().flat_map(samples::cubins) {
+        let image = add_checks(&original, &request()).unwrap().rewritten.image.unwrap();
+        assert!(!allotments(&original).is_empty());
+        assert_eq!(allotments(&image), allotments(&original));
+    }
+}
+
+#[test]
 fn kernels_of_one_name_with_other_plans_get_other_sizes() {
     let (cubin, other) = (samples::cubin("checked", 90), Default::default());
     let size = |request: &Request| add_checks(&cubin, request).unwrap().kernels[0].parameter.unwrap().1;

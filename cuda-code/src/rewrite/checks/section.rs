@@ -116,7 +116,9 @@ impl<'a> Section<'a> {
     /// Starts the code for an instruction that [can be checked](Self::can_check).
     pub fn site(&mut self, offset: u64, instruction: Instruction, needs: Needs) -> Site {
         let site = Site::new(self.code, offset, instruction, self.liveness.idle_before(offset) | self.unused, needs);
-        let highest = site.registers.iter().max().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS);
+        // A warp that has raised its own count uses registers beyond the kernel's. Counting those would fail the launch.
+        let new = site.registers.iter().filter(|&&index| self.unused.contains(Bank::General, index));
+        let highest = new.max().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS);
         self.additions.registers = self.additions.registers.max(highest);
         site
     }
