@@ -52,6 +52,21 @@ class Coverage(Case):
         self.assertRefuses(["check", "--coverage", BOUNDS], "has no GPU code")
 
 
+class Recorded(Case):
+    def test_the_demo_shows_the_finding_and_opens_at_its_lane(self):
+        demo = self.start(WARPSTUB, "demo", "--check", "--", "-nx", "-batch", "-ex", "bt", "-ex", "print threadIdx.x")
+        self.assertEqual(demo.finish(), 0, demo.transcript)
+        store, tensor, launch = (
+            line_of("tensors.py", f"# {own}") for own in ("no mask", "pool allocates", "pool launches")
+        )
+        expected = [
+            rf"Finding +4-byte store 0 bytes past a 400-byte tensor allocated at tensors.py:{tensor}\n",
+            rf"Launched by pool at tensors.py:{launch}\n",
+            rf"#0 .*fill .*tensors.py:{store}\n\$1 = 100\n",
+        ]
+        self.assertRegex(demo.transcript, "(?s)^Not live.*" + ".*".join(expected))
+
+
 class OnStandin(Checks):
     def setUp(self):
         self.use_driver()

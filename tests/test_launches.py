@@ -131,7 +131,7 @@ class OnGpu(Answers):
         self.assertEqual(place, ("Net.forward", line_of("train.py", "# the ids are used"), mode == "graph"), self.text)
         self.assertRegex(self.text, r"Value +x\[3, 7\] = 31337, which is not below the limit 1000")
         self.assertRegex(self.text, r"\w+: x, int64 \[8, 32\]\n")
-        self.assertNotIn("as Python holds them now", self.text)
+        self.assertNotRegex(self.text, "as Python holds them now|memfd")
 
     def test_an_eager_embedding(self):
         self.assertIsTheId("eager")

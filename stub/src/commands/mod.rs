@@ -42,7 +42,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Some(Command::Gdbinit) => std::io::stdout().write_all(launcher::gdb_helper().as_bytes())?,
         Some(Command::Lldbinit) => std::io::stdout().write_all(launcher::lldb_helper().as_bytes())?,
         Some(Command::Doctor) => return Ok(doctor::run()),
-        Some(Command::Demo { words }) => return demo::run(words),
+        Some(Command::Demo { check, words }) => return demo::run(check, words),
         Some(Command::Completions { shell }) => reference::write_completions(shell, &mut std::io::stdout())?,
         Some(Command::Manual) => reference::write_manual(&mut std::io::stdout().lock())?,
         Some(Command::DriverWorker { container }) => crate::cuda::driver::serve(container)?,

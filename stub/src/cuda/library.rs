@@ -5,6 +5,7 @@ use std::mem::offset_of;
 
 use anyhow::{Context, Result, bail, ensure};
 use check_layout::question::{ASK_FUNCTION, Hook, OLD_DRIVER, START_FUNCTION, Start, TORCH_ALLOCATE, TORCH_REPORT};
+use gpu_target::findings::Frame;
 use nix::libc::{MFD_CLOEXEC, RTLD_NOW};
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 use protocol_ext::thread_id::ThreadId;
@@ -15,6 +16,7 @@ use crate::os::procfs::{self, Mapping, Permissions};
 
 /// It is empty on a host where the driver cannot be hooked.
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/check-runtime.so"));
+const FILE_NAME: &str = "warpstub";
 /// `allocate` follows the two destructors in the table of virtual functions of every `c10::Allocator`.
 const ALLOCATE_OFFSET: u64 = 16;
 
@@ -24,6 +26,11 @@ pub(super) struct Library {
     pub ask: u64,
     /// The hooks that are not in use yet, by name.
     waiting: HashMap<String, Hook>,
+}
+
+/// Whether a native frame is one of the hooks, which are no part of the program.
+pub fn is_in_own_library(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.starts_with(&format!("/memfd:{FILE_NAME} ")))
 }
 
 /// Calls functions in a thread that has just returned from one.
@@ -54,7 +61,7 @@ impl Caller<'_> {
 
     /// A file in memory needs no folder that allows programs, and is there in a container too.
     fn load(&mut self) -> Result<[u64; 2]> {
-        let name = self.text("warpstub")?;
+        let name = self.text(FILE_NAME)?;
         let file = self.call_c("memfd_create", &[name, MFD_CLOEXEC.into()])? as i32;
         ensure!(file >= 0, "the program cannot make a file in memory");
         std::fs::write(format!("/proc/{}/fd/{file}", self.thread.tid), LIBRARY)

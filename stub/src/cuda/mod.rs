@@ -20,5 +20,6 @@ pub use breakpoints::ClientBreakpoints;
 pub use checking::{CheckResults, CheckSummary};
 pub use coverage::Coverage;
 pub use launch_ring::{LaunchRing, RecordedLaunch};
+pub use library::is_in_own_library;
 pub use process::CudaProcess;
 pub use threads::{is_driver_thread, warp_of, warp_thread};

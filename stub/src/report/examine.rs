@@ -12,7 +12,7 @@ use super::host_pointers::note_host_pointer;
 use super::launches::add_recorded_launches;
 use super::model::{Part, Process, Thread};
 use super::tensors::add_tensors;
-use crate::cuda::CudaProcess;
+use crate::cuda::{CudaProcess, is_in_own_library};
 use crate::host::libraries::PthreadIds;
 use crate::host::{Tracer, libraries};
 use crate::job::ranks::{rank_of, uses_gpu};
@@ -106,10 +106,12 @@ fn look_at_threads(tracer: &mut Tracer, pid: i32, found: &mut Process) {
         let (Ok(registers), Ok(memory)) = (tracer.registers(tid), tracer.memory(pid)) else { continue };
         let python =
             python.remove(&(tid as u64)).or_else(|| python.remove(&pthread_ids.of(thread, &registers, memory)?));
+        let mut native = stacks.of_thread(&registers, memory);
+        native.retain(|frame| !is_in_own_library(frame));
         found.threads.push(Thread {
             id: tid,
             name: procfs::thread_name(tid).unwrap_or_default(),
-            native: stacks.of_thread(&registers, memory),
+            native,
             python: python.unwrap_or_default(),
         });
     }

@@ -57,6 +57,9 @@ pub enum Command {
     Doctor,
     /// Open gdb inside a recorded kernel, which needs no GPU
     Demo {
+        /// Show a finding of `warpstub check`, and open gdb in its lane
+        #[arg(long)]
+        check: bool,
         /// Arguments for gdb
         #[arg(last = true, value_name = "GDB_ARGS")]
         words: Vec<OsString>,
