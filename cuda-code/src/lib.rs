@@ -12,3 +12,4 @@ pub mod names;
 pub mod rerun;
 pub mod rewrite;
 pub mod sass;
+pub mod triton;

@@ -43,6 +43,7 @@ pub use inspect::rows::{Cell, Rows, ranges};
 pub use inspect::tables::Table;
 pub use modules::loaded::Launches;
 pub use modules::lost_sources::ProgramStrings;
+pub use modules::triton_cache::triton_caches;
 pub use modules::place::{Extent, Place};
 pub use nvdisasm::{HOW_TO_GET_NVDISASM, find_nvdisasm};
 pub use record::recorder::Recorder;

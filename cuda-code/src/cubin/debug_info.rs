@@ -17,6 +17,8 @@ pub const MAX_DEPTH: usize = 200;
 pub enum Base {
     /// The value is in this PTX register.
     Register(String),
+    /// The value is in these PTX registers, which each hold an equal part.
+    Registers(Vec<String>),
     /// The value's address is in this PTX register.
     Pointer(String),
     /// An address in the variable's address space.
@@ -81,6 +83,10 @@ pub struct DebugInfo {
     pub entries: Vec<Entry>,
     /// The first unit's file and directory.
     pub source: Option<(String, String)>,
+    /// The compiler that made the last unit.
+    pub producer: String,
+    /// The entries come from [notes on a Triton kernel](crate::triton::Notes). Its inlined calls are in the line table.
+    pub is_made_up: bool,
 }
 
 impl DebugInfo {
@@ -207,6 +213,9 @@ impl Parser<'_> {
         let (mut cursor, mut ancestors) = (unit.entries(), Vec::new());
         while let Some(source) = cursor.next_dfs()? {
             let depth = source.depth();
+            if let Some(name) = source.attr_value(DW_AT_producer).and_then(|name| unit.attr_string(name).ok()) {
+                self.info.producer = name.to_string_lossy().into_owned();
+            }
             if !(1..MAX_DEPTH as isize).contains(&depth) {
                 continue;
             }

@@ -57,11 +57,22 @@ pub struct Lines {
     pub spans: Vec<Span>,
     /// Indices into `files`, by line program and the file's number in it.
     file_numbers: HashMap<(usize, u64), usize>,
+    /// The file of rows that name none.
+    implied_file: Option<usize>,
 }
 
 impl Lines {
     pub(super) fn parse(section: &[u8], strings: &[u8]) -> Self {
-        let (mut lines, mut offset) = (Self::default(), 0);
+        Self::default().with_programs(section, strings)
+    }
+
+    /// Reads `.nv_debug_line_sass`, whose lines are those of the PTX.
+    pub(super) fn of_ptx(section: &[u8]) -> Self {
+        Self { files: vec![String::new()], implied_file: Some(0), ..Self::default() }.with_programs(section, &[])
+    }
+
+    fn with_programs(self, section: &[u8], strings: &[u8]) -> Self {
+        let (mut lines, mut offset) = (self, 0);
         while offset < section.len() {
             match lines.parse_program(section, offset, strings) {
                 Ok(size) => offset += size,
@@ -135,9 +146,13 @@ impl Lines {
             }
             let site = caller_row.checked_sub(1).and_then(|index| sequence.get(index)?.1);
             let inside = site.and_then(|site| {
-                *known_calls.entry((caller_row, name)).or_insert_with(|| self.add_call(names?.get(name..)?, site))
+                *known_calls.entry((caller_row, name)).or_insert_with(|| {
+                    let name = reader(names?.get(name..)?).read_null_terminated_slice().ok()?;
+                    self.add_call(name.to_string_lossy().into_owned(), site)
+                })
             });
-            let (file, line) = (self.file_index(offset, row.file_index()), row.line().map_or(0, u64::from));
+            let file = self.file_index(offset, row.file_index()).or(self.implied_file);
+            let line = row.line().map_or(0, u64::from);
             sequence.push((row.address(), file.map(|file| Position { file, line, inside })));
             if row.end_sequence() {
                 (sequence, caller_row, known_calls) = Default::default();
@@ -147,10 +162,11 @@ impl Lines {
         Ok(header.unit_length() + usize::from(header.format().initial_length_size()))
     }
 
-    fn add_call(&mut self, name: &[u8], site: Position) -> Option<usize> {
+    pub(crate) fn add_call(&mut self, name: String, site: Position) -> Option<usize> {
         let depth = site.inside.map_or(0, |outer| self.calls[outer].depth + 1);
-        let name = reader(name).read_null_terminated_slice().ok().filter(|_| depth < MAX_INLINE_DEPTH)?;
-        self.calls.push(InlinedCall { name: name.to_string_lossy().into_owned(), site, depth });
-        Some(self.calls.len() - 1)
+        (depth < MAX_INLINE_DEPTH).then(|| {
+            self.calls.push(InlinedCall { name, site, depth });
+            self.calls.len() - 1
+        })
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use cuda_code::ids::SectionIndex;
 use cuda_code::sass::Flow;
+use cuda_code::triton::Notes;
 
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
@@ -18,6 +19,8 @@ use crate::waiting::run_beside;
 pub(crate) struct Image {
     pub cubin: Cubin,
     pub shadow: Shadow,
+    /// What Triton's cache has added to the cubin. Dumps and recordings keep this.
+    pub notes: Option<Notes>,
     barriers: OnceCell<Vec<u64>>,
     /// The disassembly of each section that has been asked for.
     listings: RefCell<HashMap<SectionIndex, Listing>>,
@@ -36,7 +39,7 @@ impl Image {
     pub fn new(cubin: Cubin, number: usize, dialect: Dialect) -> Result<Self> {
         let (shadow, cubin) = run_beside(move || (Shadow::in_dialect(&cubin, number, dialect), cubin));
         let (barriers, listings, names, types) = Default::default();
-        Ok(Self { cubin, shadow: shadow?, barriers, listings, names, types })
+        Ok(Self { cubin, shadow: shadow?, notes: None, barriers, listings, names, types })
     }
 
     pub fn local(&self, name: &str, offset: u64) -> Option<usize> {

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use super::code::Code;
 use super::image::Image;
 use super::lost_sources::{FoundSources, ProgramStrings};
+use super::triton_cache::TritonCache;
 use crate::cubin::Cubin;
 use crate::error::{Error, Result};
 use crate::view::shadow::{Dialect, Shadow};
@@ -50,6 +51,7 @@ pub(crate) struct Images {
     count: usize,
     dialect: Dialect,
     program: Option<Rc<dyn ProgramStrings>>,
+    triton_cache: TritonCache,
 }
 
 impl Images {
@@ -62,6 +64,9 @@ impl Images {
             return Ok(Some(known));
         }
         let (mut cubin, number) = (run_beside(|| cuda_code::cubin::Cubin::parse(bytes))?, self.count);
+        let caches = || self.program.as_ref().map(|program| program.triton_caches()).unwrap_or_default();
+        let notes = self.triton_cache.notes(&cubin, &source_copy, caches);
+        cuda_code::triton::describe(&mut cubin, notes.as_ref());
         let found = self.program.as_ref().map(|program| FoundSources::search(&cubin, &**program));
         let found_sources = Rc::new(found.unwrap_or_default());
         cubin.move_sources(|path| source_copy(path).or_else(|| found_sources.copy_of(path)));
@@ -71,7 +76,9 @@ impl Images {
         if number == MAX_IMAGES {
             return Err(Error::cubin("too many are loaded"));
         }
-        let image = Rc::new(Image::new(Cubin(cubin), number, self.dialect)?);
+        let mut image = Image::new(Cubin(cubin), number, self.dialect)?;
+        image.notes = notes;
+        let image = Rc::new(image);
         self.kept.insert(number, Kept { image, fingerprint, is_permanent: false, retranslated: None, found_sources });
         self.by_fingerprint.insert(fingerprint, number);
         self.count += 1;

@@ -5,16 +5,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Debug;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cuda_code::cubin::Cubin;
 use cuda_code::names;
 use tempfile::TempDir;
 
-/// The memory of the program that loads the modules.
+/// What the program that loads the modules can tell of their sources.
 pub trait ProgramStrings: Debug {
     /// The strings that hold a word.
     fn with_word(&self, word: &str) -> BTreeSet<String>;
+
+    /// The folders in which the program may keep its Triton kernels.
+    fn triton_caches(&self) -> Vec<PathBuf>;
 }
 
 /// Copies of a cubin's lost sources, which are removed when this is dropped.

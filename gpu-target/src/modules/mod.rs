@@ -11,4 +11,5 @@ pub(crate) mod loaded;
 pub(crate) mod lost_sources;
 pub(crate) mod place;
 pub(crate) mod source_text;
+pub(crate) mod triton_cache;
 mod wanted_kernels;

@@ -16,6 +16,7 @@ use crate::inspect::pointers::pointer_arguments;
 use crate::inspect::register_recovery::past_accesses;
 use crate::inspect::saved_findings;
 use crate::inspect::source_files::read_source;
+use crate::modules::triton_cache;
 use crate::state::faults::LaneAccess;
 use crate::state::machine::Machine;
 use crate::view::window::LINE;
@@ -149,6 +150,9 @@ impl DeltaWriter {
                 .into_iter()
                 .take(MOST_VARIABLES)
                 .try_for_each(|start| self.observe(machine, Area::Global, start, HEAD))?;
+            if let Some((path, text)) = triton_cache::saved_notes(&code.image) {
+                self.file.add(&Entry::Source { path, text })?;
+            }
             self.file.add(&Entry::Module {
                 device,
                 image: code.image.cubin.bytes().to_vec().into(),

@@ -13,6 +13,7 @@ pub mod registers;
 mod rewriting;
 mod strings;
 mod threads;
+pub mod triton;
 
 pub use breakpoints::ClientBreakpoints;
 pub use checking::{CheckResults, CheckSummary};

@@ -1,8 +1,10 @@
 //! Searching a process's heaps for strings, among which is the source of a kernel that it compiled.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use gpu_target::ProgramStrings;
 use gpu_target::waiting::run_beside;
@@ -23,6 +25,19 @@ pub(super) struct Heaps {
 impl ProgramStrings for Heaps {
     fn with_word(&self, word: &str) -> BTreeSet<String> {
         run_beside(|| self.search(word))
+    }
+
+    /// A program may choose its cache after it has started. Triton loads its own compiled helpers from there.
+    fn triton_caches(&self) -> Vec<PathBuf> {
+        let mappings = procfs::mappings(self.pid).unwrap_or_default();
+        let helpers = mappings.iter().map(|mapping| Path::new(&mapping.name)).filter(|path| {
+            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            ["cuda_utils.", "__triton_launcher."].iter().any(|start| name.starts_with(start))
+        });
+        let environment = procfs::environment(self.pid).unwrap_or_default();
+        let named = gpu_target::triton_caches(|name| environment.get(OsStr::new(name)).cloned());
+        let all = helpers.filter_map(|path| path.parent()?.parent()).chain(named.iter().map(PathBuf::as_path));
+        all.map(|path| procfs::resolve_path_in(self.pid, path)).collect()
     }
 }
 

@@ -65,7 +65,7 @@ impl Launch {
         1 + usize::from(self.uses_shell) + usize::from(!self.wrapper.is_empty())
     }
 
-    fn environment(&self) -> Vec<(OsString, OsString)> {
+    pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let inherited = std::env::vars_os().filter(|(name, _)| !self.variables.contains_key(name));
         let changed = self.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         inherited.chain(changed).collect()

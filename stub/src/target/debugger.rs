@@ -15,7 +15,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::follower::{Follower, Unwatched};
 use crate::config::options::{GpuMode, GpuOptions, Rewrite, Switch};
 use crate::config::preferences::{Arming, Preferences};
-use crate::cuda::{CheckResults, Coverage, CudaProcess, driver, embedded, warp_thread};
+use crate::cuda::{triton, CheckResults, Coverage, CudaProcess, driver, embedded, warp_thread};
 use crate::host::{InternalEvent, Launch, Tracer};
 use crate::log;
 use crate::os::procfs;
@@ -211,14 +211,17 @@ impl Debugger {
     /// Returns the process's id, and a warning for the user if its kernels will be out of reach.
     pub fn start_program(&mut self) -> Result<(i32, Option<String>)> {
         self.ensure_live()?;
-        let pid = self.tracer.launch(&self.launch)?;
+        let switched = triton::with_variables(&self.launch, &self.preferences.breakpoint_places);
+        let pid = self.tracer.launch(switched.as_ref().unwrap_or(&self.launch))?;
         log::status(format_args!("Process {} created; pid = {pid}", self.launch.command[0].display()));
         if !self.launch.has_no_input && !self.launch.is_as_if_alone {
             self.terminal.give_to(pid);
         }
         self.add_cuda(pid);
         let program = procfs::executable(pid).ok().filter(|_| !self.has_gpu);
-        Ok((pid, check_driver(self.gpu_mode, program.as_deref()).err().map(|error| format!("warpstub: {error}\n"))))
+        let problem = check_driver(self.gpu_mode, program.as_deref()).err().map(|error| error.to_string());
+        let notes = problem.into_iter().chain(switched.map(|_| triton::NOTICE.into()));
+        Ok((pid, notes.map(|note| format!("warpstub: {note}\n")).reduce(|all, note| all + &note)))
     }
 
     /// Starts the program running for no client. It and its descendants are traced only where there is a driver.

@@ -79,7 +79,7 @@ impl Builder<'_> {
                 let slot = Address::Variable { image: self.image, offset: slot }.encode();
                 Recipe::Through(slot, location.offset.wrapping_add(offset.into()))
             }
-            (Base::Register(_) | Base::Pointer(_), _) => return None,
+            (Base::Register(_) | Base::Registers(_) | Base::Pointer(_), _) => return None,
         })
     }
 
@@ -110,16 +110,22 @@ impl Builder<'_> {
     /// Describes a variable that lives in registers, and returns the index of its function too.
     fn register_variable(&self, index: usize, location: &Location) -> Option<(usize, RegisterVariable)> {
         let info = &self.cubin.debug_info;
-        let (name, size, is_signed, is_pointer) = match &location.base {
-            Base::Register(name) => {
+        let names = match &location.base {
+            Base::Register(name) | Base::Pointer(name) => std::slice::from_ref(name),
+            Base::Registers(names) => names,
+            _ => return None,
+        };
+        let (size, is_signed, is_pointer) = match &location.base {
+            Base::Register(_) | Base::Registers(_) => {
                 let kind = info.underlying_type(index)?;
                 let encoding = info.number(kind, DW_AT_encoding).map(|encoding| DwAte(encoding as u8));
-                let size = if info.is_pointer(kind) { 8 } else { info.number(kind, DW_AT_byte_size)? };
+                let is_derived = info.is_pointer(kind) || matches!(location.base, Base::Registers(_));
+                let size = if is_derived { info.size_of(kind) } else { info.number(kind, DW_AT_byte_size) }?;
                 let is_signed = encoding == Some(DW_ATE_signed) || encoding == Some(DW_ATE_signed_char);
-                (name, size, is_signed, info.is_pointer(kind))
+                (size, is_signed, info.is_pointer(kind))
             }
-            Base::Pointer(name) if matches!(info.number(index, DW_AT_address_class), None | Some(class::GENERIC)) => {
-                (name, 8, false, true)
+            Base::Pointer(_) if matches!(info.number(index, DW_AT_address_class), None | Some(class::GENERIC)) => {
+                (8, false, true)
             }
             _ => return None,
         };
@@ -127,12 +133,15 @@ impl Builder<'_> {
         let owner = ancestors.find(|&entry| info.entries[entry].tag == DW_TAG_subprogram)?;
         let function = self.cubin.function_index(info.entries[owner].code.first()?.start)?;
         let scope = location.range.as_ref().unwrap_or(&self.cubin.functions[function].range);
-        let holdings = self.cubin.functions[function].registers.get(name)?.iter().filter_map(|held| {
-            let instructions = self.first_valid_pc(held).max(scope.start)..held.instructions.end.min(scope.end);
-            (!instructions.is_empty()).then_some(Holding { instructions, ..*held })
-        });
-        let variable = RegisterVariable { size: size as usize, is_signed, is_pointer, holdings: holdings.collect() };
-        (1..=16).contains(&size).then_some((function, variable))
+        let part = size.checked_div(names.len() as u64).filter(|part| (1..=16).contains(part) && size <= LINE)?;
+        let mut holdings = Vec::new();
+        for (name, first_word) in names.iter().zip((0..).step_by(part.div_ceil(4) as usize)) {
+            holdings.extend(self.cubin.functions[function].registers.get(name)?.iter().filter_map(|held| {
+                let instructions = self.first_valid_pc(held).max(scope.start)..held.instructions.end.min(scope.end);
+                (!instructions.is_empty()).then_some(Holding { instructions, word: first_word + held.word, ..*held })
+            }));
+        }
+        Some((function, RegisterVariable { size: size as usize, is_signed, is_pointer, holdings }))
     }
 
     /// A range starts at the instruction that makes the value, so a warp stopped there does not have it yet.

@@ -1,7 +1,7 @@
 //! Entries for code built with `-lineinfo`, which has a line table and nothing else: a function for each symbol,
 //! and a frame for each inlined call. Functions with no lines get one too, or gdb takes the globals for their locals.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use cuda_code::names;
@@ -15,13 +15,27 @@ use super::ranges::merge;
 impl Builder<'_> {
     pub(super) fn describe_optimised_functions(&mut self) {
         let (cubin, mut origins) = (self.cubin, HashMap::new());
-        let described = cubin.debug_info.entries.iter().filter(|entry| entry.tag == DW_TAG_subprogram);
-        let described: HashSet<u64> = described.flat_map(|entry| &entry.code).map(|range| range.start).collect();
-        for function in cubin.functions.iter().filter(|function| !described.contains(&function.range.start)) {
+        let described = cubin.debug_info.entries.iter().zip(&self.entries);
+        let described: HashMap<u64, Option<UnitEntryId>> = described
+            .filter(|(entry, _)| entry.tag == DW_TAG_subprogram)
+            .flat_map(|(entry, &copy)| entry.code.iter().map(move |range| (range.start, copy)))
+            .collect();
+        for function in &cubin.functions {
             let spans = cubin.lines.within(&function.range);
-            let outermost = self.add_function(&function.name);
-            self.set_code(outermost, std::slice::from_ref(&function.range));
-            self.add_parameters(outermost, function);
+            let outermost = match described.get(&function.range.start) {
+                Some(&Some(kernel)) if cubin.debug_info.is_made_up => {
+                    // At file scope `arg0` still has the launch's value, and is not listed beside the argument's name.
+                    self.add_parameters(self.root(), DW_TAG_variable, function);
+                    kernel
+                }
+                Some(_) => continue,
+                None => {
+                    let entry = self.add_function(&function.name);
+                    self.set_code(entry, std::slice::from_ref(&function.range));
+                    self.add_parameters(entry, DW_TAG_formal_parameter, function);
+                    entry
+                }
+            };
 
             // A call is numbered after the one that it is in, so this map lists outer calls first.
             let mut code: BTreeMap<usize, Vec<Range<u64>>> = BTreeMap::new();

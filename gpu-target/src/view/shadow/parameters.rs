@@ -12,7 +12,7 @@ use super::recipes::Recipe;
 use crate::view::window::frame;
 
 impl Builder<'_> {
-    pub(super) fn add_parameters(&mut self, entry: UnitEntryId, function: &Function) {
+    pub(super) fn add_parameters(&mut self, entry: UnitEntryId, tag: DwTag, function: &Function) {
         for (number, (parameter, kind)) in arguments::of(function, &names::parameter_types(&function.name)).enumerate()
         {
             let kind = match kind {
@@ -31,7 +31,7 @@ impl Builder<'_> {
             let location = Recipe::ThroughFrame(frame::PARAMETER_BASE, parameter.offset as i64).expression();
             let name = text(&format!("arg{number}"));
             let attributes = [(DW_AT_name, name), (DW_AT_type, UnitRef(kind)), (DW_AT_location, Exprloc(location))];
-            self.add(entry, DW_TAG_formal_parameter, attributes);
+            self.add(entry, tag, attributes);
         }
     }
 

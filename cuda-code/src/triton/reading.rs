@@ -1,0 +1,73 @@
+//! Makes notes from the files that Triton keeps beside a cubin.
+
+use std::collections::HashMap;
+
+use super::ir::{Module, Site};
+use super::locals::Kernel;
+use super::notes::{Argument, Frame, Notes};
+use super::ptx::{self, Run};
+use super::statements::{self, Statement};
+use crate::cubin::Cubin;
+
+/// The texts of the compiler's stages, by the endings of their files.
+#[derive(Debug, Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Stages<'a> {
+    pub source: &'a str,
+    pub ttgir: &'a str,
+    pub ptx: &'a str,
+}
+
+/// `stages` must be those that `cubin` was compiled from. `python` returns the text of a file that they name.
+pub fn read(cubin: &Cubin, stages: Stages, python: impl Fn(&str) -> Option<String>) -> Notes {
+    let (first, last, runs) = (Module::parse(stages.source), Module::parse(stages.ttgir), ptx::runs(stages.ptx));
+    let statements = first.kernel().and_then(|kernel| {
+        let site = kernel.site?;
+        Some(statements::function(&python(site.file)?, kernel.symbol, site.line))
+    });
+    let statements = statements.unwrap_or_default();
+    let kernel = Kernel { statements: &statements, first: &first, last: &last, runs: &runs, debug_info: &cubin.debug_info };
+    let (stacks, runs) = stacks(&first, &runs);
+    Notes { stacks, runs, arguments: arguments(&last, &statements), locals: kernel.locals() }
+}
+
+/// The IR lists only the arguments that were not made constants.
+fn arguments(module: &Module, statements: &[Statement]) -> Option<Vec<Argument>> {
+    let all = &module.kernel()?.arguments;
+    let described = all.iter().map(|&(name, kind)| {
+        // The parts of a tuple all have its name.
+        let name = name.filter(|_| all.iter().filter(|other| other.0 == name).count() == 1);
+        let end = name.filter(|_| !statements.is_empty()).map(|name| statements::last_line(statements, 0, name));
+        let last_line = end.and_then(|(line, is_assigned)| is_assigned.then_some(line));
+        Argument { name: name.map(String::from), kind: Some(kind.into()), last_line }
+    });
+    Some(described.collect())
+}
+
+/// Returns the fields `stacks` and `runs` of the notes.
+fn stacks(module: &Module, runs: &[Run]) -> (Vec<Vec<Frame>>, Vec<(u64, Option<usize>)>) {
+    // The PTX names neither folders nor functions. A place that two files of one name both have stays unknown.
+    let mut frames: HashMap<Site, Option<Frame>> = HashMap::new();
+    for function in &module.functions {
+        let inner = function.operations.iter().filter_map(|operation| operation.location.sites.first());
+        for site in function.site.iter().chain(inner) {
+            let frame = Some(Frame { function: function.name().into(), file: site.file.into(), line: site.line });
+            let known = frames.entry(site.short()).or_insert_with(|| frame.clone());
+            known.take_if(|known| Some(&*known) != frame.as_ref());
+        }
+    }
+    let (mut stacks, mut numbers) = (Vec::new(), HashMap::new());
+    let numbered = runs.iter().map(|run| {
+        let stack: Option<Vec<Frame>> = run.sites.iter().map(|site| frames.get(site)?.clone()).collect();
+        let number = stack.filter(|stack| !stack.is_empty()).map(|stack| {
+            *numbers.entry(stack).or_insert_with_key(|stack| {
+                stacks.push(stack.clone());
+                stacks.len() - 1
+            })
+        });
+        (run.line, number)
+    });
+    let mut numbered = Vec::from_iter(numbered);
+    numbered.dedup_by_key(|run| run.1);
+    (stacks, numbered)
+}
