@@ -19,6 +19,7 @@ use super::{bounds, nan, races};
 use crate::cubin::Cubin;
 use crate::findings::{AllocationFacts, CheckFinding, Frame};
 use crate::modules::image::Image;
+use crate::modules::triton_cache::TritonCache;
 use crate::view::shadow::Dialect;
 
 const RECORD_SIZE: usize = size_of::<Record>();
@@ -79,7 +80,9 @@ impl State {
         if module.image.is_none() {
             let mut bytes = vec![0; (module.range.end - module.range.start) as usize];
             self.cubins.read_exact_at(&mut bytes, module.range.start).ok()?;
-            module.image = Some(Image::new(Cubin::parse(bytes).ok()?, 0, Dialect::default()).ok()?.into());
+            let mut cubin = Cubin::parse(bytes).ok()?;
+            TritonCache::default().describe(&mut cubin.0, |_| None, Vec::new);
+            module.image = Some(Image::new(cubin, 0, Dialect::default()).ok()?.into());
         }
         module.image.clone()
     }

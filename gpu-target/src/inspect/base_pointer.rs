@@ -10,7 +10,7 @@ use cuda_code::ids::Bank;
 use cuda_code::sass::{Input, Instruction, Opcode};
 
 use super::frames::{CallFrame, call_stack, frame_code};
-use super::pointers::{ArgumentWord, argument_words, is_mapped};
+use super::pointers::{ArgumentWord, NULL_PAGES, argument_words, is_mapped};
 use super::register_recovery::{Past, RegisterRecovery, Writer};
 use crate::device::types::Warp;
 use crate::modules::code::Code;
@@ -94,8 +94,20 @@ impl Tracer<'_> {
                 .find(|word| Some(word.value) == value)
                 .map_or(origin, |&word| Origin::Argument(word));
         }
+        if origin == Origin::NoArgument && bank == Bank::General {
+            origin = self.pointer_in_halves(at, index).map_or(origin, Origin::Argument);
+        }
         self.known.insert((at, bank, index), origin);
         origin
+    }
+
+    /// The pointer whose lower half is in this register, and whose upper half is in another. Code that is not optimised
+    /// does not keep the two side by side.
+    fn pointer_in_halves(&mut self, at: u64, index: u32) -> Option<ArgumentWord> {
+        let low = self.recovery.register(at, Bank::General, index).filter(|&low| u64::from(low) >= NULL_PAGES)?;
+        let word = *self.pointers.iter().find(|word| word.value as u32 == low && word.value >> 32 != 0)?;
+        let high = Some((word.value >> 32) as u32);
+        (0..Bank::General.size()).any(|other| self.recovery.register(at, Bank::General, other) == high).then_some(word)
     }
 
     /// The origin of what the instruction at `at` leaves in a register.

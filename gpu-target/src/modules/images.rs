@@ -65,8 +65,7 @@ impl Images {
         }
         let (mut cubin, number) = (run_beside(|| cuda_code::cubin::Cubin::parse(bytes))?, self.count);
         let caches = || self.program.as_ref().map(|program| program.triton_caches()).unwrap_or_default();
-        let notes = self.triton_cache.notes(&cubin, &source_copy, caches);
-        cuda_code::triton::describe(&mut cubin, notes.as_ref());
+        let notes = self.triton_cache.describe(&mut cubin, &source_copy, caches);
         let found = self.program.as_ref().map(|program| FoundSources::search(&cubin, &**program));
         let found_sources = Rc::new(found.unwrap_or_default());
         cubin.move_sources(|path| source_copy(path).or_else(|| found_sources.copy_of(path)));

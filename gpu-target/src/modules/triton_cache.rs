@@ -44,8 +44,20 @@ pub(crate) struct TritonCache {
 }
 
 impl TritonCache {
-    /// `program_caches` are looked in as well as those that the stub's own environment names.
-    pub fn notes(
+    /// Adds the notes on a kernel to its cubin, and returns them. `program_caches` are looked in as well as those that
+    /// the stub's own environment names.
+    pub fn describe(
+        &mut self,
+        cubin: &mut Cubin,
+        source_copy: impl Fn(&str) -> Option<String>,
+        program_caches: impl FnOnce() -> Vec<PathBuf>,
+    ) -> Option<Notes> {
+        let notes = self.notes(cubin, source_copy, program_caches);
+        triton::describe(cubin, notes.as_ref());
+        notes
+    }
+
+    fn notes(
         &mut self,
         cubin: &Cubin,
         source_copy: impl Fn(&str) -> Option<String>,
