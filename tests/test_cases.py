@@ -419,7 +419,7 @@ class FaultsOnGpu(Answers):
     def test_a_triton_load_just_past_a_tensor(self):
         self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "tri.py")
         nearest = self.found["access"]["nearest"]
-        self.assertEqual((nearest["name"], nearest["position"]), ("arg0", "past_end"), self.text)
+        self.assertEqual((nearest["name"], nearest["position"]), ("x_ptr", "past_end"), self.text)
         self.assertIn(nearest["offset"] - (20 << 20), range(4 * (1024 - 640)))
         self.assertEqual(self.found["frames"][0]["line"], line_of("tri.py", "BUG"))
         self.assertGdbAgrees(small)

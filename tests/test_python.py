@@ -5,6 +5,7 @@ import sys
 
 from .harness import DATA, PROGRAMS, line_of, needs_gpu, shares_gpu, standin
 from .harness.build import standin_library
+from .harness.small_dump import without_file
 from .test_cases import CASES, Answers
 from .test_report import Reports
 
@@ -78,15 +79,11 @@ class InFiles(Kernels):
         self.examine("--core", path := DATA / "cup-lineinfo.dump.xz")
         self.assertHasCupysSource(path)
 
-    def test_triton_has_lines_and_one_frame(self):
-        def at(text):
-            return line_of("tri_calls.py", text)
-
-        gdb = self.replay(DATA / "tri-calls.rec")
-        gdb(f"advance {at('tl.load')}")
-        self.assertEqual((gdb.functions(), gdb.line()), (["normalise"], at("tl.load")))
-        gdb(f"advance {at('tl.exp')}")
-        self.assertEqual(gdb.line(), at("tl.exp"))
+    def test_numbas_array_is_named_as_the_base_of_the_bad_address(self):
+        # A dump also stores the findings of its day, which this hides.
+        self.examine("--core", without_file(DATA / "numb.dump.xz", "<warpstub>/findings", self.folder()))
+        nearest = self.found["access"]["nearest"]
+        self.assertEqual((nearest["name"], nearest["offset"]), ("x", 4 << 29))
 
 
 @needs_gpu

@@ -103,7 +103,9 @@ impl Builder<'_> {
         let made = self.ptx.within(&self.code).iter().rfind(|span| span.position.line == value.made_at);
         let ranges = made.into_iter().flat_map(|made| self.code_on(made.range.end, |line| value.lines.contains(&line)));
         let base = Base::Registers(value.registers.clone());
-        ranges.map(|range| Location { range: Some(range), base: base.clone(), offset: 0, address_class: None }).collect()
+        ranges
+            .map(|range| Location { range: Some(range), base: base.clone(), offset: 0, address_class: None })
+            .collect()
     }
 
     /// The kernel's code from `start` on that belongs to those of its lines, with what is inlined there.

@@ -81,11 +81,20 @@ impl<'a> Kernel<'a> {
     }
 
     /// Follows calls to the operation that makes their result. Returns its name, and its place once it is inlined.
-    fn inlined(&self, mut within: &'a Function<'a>, mut operation: &'a Operation<'a>) -> Option<(&'a str, Vec<Site<'a>>)> {
+    fn inlined(
+        &self,
+        mut within: &'a Function<'a>,
+        mut operation: &'a Operation<'a>,
+    ) -> Option<(&'a str, Vec<Site<'a>>)> {
         let mut sites = Vec::new();
         while sites.len() < MOST_CALLS {
             let (place, kind) = (&operation.location.sites, (operation.name, operation.types));
-            only(within.operations.iter().filter(|other| (other.name, other.types) == kind && other.location.sites == *place))?;
+            only(
+                within
+                    .operations
+                    .iter()
+                    .filter(|other| (other.name, other.types) == kind && other.location.sites == *place),
+            )?;
             sites.insert(0, *place.first()?);
             if operation.name != "tt.call" {
                 return Some((operation.name, sites));

@@ -26,7 +26,8 @@ pub fn read(cubin: &Cubin, stages: Stages, python: impl Fn(&str) -> Option<Strin
         Some(statements::function(&python(site.file)?, kernel.symbol, site.line))
     });
     let statements = statements.unwrap_or_default();
-    let kernel = Kernel { statements: &statements, first: &first, last: &last, runs: &runs, debug_info: &cubin.debug_info };
+    let kernel =
+        Kernel { statements: &statements, first: &first, last: &last, runs: &runs, debug_info: &cubin.debug_info };
     let (stacks, runs) = stacks(&first, &runs);
     Notes { stacks, runs, arguments: arguments(&last, &statements), locals: kernel.locals() }
 }

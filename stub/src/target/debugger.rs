@@ -15,7 +15,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::follower::{Follower, Unwatched};
 use crate::config::options::{GpuMode, GpuOptions, Rewrite, Switch};
 use crate::config::preferences::{Arming, Preferences};
-use crate::cuda::{triton, CheckResults, Coverage, CudaProcess, driver, embedded, warp_thread};
+use crate::cuda::{CheckResults, Coverage, CudaProcess, driver, embedded, triton, warp_thread};
 use crate::host::{InternalEvent, Launch, Tracer};
 use crate::log;
 use crate::os::procfs;
