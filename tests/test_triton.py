@@ -88,6 +88,12 @@ class InFiles(Triton):
         self.assertValues(gdb, {"source[5]": "5", "arg1 == target": "true", "values": "<optimized out>"})
         self.assertRegex(gdb("cuda print ((float *) arg0)[7] + source[2]"), r"0-31 +9\n")
 
+    def test_a_dump_needs_no_cache(self):
+        self.use_cache()
+        self.report("--core", self.bare("tri-calls.rec"), "--dump", small := self.folder() / "small", status=0)
+        self.use_cache(is_empty=True)
+        self.assertEqual(self.arguments_in(self.open_dump(small)), ["source", "target"])
+
     def test_with_no_cache_or_another_kernels_there_are_only_lines(self):
         for cubin in self.use_cache().glob("*/*.cubin"):
             cubin.write_bytes(cubin.read_bytes().replace(b"max.f32", b"min.f32"))

@@ -28,8 +28,7 @@ pub fn read(cubin: &Cubin, stages: Stages, python: impl Fn(&str) -> Option<Strin
     let statements = statements.unwrap_or_default();
     let kernel =
         Kernel { statements: &statements, first: &first, last: &last, runs: &runs, debug_info: &cubin.debug_info };
-    let (stacks, runs) = stacks(&first, &runs);
-    Notes { stacks, runs, arguments: arguments(&last, &statements), locals: kernel.locals() }
+    Notes { arguments: arguments(&last, &statements), locals: kernel.locals(), ..calls(&first, &runs) }
 }
 
 /// The IR lists only the arguments that were not made constants.
@@ -45,8 +44,8 @@ fn arguments(module: &Module, statements: &[Statement]) -> Option<Vec<Argument>>
     Some(described.collect())
 }
 
-/// Returns the fields `stacks` and `runs` of the notes.
-fn stacks(module: &Module, runs: &[Run]) -> (Vec<Vec<Frame>>, Vec<(u64, Option<usize>)>) {
+/// Notes that have only the inlined calls.
+fn calls(module: &Module, runs: &[Run]) -> Notes {
     // The PTX names neither folders nor functions. A place that two files of one name both have stays unknown.
     let mut frames: HashMap<Site, Option<Frame>> = HashMap::new();
     for function in &module.functions {
@@ -70,5 +69,5 @@ fn stacks(module: &Module, runs: &[Run]) -> (Vec<Vec<Frame>>, Vec<(u64, Option<u
     });
     let mut numbered = Vec::from_iter(numbered);
     numbered.dedup_by_key(|run| run.1);
-    (stacks, numbered)
+    Notes { stacks, runs: numbered, ..Notes::default() }
 }
