@@ -141,7 +141,7 @@ fn a_python_file_that_has_changed_gives_no_variables() {
     changed[3].insert(0, '\n');
     let cubin = described(&notes(&changed));
     assert!(cubin.debug_info.entries.iter().all(|entry| entry.tag != DW_TAG_variable));
-    assert_eq!(arguments(&cubin).len(), 4);
+    assert_eq!(["source", "halves"].map(|name| places(&cubin, name, "tl.load").len()), [0, 1]);
 }
 
 #[test]

@@ -33,13 +33,21 @@ pub fn read(cubin: &Cubin, stages: Stages, python: impl Fn(&str) -> Option<Strin
 
 /// The IR lists only the arguments that were not made constants.
 fn arguments(module: &Module, statements: &[Statement]) -> Option<Vec<Argument>> {
-    let all = &module.kernel()?.arguments;
+    let kernel = module.kernel()?;
+    let all = &kernel.arguments;
+    let last_line = |name: &str| {
+        if statements.is_empty() {
+            // With no Python file, the IR still shows that there is an assignment, but not where its value reaches.
+            let is_assigned = kernel.operations.iter().any(|operation| operation.location.name == Some(name));
+            return kernel.site.filter(|_| is_assigned).map(|site| site.line);
+        }
+        let (line, is_assigned) = statements::last_line(statements, 0, name);
+        is_assigned.then_some(line)
+    };
     let described = all.iter().map(|&(name, kind)| {
         // The parts of a tuple all have its name.
         let name = name.filter(|_| all.iter().filter(|other| other.0 == name).count() == 1);
-        let end = name.filter(|_| !statements.is_empty()).map(|name| statements::last_line(statements, 0, name));
-        let last_line = end.and_then(|(line, is_assigned)| is_assigned.then_some(line));
-        Argument { name: name.map(String::from), kind: Some(kind.into()), last_line }
+        Argument { name: name.map(String::from), kind: Some(kind.into()), last_line: name.and_then(last_line) }
     });
     Some(described.collect())
 }
