@@ -32,8 +32,8 @@ class Triton(Answers):
         return folder
 
     def bare(self, name):
-        """A recording or a dump without its notes on the kernel, so that only the cache has them."""
-        return without_file(DATA / name, "<warpstub>/triton-", self.folder())
+        """A recording or a dump without its notes and its findings, so that they are worked out again."""
+        return without_file(DATA / name, "<warpstub>/", self.folder())
 
     def arguments_in(self, gdb):
         return re.findall(r"(?m)^(\w+) = ", gdb("info args"))
@@ -42,20 +42,14 @@ class Triton(Answers):
         frames = [(frame["function"], frame["line"], frame["is_inlined"]) for frame in self.found["frames"]]
         self.assertEqual(frames, [("fetch", at("tl.load"), True), ("normalise", at("= fetch("), False)], self.text)
         self.assertEqual([found["name"] for found in self.kernel["arguments"]], ["source", "target", "stride"])
-        self.assertEqual(self.arguments[2], str(1 << 30))
+        self.assertEqual((self.arguments[2], self.found["access"]["nearest"]["name"]), (str(1 << 30), "source"))
 
-    def assertHasVariables(self, gdb):
-        """The warp must be at the start of the line with `tl.exp`."""
+    def assertHasLoadedValues(self, gdb):
         thread = int(gdb.value("threadIdx.x"))
-        self.assertValues(gdb, {"values": str(thread), "largest": str(LARGEST), "powers": "<optimized out>"})
+        self.assertValues(gdb, {"values": str(thread), "powers": "<optimized out>"})
+        self.assertIn("float", gdb("whatis values"))
         lanes = re.findall(r"(?m)^[ *] (\d+) +(\S+)$", gdb("cuda print values"))
         self.assertEqual(lanes, [(str(lane), str(thread // 32 * 32 + lane)) for lane in range(32)])
-        gdb("delete", "next")
-        self.assertEqual(gdb.line(), at("tl.sum"))
-        self.assertAlmostEqual(float(gdb.value("powers")) / math.exp(thread - LARGEST), 1, places=4)
-        gdb("next")
-        self.assertEqual((gdb.functions(), gdb.line()), (["normalise"], at("tl.store")))
-        self.assertAlmostEqual(float(gdb.value("total")), TOTAL, places=4)
 
 
 @group("main")
@@ -88,13 +82,28 @@ class InFiles(Triton):
         self.assertValues(gdb, {"source[5]": "5", "arg1 == target": "true", "values": "<optimized out>"})
         self.assertRegex(gdb("cuda print ((float *) arg0)[7] + source[2]"), r"0-31 +9\n")
 
-    def test_a_dump_needs_no_cache(self):
+    def test_a_variable_in_each_lane(self):
         self.use_cache()
-        self.report("--core", self.bare("tri-calls.rec"), "--dump", small := self.folder() / "small", status=0)
-        self.use_cache(is_empty=True)
-        self.assertEqual(self.arguments_in(self.open_dump(small)), ["source", "target"])
+        gdb = self.replay(self.bare("tri-calls-variables.rec"))
+        gdb(f"break tri_calls.py:{at('tl.max')}", "continue", "cuda thread 37")
+        self.assertHasLoadedValues(gdb)
+        self.assertEqual(gdb.value("threadIdx.x"), "37")
 
-    def test_with_no_cache_or_another_kernels_there_are_only_lines(self):
+    def test_a_fault_in_an_inlined_function_and_its_dump_which_needs_no_cache(self):
+        self.use_cache()
+        self.examine("--core", self.bare("tri-calls.dump.xz"), "--dump", small := self.folder() / "small")
+        self.assertIsInFetch()
+        self.use_cache(is_empty=True)
+        self.assertEqual(self.assertGdbAgrees(small).functions(), ["fetch", "normalise"])
+
+    def test_a_fault_in_the_kernels_own_line(self):
+        self.use_cache()
+        self.examine("--core", path := self.bare("tri.dump.xz"))
+        self.assertEqual([frame["line"] for frame in self.found["frames"]], [line_of("tri.py", "BUG")])
+        self.assertRegex(self.text, r"Arguments +x_ptr = 0x\w+, out_ptr = 0x\w+, stride = 640, n_cols = 640\n")
+        self.assertGdbAgrees(path)
+
+    def test_with_only_another_kernel_in_the_cache_there_are_only_lines(self):
         for cubin in self.use_cache().glob("*/*.cubin"):
             cubin.write_bytes(cubin.read_bytes().replace(b"max.f32", b"min.f32"))
         gdb = self.replay(self.bare("tri-calls.rec"))
@@ -144,14 +153,21 @@ class OnGpu(Triton):
     def test_a_fault_in_an_inlined_function(self):
         self.examine("--dump", small := self.folder() / "small", sys.executable, CASES / "tri_calls.py", "wild")
         self.assertIsInFetch()
-        self.assertEqual(self.found["access"]["nearest"]["name"], "source")
         self.use_cache(is_empty=True)
         self.assertGdbAgrees(small)
 
     def test_a_breakpoint_brings_variables(self):
         gdb = self.run_to("tri_calls.py", "tl.exp")
         self.assertEqual(self.arguments_in(gdb), ["source", "target"])
-        self.assertHasVariables(gdb)
+        self.assertHasLoadedValues(gdb)
+        self.assertEqual(gdb.value("largest"), str(LARGEST))
+        thread = int(gdb.value("threadIdx.x"))
+        gdb("delete", "next")
+        self.assertEqual(gdb.line(), at("tl.sum"))
+        self.assertAlmostEqual(float(gdb.value("powers")) / math.exp(thread - LARGEST), 1, places=4)
+        gdb("next")
+        self.assertEqual((gdb.functions(), gdb.line()), (["normalise"], at("tl.store")))
+        self.assertAlmostEqual(float(gdb.value("total")), TOTAL, places=4)
         gdb("continue")
         self.stub.expect("total 1\n")
 
