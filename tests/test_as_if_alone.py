@@ -423,11 +423,11 @@ class Attached(Case):
                 program = self.start(sys.executable, "-c", script)
                 program.expect("ready")
                 stub = self.warpstub("--attach", ":0", program.pid).listen()
-                # SIGKILL leaves no time to take the stub's hook out of a running process.
-                if number != signal.SIGKILL:
-                    self.wire(stub).socket.sendall(b"$vCont;c#a8")
-                    self.wait_until(lambda pid=program.pid: state_of(pid) == "S")
+                self.wire(stub).socket.sendall(b"$vCont;c#a8")
+                self.wait_until(lambda pid=program.pid: state_of(pid) == "S")
+                children = Path(f"/proc/{stub.pid}/task/{stub.pid}/children").read_text().split()
                 stub.child.send_signal(number)
                 stub.finish()
+                self.wait_until(lambda pids=children: set(map(state_of, pids)) <= {"Z"})
                 program.send("")
                 program.expect("unharmed")

@@ -137,7 +137,8 @@ def standin_driver(release="13.1", is_hookable=False):
     # With lazy binding a fault could find the program in the dynamic linker, from where its stack cannot be read whole.
     options = [str(runtime), f"-I{driver_header(release).parent}", "-shared", "-Wl,-soname,libcuda.so.1,-z,now"]
     if is_hookable:
-        options.append(str(compile_to("hookable.o", [STANDIN / "hookable.c"], "gcc -c -fPIC -DWITH_DEBUGGER".split())))
+        hookable = compile_to("hookable.o", [STANDIN / "hookable.c"], ["gcc", "-c", "-fPIC", "-DWITH_DEBUGGER"])
+        options.append(str(hookable))
     libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):
         libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)

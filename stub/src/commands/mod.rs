@@ -46,6 +46,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Some(Command::Completions { shell }) => reference::write_completions(shell, &mut std::io::stdout())?,
         Some(Command::Manual) => reference::write_manual(&mut std::io::stdout().lock())?,
         Some(Command::DriverWorker { container }) => crate::cuda::driver::serve(container)?,
+        Some(Command::Restorer) => crate::host::serve_as_restorer()?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use protocol_ext::request::Point;
 
 use super::arch::{BREAKPOINT, Stack};
+use super::restorer::Restorer;
 
 /// As much code as a breakpoint replaces.
 type Instruction = [u8; BREAKPOINT.len()];
@@ -54,12 +55,29 @@ pub struct Memory {
     /// The client does not want to hear of its breakpoints here, for now.
     held: BTreeSet<u64>,
     are_hooks_lifted: bool,
+    /// Only a process that would outlive the stub has one. It is started with the first breakpoint.
+    restorer: Option<OnceCell<io::Result<Restorer>>>,
 }
 
 impl Memory {
     /// The file stays with one address space, so an exec needs a new `Memory`.
     pub(super) fn new(tid: i32) -> Self {
-        Self { tid, file: OnceCell::new(), sites: BTreeMap::new(), held: BTreeSet::new(), are_hooks_lifted: false }
+        let (file, sites, held, are_hooks_lifted, restorer) = Default::default();
+        Self { tid, file, sites, held, are_hooks_lifted, restorer }
+    }
+
+    /// Has the breakpoints that are set from now on taken out again, if the stub is killed.
+    pub(super) fn with_restorer(self, is_wanted: bool) -> Self {
+        Self { restorer: is_wanted.then(OnceCell::new), ..self }
+    }
+
+    fn tell_restorer(&self, address: u64, original: Instruction) {
+        let restorer = self.restorer.as_ref().map(|cell| cell.get_or_init(|| Restorer::start(self.open()?)));
+        if restorer.is_some_and(|started| !started.as_ref().is_ok_and(|own| own.note(address, original).is_ok())) {
+            tracing::warn!(
+                "there is no restorer, so the breakpoint at {address:#x} would stay if the stub were killed"
+            );
+        }
     }
 
     /// A forked child has copies of its parent's breakpoints.
@@ -218,10 +236,11 @@ impl Memory {
         change(&mut site);
         if site.client.is_none() && !site.is_hook {
             self.lift(address);
-            self.sites.remove(&address);
+            self.sites.remove(&address).inspect(|_| self.tell_restorer(address, BREAKPOINT));
             return Ok(());
         }
         site.original = self.read_array(address)?;
+        self.tell_restorer(address, site.original);
         let instruction = if self.wants_planted(address, &site) { BREAKPOINT } else { site.original };
         self.write_raw(address, &instruction)?;
         self.sites.insert(address, site);

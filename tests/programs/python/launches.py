@@ -1,4 +1,4 @@
-"""Launches bitreverse on the stand-in driver, goes on, and only then meets its fault:  launches.py LIBRARY CUBIN CASE"""
+"""Launches bitreverse on the stand-in, goes on, and only then meets its fault:  launches.py LIBRARY CUBIN CASE"""
 
 import ctypes
 import gc

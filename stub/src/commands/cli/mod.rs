@@ -70,6 +70,8 @@ pub enum Command {
     Manual,
     #[command(name = crate::cuda::driver::WORKER_COMMAND, hide = true)]
     DriverWorker { container: Option<i32> },
+    #[command(name = crate::host::RESTORER_COMMAND, hide = true)]
+    Restorer,
 }
 
 #[derive(Debug, Args)]

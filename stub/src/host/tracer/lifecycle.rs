@@ -45,7 +45,10 @@ impl Tracer {
         if let Err(error) = ptrace::command(Command::Seize, pid, TRACE_OPTIONS) {
             bail!("{}: {}", context(), explain_refusal(pid, &error));
         }
-        self.add_process(pid, Memory::new(pid), true).memory.open().with_context(context)?;
+        self.add_process(pid, Memory::new(pid).with_restorer(!self.is_transparent), true)
+            .memory
+            .open()
+            .with_context(context)?;
         self.add_thread(pid, pid);
         // A thread that is not seized yet can start more.
         loop {
@@ -77,8 +80,8 @@ impl Tracer {
         }
     }
 
-    /// A process that was attached to outlives the stub, and would die at a hook if the stub were killed. So while
-    /// nothing in it runs, it has none.
+    /// A process that was attached to outlives the stub, and would die at a hook if the stub were killed. The
+    /// restorer needs a moment, so while nothing in the process runs, it has none.
     pub fn lift_idle_hooks(&mut self) {
         let attached =
             self.processes.values_mut().take_while(|_| !self.is_transparent).filter(|found| found.was_attached);

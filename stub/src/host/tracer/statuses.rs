@@ -225,7 +225,8 @@ impl Tracer {
         if let Some(parent) = process.vfork_parent.take().and_then(|parent| self.threads.get_mut(&parent)) {
             parent.vfork_child.take_if(|&mut child| child == pid);
         }
-        (process.memory, process.debug_registers, process.is_dying) = (Memory::new(pid), Default::default(), false);
+        let memory = Memory::new(pid).with_restorer(process.was_attached && !self.is_transparent);
+        (process.memory, process.debug_registers, process.is_dying) = (memory, Default::default(), false);
         // A program that cannot be read has no memory to open.
         let _ = process.memory.open();
         process.promoted = None;
