@@ -41,11 +41,13 @@ pub use inspect::frames::HostRegisters;
 pub use inspect::memory::AddressSpace;
 pub use inspect::rows::{Cell, Rows, ranges};
 pub use inspect::tables::Table;
+pub use modules::line_range::LineRange;
 pub use modules::loaded::Launches;
 pub use modules::lost_sources::ProgramStrings;
 pub use modules::place::{Extent, Place};
 pub use nvdisasm::{HOW_TO_GET_NVDISASM, find_nvdisasm};
 pub use record::recorder::Recorder;
+pub use record::turns::Excerpt;
 pub use settings::{Autostep, Awaited, Settings, StoreWatching};
 /// The earlier name of [`LaneAccess`].
 pub use state::faults::LaneAccess as Touch;

@@ -10,4 +10,4 @@ pub(crate) mod stepper;
 pub(crate) mod stop;
 pub(crate) mod stopping;
 pub(crate) mod watches;
-mod waypoints;
+pub(crate) mod waypoints;

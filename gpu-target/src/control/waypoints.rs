@@ -11,13 +11,13 @@ use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
 
 /// A warp runs on past a barrier until it needs memory, so it has to be stopped before one.
-pub(super) fn barrier_addresses(code: &Code) -> BTreeSet<u64> {
+pub(crate) fn barrier_addresses(code: &Code) -> BTreeSet<u64> {
     code.image.barriers().iter().map(|&offset| code.address_of(offset)).collect()
 }
 
 /// The one that a warp will come to if each loop turns once more, and no other branch that has a condition is taken.
 /// It is worth aiming at: a warp that stops at a breakpoint instead costs the driver an extra step when it next moves.
-pub(super) fn likely_waypoint(from: &Code, waypoints: &BTreeSet<u64>) -> Option<u64> {
+pub(crate) fn likely_waypoint(from: &Code, waypoints: &BTreeSet<u64>) -> Option<u64> {
     const HORIZON: usize = 4096;
     let (mut offset, mut turned) = (from.offset, BTreeSet::new());
     for _ in 0..HORIZON {

@@ -4,14 +4,19 @@ use std::ops::Range;
 
 use cuda_code::ids::Bank;
 
+use super::recording::format::Coverage;
 use super::types::{Slot, Space, Warp};
 
-/// Time is counted in rounds. In each round, every warp executes at most one instruction.
+/// Time is counted in rounds. In each round, every warp executes at most one instruction, unless it follows a gap.
 ///
 /// A search returns the nearest round on the far side of a change, in the direction that is asked for.
 pub(crate) trait Timeline {
     /// Whether there is more than one moment. A report's small dump has only one.
     fn has_steps(&self) -> bool;
+    /// What it holds of its block, if it is an excerpt.
+    fn coverage(&self) -> Option<&Coverage>;
+    /// Whether warps have moved unseen between the round before and this one.
+    fn follows_gap(&self, round: u32) -> bool;
     /// The round that reads are answered from.
     fn now(&self) -> u32;
     /// Answers reads from `round` from now on.

@@ -10,6 +10,7 @@ use crate::control::stopping::{interrupt, list_exited_culprit, stop_exited_warp}
 use crate::error::{Error, Result};
 use crate::expression::syntax::Expression;
 use crate::record::recorder::Recorder;
+use crate::record::turns::Excerpt;
 use crate::state::lane::Handles;
 use crate::view::handle::Handle;
 
@@ -167,14 +168,21 @@ impl Gpu {
     /// Starts to record the focused block. With `aligns`, its warps that are still in the prologue first come to the
     /// focus.
     pub fn start_recording(&mut self, path: &Path, aligns: bool) -> Result<Recorder> {
+        self.start_recording_excerpt(path, aligns, &Excerpt::default())
+    }
+
+    /// As [`Gpu::start_recording`], for a part of the block's work. The rest runs at full speed.
+    pub fn start_recording_excerpt(&mut self, path: &Path, aligns: bool, excerpt: &Excerpt) -> Result<Recorder> {
         let no_focus = || Error::Request("the focus is not on a GPU thread; stop in a kernel first".into());
         let focus = self.focus().ok_or_else(no_focus)?;
         let warp = self.warps.warp(&mut self.machine, focus.warp)?;
         self.clear_breakpoints()?;
-        Recorder::start(&mut self.machine, &warp, path, aligns)
+        Recorder::start(&mut self.machine, &warp, path, aligns, excerpt)
     }
 
-    /// Moves each warp that can by one instruction. Returns false once all have exited, or one has faulted.
+    /// Moves each warp that can by one instruction, or for an excerpt may make one run at full speed instead.
+    ///
+    /// Returns false once all have exited, or one has faulted.
     pub fn record_round(&mut self, recorder: &mut Recorder) -> Result<bool> {
         recorder.record_round(&mut self.machine)
     }
@@ -182,6 +190,14 @@ impl Gpu {
     /// Whether the source is a recording that has steps.
     pub fn is_replaying(&mut self) -> bool {
         self.machine.timeline().is_ok_and(|timeline| timeline.has_steps())
+    }
+
+    /// If the source is an excerpt, says for the user what it holds.
+    pub fn describe_excerpt(&mut self) -> Option<String> {
+        let coverage = self.machine.timeline().ok()?.coverage()?;
+        let warp = coverage.warp.map(|rank| format!("warp {rank} of its block"));
+        let parts = Vec::from_iter(warp.into_iter().chain(coverage.lines.clone()));
+        Some(format!("This recording holds only {}. The rest ran without being recorded.", parts.join(", in ")))
     }
 
     /// Does in a recording what [`Gpu::resume`] does on a live GPU, forwards or backwards. It always ends in a stop.

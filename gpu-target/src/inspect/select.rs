@@ -64,7 +64,10 @@ fn explain_absence(machine: &mut Machine, residents: &[Resident], wanted: Select
         }
         (_, Some(index), _) if first(block).is_none() => format!("block {index} {}", fate(Some(index) < latest)),
         (.., Some(index)) if first(Selection { thread: wanted.thread, ..block }).is_none() => {
-            format!("thread {index} has finished")
+            match machine.timeline().ok().and_then(|timeline| timeline.coverage()) {
+                Some(_) => format!("thread {index} is not in this part of the recording; see `info cuda threads`"),
+                None => format!("thread {index} has finished"),
+            }
         }
         _ => "no live thread is at those coordinates; see `info cuda warps` and `info cuda lanes`".into(),
     })

@@ -7,6 +7,7 @@
 pub(crate) mod code;
 pub(crate) mod image;
 pub(crate) mod images;
+pub(crate) mod line_range;
 pub(crate) mod loaded;
 pub(crate) mod lost_sources;
 pub(crate) mod place;

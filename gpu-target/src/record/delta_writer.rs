@@ -1,11 +1,11 @@
 //! Writing warps' state into a recording: all of it at first, and then only what differs from what is written.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
 
 use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
 use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 
+use super::stretches::Stretches;
 use crate::device::recording::format::{Area, Entry, Writer};
 use crate::device::types::{Grid, Hardware, Space, Warp};
 use crate::error::{Refusable, Result};
@@ -27,7 +27,7 @@ const STACK_POINTER: usize = 1;
 
 /// Keeps a copy of what the file says so far, to compare the device's state with.
 pub(super) struct DeltaWriter {
-    file: Writer,
+    file: Stretches,
     /// The warps as last written, by their number in the file.
     warps: Vec<Warp>,
     registers: HashMap<(usize, Bank, u32), Vec<u32>>,
@@ -39,16 +39,15 @@ pub(super) struct DeltaWriter {
     targets: HashSet<(Area, u64, u64)>,
     images: BTreeSet<usize>,
     sources: BTreeSet<String>,
-    /// While this is set, memory that is seen for the first time is taken to have been there since the start.
+    /// While this is set, memory that is seen for the first time is taken to have been there since the last gap.
     is_before_round: bool,
 }
 
 impl DeltaWriter {
-    pub fn begin(machine: &mut Machine, path: &Path, warps: &[Warp]) -> Result<Self> {
+    pub fn begin(machine: &mut Machine, file: Writer, warps: &[Warp]) -> Result<Self> {
         let (registers, callers, words, spans, targets, images, sources) = Default::default();
-        let file = Writer::create(path)?;
         let mut writer = Self {
-            file,
+            file: Stretches::new(file),
             warps: warps.into(),
             registers,
             callers,
@@ -60,7 +59,7 @@ impl DeltaWriter {
             is_before_round: true,
         };
         for Hardware { name, architecture, sms, warps_per_sm } in machine.source().hardware()? {
-            writer.file.add(&Entry::Device { name, architecture, sms, warps_per_sm })?;
+            writer.file.add(Entry::Device { name, architecture, sms, warps_per_sm })?;
         }
         for (number, warp) in warps.iter().enumerate() {
             let (id, shared_size) = (warp.id, machine.source().shared_size(warp.slot).unless_refused()?.unwrap_or(0));
@@ -69,7 +68,7 @@ impl DeltaWriter {
                 writer.observe(machine, Area::Shared(number as u32), 0, shared_size.into())?;
             }
             let (block, sm, slot) = (id.block.into(), warp.slot.sm, warp.slot.warp);
-            writer.file.add(&Entry::Warp {
+            writer.file.add(Entry::Warp {
                 device: id.device,
                 grid: id.grid,
                 block,
@@ -90,7 +89,7 @@ impl DeltaWriter {
     }
 
     pub fn save_findings(&mut self, findings: Findings) -> Result<()> {
-        self.file.add(&Entry::Source { path: saved_findings::PATH.into(), text: saved_findings::encode(findings) })
+        self.file.add(Entry::Source { path: saved_findings::PATH.into(), text: saved_findings::encode(findings) })
     }
 
     pub fn finish(self) -> Result<u64> {
@@ -123,7 +122,7 @@ impl DeltaWriter {
         }
         let [grid_dim, block_dim, cluster_dim] = [grid_dim, block_dim, cluster_dim].map(Into::into);
         let apertures = apertures.map(|bases| [bases.shared, bases.local]);
-        self.file.add(&Entry::Launch {
+        self.file.add(Entry::Launch {
             device,
             grid,
             entry,
@@ -149,7 +148,7 @@ impl DeltaWriter {
                 .into_iter()
                 .take(MOST_VARIABLES)
                 .try_for_each(|start| self.observe(machine, Area::Global, start, HEAD))?;
-            self.file.add(&Entry::Module {
+            self.file.add(Entry::Module {
                 device,
                 image: code.image.cubin.bytes().to_vec().into(),
                 relocated: Vec::from(image).into(),
@@ -163,7 +162,7 @@ impl DeltaWriter {
         }
         for path in code.frames().into_iter().filter_map(|frame| frame.file) {
             if let Some(text) = self.sources.insert(path.clone()).then(|| read_source(machine, &path)).flatten() {
-                self.file.add(&Entry::Source { path, text })?;
+                self.file.add(Entry::Source { path, text })?;
             }
         }
         Ok(())
@@ -178,7 +177,7 @@ impl DeltaWriter {
         instruction: Option<Instruction>,
     ) -> Result<()> {
         let exception = warp.exception.map(|exception| (exception.code, exception.pc));
-        self.file.add(&Entry::Status {
+        self.file.add(Entry::Status {
             warp: number as u32,
             valid: warp.valid,
             active: warp.active,
@@ -191,7 +190,7 @@ impl DeltaWriter {
             let addresses = machine.source().return_addresses(warp.slot, lane)?;
             code.extend(&addresses);
             if self.callers.insert((number, lane), addresses.clone()).unwrap_or_default() != addresses {
-                self.file.add(&Entry::Callers { warp: number as u32, lane, addresses })?;
+                self.file.add(Entry::Callers { warp: number as u32, lane, addresses })?;
             }
         }
         code.into_iter().try_for_each(|real| self.note_code(machine, warp.id.device, real))?;
@@ -220,12 +219,7 @@ impl DeltaWriter {
             if old != Some(&values) {
                 let distinct = if values.iter().all(|&value| value == values[0]) { &values[..1] } else { &values };
                 let words = Vec::from_iter(distinct.iter().flat_map(|value| value.to_le_bytes())).into();
-                self.file.add(&Entry::Register {
-                    warp: number as u32,
-                    bank: bank as u8,
-                    index: index as u32,
-                    words,
-                })?;
+                self.file.add(Entry::Register { warp: number as u32, bank: bank as u8, index: index as u32, words })?;
                 self.registers.insert((number, bank, index as u32), values);
             }
         }
@@ -281,13 +275,13 @@ impl DeltaWriter {
             .map(|(at, &word)| (at, word, self.words.insert((area, at), word)));
         let news: Vec<_> = words.filter(|(_, word, old)| *old != Some(*word)).collect();
         for run in news.chunk_by(|one, next| one.0 + 4 == next.0 && one.2.is_none() == next.2.is_none()) {
-            let bytes = Vec::from_iter(run.iter().flat_map(|word| word.1)).into();
-            self.file.add(&Entry::Memory {
-                area,
-                address: run[0].0,
-                bytes,
-                is_initial: run[0].2.is_none() && self.is_before_round,
-            })?;
+            let bytes = Vec::from_iter(run.iter().flat_map(|word| word.1));
+            match run[0] {
+                (address, _, None) if self.is_before_round => self.file.add_unchanged(area, address, bytes)?,
+                (address, ..) => {
+                    self.file.add(Entry::Memory { area, address, bytes: bytes.into(), is_initial: false })?
+                }
+            }
         }
         Ok(())
     }
@@ -327,9 +321,22 @@ impl DeltaWriter {
         Ok(())
     }
 
+    /// Records the state after warps have moved unseen. Anything may have changed, so everything is read again.
+    pub fn after_gap(&mut self, machine: &mut Machine) -> Result<()> {
+        self.file.add_gap()?;
+        self.is_before_round = true;
+        let stale = Vec::from_iter(self.spans.iter().copied().filter(|span| !matches!(span.0, Area::Parameter(_))));
+        for (number, before) in self.warps.clone().into_iter().enumerate().filter(|(_, warp)| warp.valid != 0) {
+            let after = machine.find(before.id)?.unwrap_or(Warp { valid: 0, pcs: Vec::new(), ..before });
+            self.note_warp(machine, number, after, None)?;
+            self.note_stacks(machine, number)?;
+        }
+        stale.into_iter().try_for_each(|(area, address, length)| self.observe(machine, area, address, length))
+    }
+
     /// Records what the round has changed.
     pub fn after_round(&mut self, machine: &mut Machine, movers: &[(Warp, Option<Instruction>)]) -> Result<()> {
-        self.file.add(&Entry::Round)?;
+        self.file.add(Entry::Round)?;
         let mut is_all_known = true;
         for (number, before) in self.warps.clone().into_iter().enumerate().filter(|(_, warp)| warp.valid != 0) {
             let after = machine.find(before.id)?.unwrap_or(Warp { valid: 0, pcs: Vec::new(), ..before.clone() });

@@ -1,6 +1,10 @@
 //! Making recordings, and moving forwards and backwards in them.
 
+mod chosen_code;
 mod delta_writer;
+mod moves;
 pub(crate) mod recorder;
 pub(crate) mod replay_control;
+mod stretches;
+pub(crate) mod turns;
 mod watch_search;

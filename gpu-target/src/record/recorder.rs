@@ -1,13 +1,13 @@
 //! Making a recording: stepping a block in rounds, and writing down what each round changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction};
-
 use super::delta_writer::DeltaWriter;
-use crate::device::types::{Slot, Warp, WarpId};
-use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
+use super::moves::{Mover, is_at_barrier, step_each, with_instruction};
+use super::turns::{Excerpt, Turn, Turns};
+use crate::device::recording::format::{Coverage, Writer};
+use crate::device::types::{Warp, WarpId};
 use crate::error::{Error, Result};
 use crate::inspect::diagnosis::diagnose;
 use crate::state::machine::Machine;
@@ -17,82 +17,118 @@ const MOST_DUMPED_WARPS: usize = 64;
 
 /// A recording in progress.
 pub struct Recorder {
-    writer: DeltaWriter,
-    /// How many instructions the warps have executed between them.
+    /// An excerpt has none until a warp comes to its lines.
+    writer: Option<DeltaWriter>,
+    /// The file, until there is a writer.
+    file: Option<Writer>,
+    /// This is set for an excerpt.
+    turns: Option<Turns>,
+    /// Warps have moved unseen since their state was written.
+    is_in_gap: bool,
+    /// How many instructions the warps have executed between them, not counting those that ran at full speed.
     pub steps: u64,
 }
 
 impl Recorder {
     /// Starts to record the block of `warp`. With `aligns`, its warps that are still in the prologue first catch up.
-    pub(crate) fn start(machine: &mut Machine, warp: &Warp, path: &Path, aligns: bool) -> Result<Self> {
+    pub(crate) fn start(
+        machine: &mut Machine,
+        warp: &Warp,
+        path: &Path,
+        aligns: bool,
+        excerpt: &Excerpt,
+    ) -> Result<Self> {
+        let is_whole = excerpt.lines.is_none() && excerpt.warp.is_none();
+        let turns = (!is_whole).then(|| Turns::new(machine, warp, excerpt)).transpose()?;
         let late =
             machine.block_of(warp.id)?.into_iter().filter(|other| aligns && other.active_pc() < warp.active_pc());
         if let slots @ [_, ..] = Vec::from_iter(late.map(|other| other.slot)).as_slice() {
             machine.run_until(slots, warp.active_pc(), false)?;
             machine.refresh(slots)?;
         }
-        let warps = machine.block_of(warp.id)?;
-        Ok(Self { writer: DeltaWriter::begin(machine, path, &warps)?, steps: 0 })
+        let (writer, file) = if is_whole {
+            let warps = machine.block_of(warp.id)?;
+            (Some(DeltaWriter::begin(machine, Writer::create(path)?, &warps)?), None)
+        } else {
+            let coverage = Coverage { warp: excerpt.warp, lines: excerpt.lines.as_ref().map(ToString::to_string) };
+            (None, Some(Writer::create_excerpt(path, coverage)?))
+        };
+        Ok(Self { writer, file, turns, is_in_gap: false, steps: 0 })
     }
 
-    /// Moves each warp that can by one instruction. Returns false once all have exited, or one has faulted.
+    /// Moves each warp that can by one instruction, or for an excerpt makes one run at full speed instead. Returns false
+    /// once all have exited, or one has faulted.
     pub(crate) fn record_round(&mut self, machine: &mut Machine) -> Result<bool> {
-        let before = self.writer.live_warps();
-        if before.is_empty() || machine.faults().current().is_some() {
-            return Ok(false);
+        let turn = match &mut self.turns {
+            _ if machine.faults().current().is_some() => Turn::End,
+            Some(turns) => turns.take(machine)?,
+            None => turn_of_whole_block(machine, self.writer.iter().flat_map(DeltaWriter::live_warps).collect()),
+        };
+        match turn {
+            Turn::End => return self.end_gap(machine).map(|()| false),
+            Turn::Ran => self.is_in_gap = true,
+            Turn::Cross { movers, chosen: 0, .. } => {
+                self.is_in_gap = true;
+                step_each(machine, &movers)?;
+            }
+            Turn::Step(movers) | Turn::Cross { movers, is_all_seen: true, .. } => {
+                let writer = self.prepare_to_step(machine)?;
+                writer.before_round(machine, &movers)?;
+                step_each(machine, &movers)?;
+                let written = writer.after_round(machine, &movers);
+                self.steps += movers.len() as u64;
+                written?;
+            }
+            // The driver may move warps that are not recorded by any distance.
+            Turn::Cross { movers, chosen, .. } => {
+                let writer = self.prepare_to_step(machine)?;
+                step_each(machine, &movers)?;
+                writer.after_gap(machine)?;
+                self.steps += chosen as u64;
+            }
         }
-        let mut movers: Vec<(Warp, Option<Instruction>)> = before
-            .into_iter()
-            .map(|warp| {
-                let instruction = machine.code_at(warp.place()).and_then(|code| code.instruction());
-                (warp, instruction)
-            })
-            .collect();
-        // Warps wait at a barrier for the others. One step then takes them all across.
-        let flow = |instruction: &Option<Instruction>| instruction.map(Instruction::flow);
-        let is_crossing = movers.iter().all(|(_, instruction)| flow(instruction) == Some(Flow::Barrier));
-        movers.retain(|(_, instruction)| is_crossing || flow(instruction) != Some(Flow::Barrier));
-        self.writer.before_round(machine, &movers)?;
+        Ok(true)
+    }
 
-        // Warps at the same plain instruction run to the next together, which costs no more than one step. One that
-        // is alone does so too: the driver's single step would not stop at a WARPSYNC that follows.
-        let mut groups: BTreeMap<(u64, Option<Slot>), Vec<&Warp>> = BTreeMap::new();
-        for (warp, instruction) in &movers {
-            let is_plain = flow(instruction) == Some(Flow::Straight) && warp.pcs.len() == 1;
-            groups.entry((warp.active_pc(), (!is_plain).then_some(warp.slot))).or_default().push(warp);
-        }
-        for ((pc, alone), group) in groups {
-            let slots: Vec<Slot> = group.iter().map(|warp| warp.slot).collect();
-            match alone.is_none().then(|| machine.run_until(&slots, pc + INSTRUCTION_SIZE, false)) {
-                None | Some(Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. })) => {}
-                Some(result) => {
-                    result?;
-                    machine.refresh(&slots)?;
-                    continue;
-                }
-            }
-            for warp in group {
-                if machine.faults().current().is_none() && machine.find(warp.id)?.is_some_and(|now| now.pcs == warp.pcs)
-                {
-                    machine.step_once(warp)?;
-                }
+    fn end_gap(&mut self, machine: &mut Machine) -> Result<()> {
+        let was_in_gap = std::mem::take(&mut self.is_in_gap);
+        self.writer.iter_mut().filter(|_| was_in_gap).try_for_each(|writer| writer.after_gap(machine))
+    }
+
+    /// Brings the file up to the present, and lifts the breakpoints of the last run.
+    fn prepare_to_step(&mut self, machine: &mut Machine) -> Result<&mut DeltaWriter> {
+        self.end_gap(machine)?;
+        if let Some(turns) = &self.turns {
+            machine.plant(BTreeSet::new())?;
+            if let Some(file) = self.file.take() {
+                let warps = turns.recorded_warps(machine)?;
+                self.writer = Some(DeltaWriter::begin(machine, file, &warps)?);
             }
         }
-        for (warp, _) in movers.iter().filter(|(_, instruction)| flow(instruction) == Some(Flow::Trap)) {
-            machine.find(warp.id)?.inspect(|after| machine.look_for_trap(after));
-        }
-        // The driver names no instruction for a fault on the way to an address, but each warp went across only one.
-        for (warp, _) in &movers {
-            machine.faults_mut().suggest_pc(warp.id, warp.active_pc());
-        }
-        self.steps += movers.len() as u64;
-        self.writer.after_round(machine, &movers).map(|()| true)
+        self.writer.as_mut().ok_or_else(nothing_recorded)
+    }
+
+    /// Whether there is anything to save. An excerpt has nothing until a warp comes to its lines.
+    pub fn has_begun(&self) -> bool {
+        self.writer.is_some()
     }
 
     /// Ends the recording, and returns the file's size.
     pub fn finish(self) -> Result<u64> {
-        self.writer.finish()
+        self.writer.ok_or_else(nothing_recorded)?.finish()
     }
+}
+
+fn nothing_recorded() -> Error {
+    Error::Request("nothing was recorded".into())
+}
+
+fn turn_of_whole_block(machine: &mut Machine, warps: Vec<Warp>) -> Turn {
+    let mut movers: Vec<Mover> = warps.into_iter().map(|warp| with_instruction(machine, warp)).collect();
+    // Warps wait at a barrier for the others. One step then takes them all across.
+    let is_crossing = movers.iter().all(is_at_barrier);
+    movers.retain(|mover| is_crossing || !is_at_barrier(mover));
+    if movers.is_empty() { Turn::End } else { Turn::Step(movers) }
 }
 
 /// Writes a recording with no steps: of the blocks at fault, or else of one for each place that warps are at.
@@ -115,7 +151,7 @@ pub(crate) fn write_small_dump(machine: &mut Machine, path: &Path) -> Result<u64
     if warps.is_empty() {
         return Err(Error::Dump("no warp is left on the GPU, so there is nothing to dump".into()));
     }
-    let mut writer = DeltaWriter::begin(machine, path, &warps)?;
+    let mut writer = DeltaWriter::begin(machine, Writer::create(path)?, &warps)?;
     writer.save_findings(diagnose(machine, None)?)?;
     writer.finish()
 }

@@ -47,10 +47,15 @@ pub(super) fn pass_watches(
     machine.seek(before)?;
     let mut movers: Vec<Warp> = machine.warps()?.values().cloned().collect();
     let timeline = machine.timeline()?;
-    movers.retain(|warp| timeline.find_move(warp.slot, before, false, &|_, _| true) == Some(before + 1));
+    let is_unseen = timeline.follows_gap(before + 1);
+    movers.retain(|warp| !is_unseen && timeline.find_move(warp.slot, before, false, &|_, _| true) == Some(before + 1));
     let writer = movers.iter().find_map(|warp| writer_of(machine, watch, warp));
     machine.seek(limit)?;
-    watches.stop_for(machine, warps, watch, writer, stepper).map(Some)
+    let mut stop = watches.stop_for(machine, warps, watch, writer, stepper)?;
+    if is_unseen && let Stop::Watched { note, .. } = &mut stop {
+        note.push_str("That happened while warps ran without being recorded.\n");
+    }
+    Ok(Some(stop))
 }
 
 /// The first round, up to `limit`, in which the watched value differs from now. It leaves the time anywhere.

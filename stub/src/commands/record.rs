@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use gpu_target::{Awaited, Settings, Stop};
+use anyhow::{Context, Result, anyhow, bail};
+use gpu_target::{Awaited, Excerpt, Settings, Stop};
 
 use super::cli::Record;
 use crate::config::options::{GpuMode, GpuOptions};
@@ -36,7 +36,8 @@ impl Observer for User {
 }
 
 pub fn run(options: &Record) -> Result<ExitCode> {
-    let request = RecordingRequest::new(&options.output, options.limit)?;
+    let excerpt = Excerpt { lines: options.lines.clone(), warp: options.warp };
+    let request = RecordingRequest::new(&options.output, options.limit)?.limited_to(excerpt);
     let awaited = Awaited { kernel: options.kernel.clone(), launch: options.launch.get(), block: options.block.into() };
     let gpu = GpuOptions { gpu: GpuMode::Eager, ..GpuOptions::catching_faults(options.rewrite) };
     let prefer = |preferences: &mut Preferences| preferences.gpu.awaited = Some(awaited);
@@ -56,6 +57,13 @@ fn record(supervisor: &mut Supervisor, request: &RecordingRequest, options: &Rec
             log::problem(format_args!(
                 "nothing was recorded: the program ended before block ({x},{y},{z}) of launch {launch} of a kernel named `{kernel}`"
             ));
+            match supervisor.awaited_launches() {
+                0 => {}
+                seen if seen < launch.get() => {
+                    log::problem(format_args!("its last launch was number {seen}; give --launch {seen} or less"))
+                }
+                _ => log::problem("that launch started no such block; see that --block is within its grid"),
+            }
             supervisor.list_kernels_unless_seen(kernel);
             return Ok(if let Outcome::Ended(killed @ Termination::Killed(_)) = outcome { killed } else { FAILED });
         }
@@ -64,13 +72,13 @@ fn record(supervisor: &mut Supervisor, request: &RecordingRequest, options: &Rec
     debugger.tracer_mut().pause(None);
     let mut user = User { stop_requests: debugger.stop_requests().source().try_clone()?, runtime: Runtime::get()? };
     let gpu = debugger.gpu(pid).context("the program has ended")?;
-    if let Stop::Launched(_) = stop {
-        request.record(gpu, true, &mut user)?;
-    } else {
-        log::problem("nothing was recorded: a fault came first");
-    }
+    let recorded = match stop {
+        Stop::Launched(_) => request.record(gpu, true, &mut user),
+        _ => Err(anyhow!("nothing was recorded: a fault came first")),
+    };
+    let has_failed = recorded.map_err(log::problem).is_err();
     let fault = gpu.explain_fault();
-    if fault.is_some() || matches!(stop, Stop::Fault { .. }) || user.wants_to_stop() {
+    if fault.is_some() || has_failed || user.wants_to_stop() {
         log::program_output(fault.unwrap_or_else(|| debugger.take_messages()).as_bytes());
         return Ok(FAILED);
     }

@@ -34,6 +34,7 @@ pub struct Supervisor {
     command: WrappedCommand,
     root: i32,
     kernels: SeenKernels,
+    awaited_launches: usize,
 }
 
 /// With no client there are no breakpoints but the stub's own, and nobody interrupts.
@@ -65,11 +66,16 @@ impl Supervisor {
         });
         let root = debugger.start_followed_program()?;
         command.adopt(&mut debugger, root, outputs)?;
-        Ok(Self { debugger, command, root, kernels: SeenKernels::default() })
+        Ok(Self { debugger, command, root, kernels: SeenKernels::default(), awaited_launches: 0 })
     }
 
     pub fn debugger(&mut self) -> &mut Debugger {
         &mut self.debugger
+    }
+
+    /// The most launches of the awaited kernel that any one process has started.
+    pub fn awaited_launches(&self) -> usize {
+        self.awaited_launches
     }
 
     /// If the command has used no kernel of this name, tells the user which ones it has used.
@@ -199,6 +205,7 @@ impl Supervisor {
         let gpu = cuda.gpu_mut();
         self.kernels.add(gpu.take_new_kernels());
         let checked = gpu.acknowledge().and_then(|()| gpu.check(&mut NoClient));
+        self.awaited_launches = self.awaited_launches.max(gpu.awaited_launches());
         let stop = cuda.give_up_on_error(checked.map_err(Into::into), tracer);
         log::program_output(cuda.take_messages().as_bytes());
         stop?

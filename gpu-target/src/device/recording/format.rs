@@ -18,6 +18,10 @@ use crate::output_file::{OutputFile, Readers};
 
 const SIGNATURE: &[u8; 12] = b"warpstub-rec";
 const VERSION: u32 = 1;
+/// An excerpt has two more kinds of entry. A whole block is still written in the first version, for older readers.
+const EXCERPT_VERSION: u32 = 2;
+const COVERAGE_TAG: u8 = 11;
+const GAP_TAG: u8 = 12;
 /// This many bytes of an entry are enough for [`longest_entry`].
 const ENTRY_START: u64 = 32;
 
@@ -105,6 +109,23 @@ pub enum Entry {
     End,
 }
 
+/// What an excerpt holds of its block.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Coverage {
+    /// The number in its block of the one warp that was recorded.
+    pub warp: Option<u32>,
+    /// The lines that were stepped, in words.
+    pub lines: Option<String>,
+}
+
+/// An entry of any version.
+pub(super) enum Item {
+    Entry(Entry),
+    Coverage(Coverage),
+    /// It takes the place of [`Entry::Round`] where warps have executed any number of instructions unseen.
+    Gap,
+}
+
 /// The most bytes that an entry can have if it starts with these. Only a cubin or a source file is ever large.
 fn longest_entry(start: &[u8]) -> u64 {
     // These are positions among the variants of `Entry`.
@@ -133,10 +154,20 @@ fn write_failure(path: &Path, error: impl std::fmt::Display) -> Error {
 impl Writer {
     /// Fails at once if the file cannot be written.
     pub fn create(path: &Path) -> Result<Self> {
+        Self::with_version(path, VERSION)
+    }
+
+    /// As [`Self::create`], for a recording of a part of a block's work.
+    pub(crate) fn create_excerpt(path: &Path, coverage: Coverage) -> Result<Self> {
+        let mut writer = Self::with_version(path, EXCERPT_VERSION)?;
+        writer.encode(&(COVERAGE_TAG, coverage)).map(|()| writer)
+    }
+
+    fn with_version(path: &Path, version: u32) -> Result<Self> {
         let create = || {
             let path = std::path::absolute(path)?;
             let mut file = OutputFile::create(&path, Readers::Owner)?;
-            file.write_all(&[SIGNATURE.as_slice(), &VERSION.to_le_bytes()].concat())?;
+            file.write_all(&[SIGNATURE.as_slice(), &version.to_le_bytes()].concat())?;
             io::Result::Ok(Self { stream: BufWriter::new(GzEncoder::new(file, Compression::new(3))), path })
         };
         create().map_err(|error| write_failure(path, error))
@@ -144,6 +175,15 @@ impl Writer {
 
     /// Appends an entry.
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
+        self.encode(entry)
+    }
+
+    /// Begins a round of an excerpt in which warps have moved unseen.
+    pub(crate) fn add_gap(&mut self) -> Result<()> {
+        self.encode(&GAP_TAG)
+    }
+
+    fn encode(&mut self, entry: &impl Serialize) -> Result<()> {
         let bytes = postcard::to_stdvec(entry).map_err(|error| write_failure(&self.path, error))?;
         if bytes.len() as u64 > longest_entry(&bytes) {
             return Err(write_failure(&self.path, "an entry is too long"));
@@ -176,14 +216,15 @@ pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 /// Passes each entry to `take`. The checksum is tested last, so nothing may be used unless this succeeds.
-pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Item) -> Result<()>) -> Result<()> {
     let (mut signature, mut word) = ([0; SIGNATURE.len()], [0; 4]);
     if file.read_exact(&mut signature).and_then(|()| file.read_exact(&mut word)).is_err() || signature != *SIGNATURE {
         return Err(Error::Dump("not a recording; `warpstub record` makes one, and --core opens a core dump".into()));
     }
-    if let version @ (0 | 2..) = u32::from_le_bytes(word) {
+    let version = u32::from_le_bytes(word);
+    if !(VERSION..=EXCERPT_VERSION).contains(&version) {
         return Err(Error::Dump(format!(
-            "the recording has version {version}, and this warpstub reads only {VERSION}; open it with the one that wrote it"
+            "the recording has version {version}, and this warpstub reads only {VERSION} and {EXCERPT_VERSION}; open it with the one that wrote it"
         )));
     }
     let failure = |error: io::Error| {
@@ -200,9 +241,14 @@ pub(super) fn read(mut file: impl Read, mut take: impl FnMut(Entry) -> Result<()
             return Err(damaged("an entry is too long"));
         }
         (&mut stream).take(length.saturating_sub(ENTRY_START)).read_to_end(&mut bytes).map_err(failure)?;
-        match postcard::from_bytes(&bytes).map_err(|_| damaged("an entry is malformed"))? {
-            Entry::End => return stream.read(&mut word).map(drop).map_err(failure),
-            entry => take(entry)?,
+        let item = match (version, bytes.as_slice()) {
+            (EXCERPT_VERSION, [COVERAGE_TAG, fields @ ..]) => postcard::from_bytes(fields).map(Item::Coverage),
+            (EXCERPT_VERSION, [GAP_TAG]) => Ok(Item::Gap),
+            _ => postcard::from_bytes(&bytes).map(Item::Entry),
+        };
+        match item.map_err(|_| damaged("an entry is malformed"))? {
+            Item::Entry(Entry::End) => return stream.read(&mut word).map(drop).map_err(failure),
+            item => take(item)?,
         }
     }
 }

@@ -13,7 +13,7 @@ use cuda_code::ids::{Bank, LaunchId, WARP_SIZE};
 use cuda_code::sass::INSTRUCTION_SIZE;
 use tempfile::TempDir;
 
-use super::format::{self, Area, Entry, damaged};
+use super::format::{self, Area, Coverage, Entry, Item, damaged};
 use super::history::History;
 use crate::device::timeline::Timeline;
 use crate::device::types::{
@@ -40,6 +40,10 @@ pub struct Replay {
     /// The round that reads are answered from.
     now: u32,
     rounds: u32,
+    /// This is set for an excerpt.
+    coverage: Option<Coverage>,
+    /// The rounds that follow a gap, in order.
+    gaps: Vec<u32>,
     hardware: Vec<Hardware>,
     images: Vec<[Bytes; 2]>,
     /// The modules' loads, until they are asked for.
@@ -77,13 +81,25 @@ impl Replay {
     /// Reads a whole recording from any bytes, and stands at its start.
     pub fn parse(file: impl Read) -> Result<Self> {
         let mut replay = Self::default();
-        format::read(file, |entry| {
-            replay.take(entry).ok_or_else(|| damaged("an entry refers to something that is not in it"))
+        format::read(file, |item| {
+            replay.take(item).ok_or_else(|| damaged("an entry refers to something that is not in it"))
         })?;
         Ok(replay)
     }
 
-    fn take(&mut self, entry: Entry) -> Option<()> {
+    fn take(&mut self, item: Item) -> Option<()> {
+        match item {
+            Item::Entry(entry) => self.take_entry(entry)?,
+            Item::Coverage(coverage) => self.coverage = Some(coverage),
+            Item::Gap => {
+                self.take_entry(Entry::Round)?;
+                self.gaps.push(self.rounds);
+            }
+        }
+        Some(())
+    }
+
+    fn take_entry(&mut self, entry: Entry) -> Option<()> {
         match entry {
             Entry::Device { name, architecture, sms, warps_per_sm } => {
                 self.hardware.push(Hardware { name, architecture, sms, warps_per_sm })
@@ -135,7 +151,8 @@ impl Replay {
                 let Track { id, slot, states, .. } = self.tracks.get_mut(warp as usize)?;
                 // Where the driver named no instruction, it is the one that the warp has just been taken across.
                 let last = states.last().map(|(_, last)| last.active_pc());
-                let crossed = last.filter(|pc| pcs == [pc.wrapping_add(INSTRUCTION_SIZE)]);
+                let crossed = last
+                    .filter(|pc| pcs == [pc.wrapping_add(INSTRUCTION_SIZE)] && self.gaps.last() != Some(&self.rounds));
                 let exception =
                     exception.map(|(code, pc)| Exception { code, pc: pc.filter(|&pc| pc != 0).or(crossed) });
                 states.push(self.rounds, Warp { id: *id, slot: *slot, valid, active, trapped: false, pcs, exception });
@@ -261,6 +278,14 @@ impl Replay {
 impl Timeline for Replay {
     fn has_steps(&self) -> bool {
         !self.is_still()
+    }
+
+    fn coverage(&self) -> Option<&Coverage> {
+        self.coverage.as_ref()
+    }
+
+    fn follows_gap(&self, round: u32) -> bool {
+        self.gaps.binary_search(&round).is_ok()
     }
 
     fn now(&self) -> u32 {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 use cuda_code::rewrite::Checks;
+use gpu_target::LineRange;
 
 use crate::config::options::{CheckScope, GpuOptions, Rewrite, Switch};
 
@@ -127,11 +128,17 @@ pub struct Record {
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub kernel: String,
     /// Which of its launches, from 1
-    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_launch)]
     pub launch: NonZeroUsize,
     /// Which block
     #[arg(long, value_name = "X,Y,Z", default_value = "0", value_parser = parse_block)]
     pub block: [u32; 3],
+    /// Only this warp of the block, from 0. The others run at full speed
+    #[arg(long, value_name = "N")]
+    pub warp: Option<u32>,
+    /// Only these lines, and what they call. The rest runs at full speed
+    #[arg(long, value_name = "[FILE:]A-B")]
+    pub lines: Option<LineRange>,
     /// The most instructions to record, counting each warp's
     #[arg(long, value_name = "STEPS", default_value_t = crate::target::recording::DEFAULT_LIMIT)]
     pub limit: u64,
@@ -182,6 +189,10 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     const LONGEST: f64 = 1e9;
     let seconds = text.parse().ok().filter(|seconds| (0.0..LONGEST).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds")
+}
+
+fn parse_launch(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "launches are counted from 1, so the first is --launch 1")
 }
 
 fn parse_block(text: &str) -> Result<[u32; 3], &'static str> {

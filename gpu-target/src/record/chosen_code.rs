@@ -1,0 +1,73 @@
+//! The code that a recording of some lines steps through, and the places at which a warp can come into it.
+
+use std::collections::BTreeSet;
+
+use cuda_code::ids::lanes_in;
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Opcode};
+
+use crate::cubin::Cubin;
+use crate::device::types::Warp;
+use crate::error::Result;
+use crate::inspect::frames::{CallFrame, call_stack};
+use crate::modules::code::Code;
+use crate::modules::line_range::LineRange;
+use crate::state::machine::Machine;
+
+/// An optimiser interleaves lines. Stepping this many instructions of other lines costs little more than a gap would.
+const LONGEST_HOLE: u64 = 8;
+
+/// Addresses here are stable ones.
+pub(super) struct ChosenCode {
+    addresses: BTreeSet<u64>,
+    pub entrances: BTreeSet<u64>,
+}
+
+impl ChosenCode {
+    pub fn new(lines: &LineRange, kernel: &Code) -> Result<Self> {
+        let cubin = &kernel.image.cubin;
+        let mut offsets = lines.offsets(kernel)?;
+        offsets.extend(short_holes(cubin, &offsets));
+        let stable = |offsets: &BTreeSet<u64>| offsets.iter().map(|&offset| kernel.address_of(offset)).collect();
+        Ok(Self { addresses: stable(&offsets), entrances: stable(&entrances(cubin, &offsets)) })
+    }
+
+    /// Whether a lane of the warp is in this code, or in a function that was called from it.
+    pub fn holds(&self, machine: &mut Machine, warp: &Warp) -> Result<bool> {
+        let mut seen = BTreeSet::new();
+        for lane in lanes_in(warp.valid).filter(|&lane| seen.insert(warp.pc(lane))) {
+            let stack = call_stack(machine, CallFrame::innermost(warp, lane))?;
+            let calls = stack[1..].iter().map(|address| address.saturating_sub(INSTRUCTION_SIZE));
+            if calls.chain([stack[0]]).any(|real| self.addresses.contains(&machine.stable_address(warp.id.at(real)))) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// The instructions in short, straight runs that lie between two of `offsets`.
+fn short_holes(cubin: &Cubin, offsets: &BTreeSet<u64>) -> Vec<u64> {
+    let holes = offsets.iter().zip(offsets.iter().skip(1)).map(|(before, &after)| before + INSTRUCTION_SIZE..after);
+    let short = holes.filter(|hole| hole.end.saturating_sub(hole.start) <= LONGEST_HOLE * INSTRUCTION_SIZE);
+    let straight = short.filter(|hole| cubin.instructions(hole.clone()).all(|(_, own)| own.flow() == Flow::Straight));
+    straight.flat_map(|hole| cubin.instructions(hole).map(|(offset, _)| offset)).collect()
+}
+
+/// Those of `offsets` that can be the next instruction after one that is not among them.
+fn entrances(cubin: &Cubin, offsets: &BTreeSet<u64>) -> BTreeSet<u64> {
+    let follows_other = |offset: &u64| !offsets.contains(&offset.wrapping_sub(INSTRUCTION_SIZE));
+    let mut found: BTreeSet<u64> = offsets.iter().copied().filter(follows_other).collect();
+    for function in cubin.functions.iter().filter(|function| offsets.range(function.range.clone()).next().is_some()) {
+        found.insert(function.range.start);
+        let outside = cubin.instructions(function.range.clone()).filter(|(offset, _)| !offsets.contains(offset));
+        for (offset, instruction) in outside {
+            if let Flow::Branch(distance) = instruction.flow() {
+                found.extend((offset + INSTRUCTION_SIZE).checked_add_signed(distance));
+            } else if matches!(instruction.opcode(), Opcode::BRX | Opcode::BRXU) {
+                // The cases of a switch are not in the instruction, but each begins a statement.
+                found.extend(cubin.lines.within(&function.range).iter().map(|span| span.range.start));
+            }
+        }
+    }
+    &found & offsets
+}
