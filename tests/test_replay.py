@@ -76,6 +76,17 @@ class Bitreverse(Replays):
         self.assertIn("thread (77,0,0)", gdb("reverse-continue"))
         self.assertRegex(gdb("reverse-continue"), END)
 
+    def test_every_hit_of_a_condition_is_counted_both_ways(self):
+        # Thread 77 makes three calls. Its value is 77, then 212 with the halves swapped, then 113 with the pairs too.
+        for with_helper in (True, False):
+            gdb = self.replay(BITREVERSE, with_helper=with_helper)
+            gdb(f"break {at('unsigned low')} if (value == 113 || value == 212) && threadIdx.x == 77")
+            for command, shift in [("continue", "2"), ("continue", "1"), ("reverse-continue", "2")]:
+                self.assertIn("Breakpoint 1,", gdb(command))
+                self.assertValues(gdb, {"threadIdx.x": "77", "shift": shift})
+            self.assertRegex(gdb("reverse-continue"), END)
+            self.assertIn("hit 3 times", gdb("info breakpoints"))
+
     def test_a_condition_that_is_added_at_a_stop_tests_the_warps_that_are_there(self):
         gdb = self.stopped_at(AFTER_REVERSAL)
         for command, thread in new_conditions(AFTER_REVERSAL):
@@ -124,6 +135,12 @@ class Gather(Replays):
             self.assertEqual(self.lines(gdb, "reverse-next", 2), [in_gather(taken), in_gather("id % 2 == 0")])
             self.assertEqual(gdb.value("notes[1]"), "0")
 
+    def test_conditions_on_a_wide_variable_and_on_one_side_of_a_branch(self):
+        gdb = self.replay(GATHER)
+        self.assertIn("thread (37,0,0)", gdb(f"break {in_gather('int doubled')} if at >> 32 == 37", "continue"))
+        gdb("delete", f"break {in_gather('notes[1] = -id')} if id == 40 || id == 43")
+        self.assertIn("thread (43,0,0)", gdb("reverse-continue"))
+
     def test_recursion(self):
         gdb = self.replay(GATHER)
         gdb("break depth_of if n == 1 && threadIdx.x == 6", "continue", "delete")
@@ -159,7 +176,7 @@ class BadFiles(Case):
             (whole[:-3], "ends too early"),
             (whole[: len(whole) // 2], "ends too early"),
             (whole[:-8] + bytes(4) + whole[-4:], "checksum"),
-            (whole[:12] + b"\x02" + whole[13:], "version 2"),
+            (whole[:12] + b"\x03" + whole[13:], "version 3"),
             (b"", "not a recording"),
             (dump("stencil").read_bytes(), "--core opens a core dump"),
         ]:

@@ -8,7 +8,7 @@ use super::breakpoints::Breakpoints;
 use super::stop::{Stop, Verdict};
 use super::stopping::stop_in;
 use super::watches::Watches;
-use crate::device::types::Warp;
+use crate::device::types::{Warp, WarpId};
 use crate::error::Result;
 use crate::expression::syntax::Expression;
 use crate::inspect::evaluate::{Scope, Truth, test_in_lane};
@@ -20,8 +20,9 @@ use crate::view::handle::Handle;
 
 /// What run control needs from the debugger's side.
 pub(crate) trait Requester {
-    /// Tests the debugger's own condition for the breakpoint at a stable address.
-    fn test(&mut self, run: &mut Run, lane: Lane, address: u64) -> Verdict;
+    /// Tests the debugger's own condition for the breakpoint at a stable address, in one lane after another. Returns
+    /// the first lane whose verdict decides for the warp.
+    fn test(&mut self, run: &mut Run, warp: WarpId, lanes: &[u32], address: u64) -> Option<(u32, Verdict)>;
     /// Whether the user has pressed Ctrl-C.
     fn interrupted(&mut self) -> bool;
 }
@@ -203,13 +204,22 @@ impl Run<'_> {
         client: &mut dyn Requester,
     ) -> Option<u32> {
         let own = self.breakpoints.conditions().own_at(self.machine.modules(), address);
-        for number in self.lanes_to_test(warp) {
+        let lanes = self.lanes_to_test(warp);
+        // A turn to the client costs more than a simple condition does, so it gets all the lanes in one if it can.
+        if own.is_empty() && texts.is_empty() && !lanes.is_empty() {
+            self.breakpoints.note_choice(false);
+            let (number, verdict) = client.test(self, warp.id, &lanes, address)?;
+            return (verdict == Verdict::Stop).then_some(number);
+        }
+        for number in lanes {
             let lane = Lane::unlisted(warp.id, number);
             let mut verdicts = own.iter().map(|condition| test_own_condition(self.machine, lane, condition));
             let verdict = verdicts.find(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| {
                 let by_text = test_texts(self.machine, lane, texts);
                 self.breakpoints.note_choice(by_text.is_some());
-                by_text.filter(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| client.test(self, lane, address))
+                by_text.filter(|verdict| *verdict != Verdict::Stop).unwrap_or_else(|| {
+                    client.test(self, warp.id, &[number], address).map_or(Verdict::NotThisLane, |found| found.1)
+                })
             });
             match verdict {
                 Verdict::NotThisLane => {}

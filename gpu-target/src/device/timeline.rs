@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use cuda_code::ids::Bank;
+use cuda_code::ids::{Bank, WARP_SIZE};
 
-use super::recording::format::Coverage;
 use super::types::{Slot, Space, Warp};
 
 /// Time is counted in rounds. In each round, every warp executes at most one instruction, unless it follows a gap.
@@ -13,8 +12,8 @@ use super::types::{Slot, Space, Warp};
 pub(crate) trait Timeline {
     /// Whether there is more than one moment. A report's small dump has only one.
     fn has_steps(&self) -> bool;
-    /// What it holds of its block, if it is an excerpt.
-    fn coverage(&self) -> Option<&Coverage>;
+    /// What it holds of its block, in words, if it is an excerpt.
+    fn coverage(&self) -> Option<String>;
     /// Whether warps have moved unseen between the round before and this one.
     fn follows_gap(&self, round: u32) -> bool;
     /// The round that reads are answered from.
@@ -25,6 +24,8 @@ pub(crate) trait Timeline {
     fn slots(&self) -> Vec<Slot>;
     /// The last round in which the warp in slot `only` lives, or with no slot any warp.
     fn last_round(&self, only: Option<Slot>) -> u32;
+    /// The value that one register of a warp has now, in each lane.
+    fn register(&self, slot: Slot, bank: Bank, index: u32) -> Option<[u32; WARP_SIZE as usize]>;
     /// Searches for a move of the warp that `matters`, which is given the warp's states before and after.
     fn find_move(
         &self,

@@ -5,6 +5,7 @@ use std::mem::swap;
 use super::parts::Gpu;
 use crate::control::run::{Requester, Run};
 use crate::control::stop::Verdict;
+use crate::device::types::WarpId;
 use crate::state::lane::Lane;
 use crate::view::handle::Viewpoint;
 
@@ -39,13 +40,14 @@ impl<'a> ClientAdapter<'a> {
 }
 
 impl Requester for ClientAdapter<'_> {
-    fn test(&mut self, run: &mut Run, lane: Lane, address: u64) -> Verdict {
-        run.warps.name_unlisted(Some(lane.warp));
+    fn test(&mut self, run: &mut Run, warp: WarpId, lanes: &[u32], address: u64) -> Option<(u32, Verdict)> {
+        run.warps.name_unlisted(Some(warp));
         self.swap_parts(run);
-        let verdict = self.client.test(&mut self.lent, lane.view, address);
+        let test = |&lane: &u32| (lane, self.client.test(&mut self.lent, Lane::unlisted(warp, lane).view, address));
+        let found = lanes.iter().map(test).find(|(_, verdict)| *verdict != Verdict::NotThisLane);
         self.swap_parts(run);
         run.warps.name_unlisted(None);
-        verdict
+        found
     }
 
     fn interrupted(&mut self) -> bool {

@@ -32,6 +32,7 @@ use crate::record::recorder::write_small_dump;
 use crate::state::faults::FaultKind;
 use crate::state::lane::{Handles, Lane};
 use crate::view::handle::{Handle, Viewpoint};
+use crate::view::window;
 
 impl Gpu {
     /// The warps that the client sees as threads: those that stopped or were focused, while they live.
@@ -98,6 +99,14 @@ impl Gpu {
     /// The registers by which the client finds a lane's frames and variables.
     pub fn host_registers(&mut self, view: Viewpoint) -> Result<HostRegisters> {
         host_registers(&mut self.machine, &self.warps, view)
+    }
+
+    /// The frame pointer of [`Gpu::host_registers`] alone, which is far cheaper for a lane that a condition is tested in.
+    pub fn frame_pointer(&mut self, view: Viewpoint) -> Result<u64> {
+        match view.warp {
+            Handle::UNLISTED => Ok(window::frame_pointer(view, 0)),
+            _ => Ok(self.host_registers(view)?.frame_pointer),
+        }
     }
 
     /// The 64 bits in which a function that has just returned left a scalar result.

@@ -195,9 +195,7 @@ impl Gpu {
     /// If the source is an excerpt, says for the user what it holds.
     pub fn describe_excerpt(&mut self) -> Option<String> {
         let coverage = self.machine.timeline().ok()?.coverage()?;
-        let warp = coverage.warp.map(|rank| format!("warp {rank} of its block"));
-        let parts = Vec::from_iter(warp.into_iter().chain(coverage.lines.clone()));
-        Some(format!("This recording holds only {}. The rest ran without being recorded.", parts.join(", in ")))
+        Some(format!("this recording holds only {coverage}; the rest ran without being recorded"))
     }
 
     /// Does in a recording what [`Gpu::resume`] does on a live GPU, forwards or backwards. It always ends in a stop.

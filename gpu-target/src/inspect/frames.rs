@@ -184,9 +184,7 @@ pub(crate) fn locate(machine: &mut Machine, frame: CallFrame, mut bank: Bank, mu
 pub(crate) fn load(machine: &mut Machine, frame: CallFrame, place: RegisterPlace) -> Result<u32> {
     match place {
         RegisterPlace::Computed(value) => Some(value),
-        RegisterPlace::Register(bank, index) => {
-            machine.registers(frame.slot, frame.lane, bank)?.get(index as usize).copied()
-        }
+        RegisterPlace::Register(bank, index) => machine.register(frame.slot, frame.lane, bank, index)?,
         RegisterPlace::Local(address) => {
             let bytes = machine.source().read(Space::Local(frame.slot, frame.lane), address, 4)?;
             bytes.first_chunk().copied().map(u32::from_le_bytes)

@@ -4,6 +4,7 @@ use cuda_code::ids::WARP_SIZE;
 
 use super::accesses::APERTURE_SIZE;
 use super::frames::{CallFrame, RegisterPlace, call_stack, frame_address, innermost_depth, load, locate, store};
+use super::lane_values::read_with_other_lanes;
 use super::variables::{gather, nothing_there, scatter, variable_at};
 use crate::device::types::{Apertures, Space, Warp};
 use crate::error::{Error, Result};
@@ -166,6 +167,14 @@ impl<'a> ClientMemory<'a> {
     }
 
     fn read_frame(&mut self, view: Viewpoint, depth: usize, offset: u64, length: usize) -> Result<Vec<u8>> {
+        if view.warp == Handle::UNLISTED
+            && (depth, offset % LINE) == (0, 0)
+            && offset >= frame::VARIABLES
+            && let Some(warp) = self.handles.id_of(view.warp)
+            && let Some(bytes) = read_with_other_lanes(self.machine, warp, view.lane, offset, length)
+        {
+            return Ok(bytes);
+        }
         // The callers of a warp that has exited are unknown, so its stack ends at once.
         if offset / LINE * LINE == frame::RETURN_ADDRESS && self.handles.exited_pc(view.warp).is_some() {
             let header = [0, window::memory(Memory::Shared, view, 0), window::memory(Memory::Parameter, view, 0)];

@@ -23,6 +23,7 @@ pub(crate) mod frames;
 mod histogram;
 mod inventory;
 pub(crate) mod lane_details;
+mod lane_values;
 pub(crate) mod memory;
 pub(crate) mod npy;
 pub(crate) mod pointers;

@@ -10,7 +10,7 @@ use cuda_code::sass::{Flow, INSTRUCTION_SIZE};
 use super::faults::{Fault, Faults};
 use super::launch_numbers::SeenLaunches;
 use super::planted::{Hit, Planted};
-use super::snapshot::{Snapshot, Stack};
+use super::snapshot::{LaneValues, Snapshot, Stack};
 use super::source::Source;
 use crate::device::interface::Device;
 use crate::device::timeline::Timeline;
@@ -166,6 +166,24 @@ impl Machine {
             self.snapshot.registers.insert(key, self.source.registers(slot, lane, bank)?.into());
         }
         Ok(self.snapshot.registers[&key].clone())
+    }
+
+    /// One register of a lane, if the lane has it.
+    pub fn register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32) -> Result<Option<u32>> {
+        // A recording searches the history of each register that it is asked for, so it is not asked for the whole file.
+        match self.source.timeline() {
+            Some(timeline) => Ok(timeline.register(slot, bank, index).and_then(|all| all.get(lane as usize).copied())),
+            None => Ok(self.registers(slot, lane, bank)?.get(index as usize).copied()),
+        }
+    }
+
+    /// The cache for a warp's variables. It is emptied whenever a lane may have changed, and when another warp needs it.
+    pub fn lane_values(&mut self, warp: WarpId) -> &mut Vec<LaneValues> {
+        let (owner, values) = &mut self.snapshot.lane_values;
+        if std::mem::replace(owner, warp) != warp {
+            values.clear();
+        }
+        values
     }
 
     /// The cache for a lane's call stack. It is emptied whenever the lane may have changed.

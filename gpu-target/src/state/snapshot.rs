@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use cuda_code::cubin::CallFrameRow;
-use cuda_code::ids::{Bank, LaunchId};
+use cuda_code::ids::{Bank, LaunchId, WARP_SIZE};
 
 use crate::device::types::{Exception, Grid, Slot, Warp, WarpId};
 
@@ -18,13 +18,27 @@ pub(super) struct Snapshot {
     pub registers: HashMap<(Slot, u32, Bank), Rc<[u32]>>,
     /// Call stacks, by slot and lane.
     pub stacks: HashMap<(Slot, u32), Stack>,
+    /// The variables that conditions have read in the last warp to be tested.
+    pub lane_values: (WarpId, Vec<LaneValues>),
 }
 
 impl Snapshot {
     pub fn forget_lanes(&mut self) {
         self.registers.clear();
         self.stacks.clear();
+        self.lane_values.1.clear();
     }
+}
+
+/// One variable of the innermost frame, in the lanes of a warp.
+#[derive(Debug, Default)]
+pub(crate) struct LaneValues {
+    /// Where the variable is in the frame's window.
+    pub offset: u64,
+    pub size: usize,
+    /// The lanes whose values are here.
+    pub lanes: u32,
+    pub bits: [u64; WARP_SIZE as usize],
 }
 
 /// As much of a lane's call stack as has been needed.

@@ -14,6 +14,9 @@ pub const MAX_STACK: usize = 256;
 /// The most operations in one evaluation. Jumps can go backwards, so length alone bounds nothing.
 pub const MAX_STEPS: usize = 64 * 1024;
 
+/// Few expressions need a deeper stack than this.
+const USUAL_STACK: usize = 8;
+
 /// Why an expression has no value.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs)]
@@ -48,7 +51,7 @@ impl Expression {
 
     /// The value left on the stack, or 0 for a command that leaves none.
     pub fn evaluate(&self, machine: &mut dyn Machine) -> Result<u64, Error> {
-        let mut run = Run { code: &self.0, next: 0, stack: Vec::new(), machine };
+        let mut run = Run { code: &self.0, next: 0, stack: Vec::with_capacity(USUAL_STACK), machine };
         for _ in 0..MAX_STEPS {
             match run.operand(1)? as u8 {
                 op::END => return Ok(run.stack.pop().unwrap_or(0)),

@@ -1,13 +1,13 @@
 //! The client's breakpoints that are meant for the GPU.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use protocol_ext::request::Point;
 
 #[derive(Debug, Default, Clone)]
 pub struct ClientBreakpoints {
     /// Those in GPU code are kept for their conditions.
-    in_gpu_code: HashMap<u64, Point>,
+    in_gpu_code: BTreeMap<u64, Point>,
     /// Those in launch stubs, and all host breakpoints in a dump, are accepted and never inserted.
     ignored: HashSet<u64>,
 }

@@ -85,7 +85,7 @@ impl GpuRegisters {
         Ok(match (number, self.content(number)) {
             (PC, _) => word(gpu.host_registers(view)?.pc),
             (STACK_POINTER, _) => word(gpu.host_registers(view)?.stack_pointer),
-            (FRAME_POINTER, _) => word(gpu.host_registers(view)?.frame_pointer),
+            (FRAME_POINTER, _) => word(gpu.frame_pointer(view)?),
             (_, Some(Content::Lane)) => view.lane.to_le_bytes().into(),
             (_, Some(Content::IsFocus)) => {
                 u32::from(gpu.focus().is_some_and(|focus| focus.warp == view.warp)).to_le_bytes().into()

@@ -280,8 +280,10 @@ impl Timeline for Replay {
         !self.is_still()
     }
 
-    fn coverage(&self) -> Option<&Coverage> {
-        self.coverage.as_ref()
+    fn coverage(&self) -> Option<String> {
+        let Coverage { warp, lines } = self.coverage.clone()?;
+        let warp = warp.map(|rank| format!("warp {rank} of its block"));
+        Some(Vec::from_iter(warp.into_iter().chain(lines)).join(", in "))
     }
 
     fn follows_gap(&self, round: u32) -> bool {
@@ -308,6 +310,11 @@ impl Timeline for Replay {
             .unwrap_or(0)
     }
 
+    fn register(&self, slot: Slot, bank: Bank, index: u32) -> Option<[u32; WARP_SIZE as usize]> {
+        let words = self.track(slot).ok()?.registers.get(&(bank, index))?.at(self.now)?;
+        Some(std::array::from_fn(|lane| lane_word(words, lane as u32)))
+    }
+
     fn find_move(
         &self,
         slot: Slot,
@@ -319,7 +326,7 @@ impl Timeline for Replay {
         let moved = |old: &Warp, new: &Warp| {
             (&old.pcs, old.active, old.valid, old.exception) != (&new.pcs, new.active, new.valid, new.exception)
         };
-        self.track(slot).ok()?.states.find_change(from, is_backward, |old, new| moved(old, new) && matters(old, new))
+        self.track(slot).ok()?.states.find_change(from, is_backward, |old, new| matters(old, new) && moved(old, new))
     }
 
     fn find_write(&self, space: Space, addresses: Range<u64>, is_backward: bool) -> Option<u32> {
