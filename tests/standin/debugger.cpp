@@ -21,7 +21,8 @@ constexpr Result OK = CUDBG_SUCCESS, INVALID = CUDBG_ERROR_INVALID_MEMORY_ACCESS
 #define SINCE(major, minor) (CUDBG_API_VERSION_MAJOR * 100 + CUDBG_API_VERSION_MINOR >= major * 100 + minor)
 constexpr u32 SM = 124, ALL_LANES = ~0u;
 constexpr u64 MODULE = 0x1234, FIRST_PARAMETER = 0x210;
-constexpr u32 DOOMED_WARP = 5, DOOMED_STATE = 12;
+constexpr u32 DOOMED_WARP = 5;
+const size_t DOOMED_STATE = atoi(getenv("CUDA_STANDIN_DOOMED_AT") ?: "12");
 constexpr CUDBGException_t ILLEGAL_ADDRESS = CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS;
 
 namespace {
@@ -103,13 +104,18 @@ bool advance(u32 w) {
 
 bool has_breakpoint(u64 pc) { return breakpoints.count(pc) || breakpoints.count(pc + shift(1)); }
 
+// The trace lacks each WARPSYNC that the driver's single step went across. A run to one ends just after it.
+bool has_reached(u32 w, u64 target) {
+  return state(w).pc == target || (state(w).pc == target + 16 && warps[w].at && trace->warps[w][warps[w].at - 1].pc == target - 16);
+}
+
 void run(u64 mask, u64 target) {
   for (Warp &warp : warps) warp.is_trapped = false;
   for (bool moved = true; moved;) {
     moved = false;
     for (u32 w = 0; w < WARPS; w++) {
       if (!(mask >> w & 1) || !is_live(w) || warps[w].is_trapped) continue;
-      if (!warps[w].was_reported && (has_breakpoint(state(w).pc) || state(w).pc == target))
+      if (!warps[w].was_reported && (has_breakpoint(state(w).pc) || has_reached(w, target)))
         warps[w].is_trapped = warps[w].was_reported = moved = true;
       else
         moved |= advance(w);

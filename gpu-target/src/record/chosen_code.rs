@@ -71,3 +71,38 @@ fn entrances(cubin: &Cubin, offsets: &BTreeSet<u64>) -> BTreeSet<u64> {
     }
     &found & offsets
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::control::events::take_events;
+    use crate::device::dump::Dump;
+
+    fn kernel_of(dump: &str) -> Code {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/data/{dump}.nvcudmp.xz"));
+        let mut machine = Machine::default();
+        machine.connect(Box::new(Dump::open(&path).unwrap()));
+        take_events(&mut machine, &mut Default::default(), &Default::default()).unwrap();
+        let id = *machine.warps().unwrap().keys().next().unwrap();
+        let entry = machine.grid(id).unwrap().entry;
+        machine.code_at(id.at(entry)).unwrap()
+    }
+
+    #[test]
+    fn a_line_has_every_instruction_whose_backtrace_shows_it() {
+        for dump in ["lineinfo-load", "faults-load"] {
+            let (kernel, mut inlined) = (kernel_of(dump), 0);
+            for offset in kernel.function().unwrap().range.clone().step_by(INSTRUCTION_SIZE as usize) {
+                let frames = Code { offset, ..kernel.clone() }.frames();
+                let Some(line) = frames.last().and_then(|frame| frame.line) else { continue };
+                let code = ChosenCode::new(&line.to_string().parse().unwrap(), &kernel).unwrap();
+                assert!(code.addresses.contains(&kernel.address_of(offset)), "{dump} at {offset:#x}");
+                assert!(code.entrances.contains(code.addresses.first().unwrap()));
+                inlined += frames.len() - 1;
+            }
+            assert!(inlined > 0, "{dump} has no inlined call");
+        }
+    }
+}

@@ -15,6 +15,8 @@ pub enum Op {
     /// Goes to the instruction with this index.
     Branch(usize),
     Barrier,
+    /// A barrier that waits for 64 threads, and not for the whole block.
+    BarrierOfTwoWarps,
     /// Each lane stores its thread's number at the address that it has in R2 and R3.
     Store,
     Trap,
@@ -25,6 +27,7 @@ fn encode(index: usize, op: Op) -> u128 {
     match op {
         Op::Nop => 0x000fc000000000000000000000007918,
         Op::Barrier => 0x0033de00000100000000000000007b1d,
+        Op::BarrierOfTwoWarps => 0x000fec000001000000c1000000007b1d,
         Op::Store => 0x0003ee000c1019060000000502007986,
         Op::Trap => 0x003fde0000300000000000040000795c,
         Op::Exit => 0x003fde0003800000000000000000794d,

@@ -100,7 +100,7 @@ impl Script {
         let index = self.warps[number].next;
         let mut after = WarpState { next: index + 1, ..WarpState::default() };
         match self.program[index] {
-            Op::Nop | Op::Barrier => {}
+            Op::Nop | Op::Barrier | Op::BarrierOfTwoWarps => {}
             Op::Branch(target) => after.next = target,
             Op::Trap => after.trapped = true,
             Op::Exit => after.has_exited = true,

@@ -5,6 +5,7 @@ mod cubin;
 mod device;
 mod faults;
 mod modules;
+mod recording;
 mod session;
 mod snapshots;
 mod stepping;

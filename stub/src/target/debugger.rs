@@ -197,7 +197,7 @@ impl Debugger {
         if let Some(text) = cuda.gpu_mut().explain_fault() {
             log::status(text.trim_end());
         }
-        cuda.gpu_mut().describe_excerpt().into_iter().for_each(log::status);
+        cuda.gpu_mut().describe_excerpt().into_iter().for_each(log::problem);
         self.target = if cuda.gpu_mut().is_replaying() { Target::Replay } else { Target::Dump };
         self.dump = (self.target == Target::Dump).then_some(file);
         self.cuda.insert(cuda.pid(), cuda);
