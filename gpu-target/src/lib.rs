@@ -45,6 +45,7 @@ pub use modules::line_range::LineRange;
 pub use modules::loaded::Launches;
 pub use modules::lost_sources::ProgramStrings;
 pub use modules::place::{Extent, Place};
+pub use modules::triton_cache::triton_caches;
 pub use nvdisasm::{HOW_TO_GET_NVDISASM, find_nvdisasm};
 pub use record::recorder::Recorder;
 pub use record::turns::Excerpt;
