@@ -13,7 +13,7 @@ use cuda_code::ids::{Bank, LaunchId, WARP_SIZE};
 use cuda_code::sass::INSTRUCTION_SIZE;
 use tempfile::TempDir;
 
-use super::format::{self, Area, Entry, damaged};
+use super::format::{self, Area, Coverage, Entry, Item, damaged};
 use super::history::History;
 use crate::device::timeline::Timeline;
 use crate::device::types::{
@@ -40,6 +40,10 @@ pub struct Replay {
     /// The round that reads are answered from.
     now: u32,
     rounds: u32,
+    /// This is set for an excerpt.
+    coverage: Option<Coverage>,
+    /// The rounds that follow a gap, in order.
+    gaps: Vec<u32>,
     hardware: Vec<Hardware>,
     images: Vec<[Bytes; 2]>,
     /// The modules' loads, until they are asked for.
@@ -77,13 +81,25 @@ impl Replay {
     /// Reads a whole recording from any bytes, and stands at its start.
     pub fn parse(file: impl Read) -> Result<Self> {
         let mut replay = Self::default();
-        format::read(file, |entry| {
-            replay.take(entry).ok_or_else(|| damaged("an entry refers to something that is not in it"))
+        format::read(file, |item| {
+            replay.take(item).ok_or_else(|| damaged("an entry refers to something that is not in it"))
         })?;
         Ok(replay)
     }
 
-    fn take(&mut self, entry: Entry) -> Option<()> {
+    fn take(&mut self, item: Item) -> Option<()> {
+        match item {
+            Item::Entry(entry) => self.take_entry(entry)?,
+            Item::Coverage(coverage) => self.coverage = Some(coverage),
+            Item::Gap => {
+                self.take_entry(Entry::Round)?;
+                self.gaps.push(self.rounds);
+            }
+        }
+        Some(())
+    }
+
+    fn take_entry(&mut self, entry: Entry) -> Option<()> {
         match entry {
             Entry::Device { name, architecture, sms, warps_per_sm } => {
                 self.hardware.push(Hardware { name, architecture, sms, warps_per_sm })
@@ -135,7 +151,8 @@ impl Replay {
                 let Track { id, slot, states, .. } = self.tracks.get_mut(warp as usize)?;
                 // Where the driver named no instruction, it is the one that the warp has just been taken across.
                 let last = states.last().map(|(_, last)| last.active_pc());
-                let crossed = last.filter(|pc| pcs == [pc.wrapping_add(INSTRUCTION_SIZE)]);
+                let crossed = last
+                    .filter(|pc| pcs == [pc.wrapping_add(INSTRUCTION_SIZE)] && self.gaps.last() != Some(&self.rounds));
                 let exception =
                     exception.map(|(code, pc)| Exception { code, pc: pc.filter(|&pc| pc != 0).or(crossed) });
                 states.push(self.rounds, Warp { id: *id, slot: *slot, valid, active, trapped: false, pcs, exception });
@@ -263,6 +280,16 @@ impl Timeline for Replay {
         !self.is_still()
     }
 
+    fn coverage(&self) -> Option<String> {
+        let Coverage { warp, lines } = self.coverage.clone()?;
+        let warp = warp.map(|rank| format!("warp {rank} of its block"));
+        Some(Vec::from_iter(warp.into_iter().chain(lines)).join(", in "))
+    }
+
+    fn follows_gap(&self, round: u32) -> bool {
+        self.gaps.binary_search(&round).is_ok()
+    }
+
     fn now(&self) -> u32 {
         self.now
     }
@@ -283,6 +310,11 @@ impl Timeline for Replay {
             .unwrap_or(0)
     }
 
+    fn register(&self, slot: Slot, bank: Bank, index: u32) -> Option<[u32; WARP_SIZE as usize]> {
+        let words = self.track(slot).ok()?.registers.get(&(bank, index))?.at(self.now)?;
+        Some(std::array::from_fn(|lane| lane_word(words, lane as u32)))
+    }
+
     fn find_move(
         &self,
         slot: Slot,
@@ -294,7 +326,7 @@ impl Timeline for Replay {
         let moved = |old: &Warp, new: &Warp| {
             (&old.pcs, old.active, old.valid, old.exception) != (&new.pcs, new.active, new.valid, new.exception)
         };
-        self.track(slot).ok()?.states.find_change(from, is_backward, |old, new| moved(old, new) && matters(old, new))
+        self.track(slot).ok()?.states.find_change(from, is_backward, |old, new| matters(old, new) && moved(old, new))
     }
 
     fn find_write(&self, space: Space, addresses: Range<u64>, is_backward: bool) -> Option<u32> {
