@@ -236,7 +236,7 @@ def sigstop_stops_the_program(run):
         pid = process.stdout.readline().split()[1]
         send(process.pid, signal.SIGSTOP)
         stop = run.next_change(process, os.WSTOPPED)
-        run.case.wait_until(lambda: state_of(pid) == "T")
+        run.case.wait_until(lambda: "T" in map(state_of, os.listdir(f"/proc/{pid}/task")))
         send(process.pid, signal.SIGCONT)
         return stop, process.communicate("more\n", TIMEOUT)[0], run.status(process)
 

@@ -171,6 +171,15 @@ class OnGpu(Triton):
         gdb("continue")
         self.stub.expect("total 1\n")
 
+    def test_a_recording_has_each_shuffle_of_a_reduction(self):
+        path, self.environment = self.folder() / "recording", {SWITCH: "1"}
+        options = ["--kernel", "normalise", "--limit", "100", "-o", path]
+        self.assertEqual(self.warpstub("record", *options, sys.executable, CASES / "tri_calls.py").finish(), 0)
+        gdb = self.replay(path)
+        addresses = [int(gdb("stepi", "print/x (long) $pc").split()[-1], 16) for _ in range(45)]
+        # A shuffle is three instructions of 16 bytes.
+        self.assertEqual({after - before for before, after in zip(addresses, addresses[1:], strict=False)}, {16, 48})
+
     def test_a_thread_with_several_elements(self):
         gdb = self.run_to("tri_wide.py", "tl.store(source")
         own = [4 * int(gdb.value("threadIdx.x")) + element for element in range(4)]

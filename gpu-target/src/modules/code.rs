@@ -7,7 +7,7 @@ use cuda_code::cubin::Function;
 use cuda_code::cubin::debug_info::Value;
 use cuda_code::cubin::lines::Position;
 use cuda_code::names;
-use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction};
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction, Opcode};
 use gimli::constants::{DW_AT_call_file, DW_AT_call_line, DW_TAG_inlined_subroutine};
 
 use super::image::{Image, Listing};
@@ -47,6 +47,16 @@ impl Code {
 
     pub fn instruction(&self) -> Option<Instruction> {
         self.image.cubin.instruction(self.offset)
+    }
+
+    /// The bytes of the collective that starts here, if it neither branches nor waits at a barrier.
+    pub fn collective_size(&self) -> Option<u64> {
+        const LONGEST: u64 = 16 * INSTRUCTION_SIZE;
+        self.instruction().filter(|first| first.starts_collective())?;
+        let rest = self.image.cubin.instructions(self.offset + INSTRUCTION_SIZE..self.offset + LONGEST);
+        let is_end = |instruction: Instruction| instruction.opcode() == Opcode::ENDCOLLECTIVE;
+        let mut plain = rest.take_while(|&(_, own)| is_end(own) || own.flow() == Flow::Straight);
+        plain.find(|&(_, own)| is_end(own)).map(|(end, _)| end + INSTRUCTION_SIZE - self.offset)
     }
 
     pub fn flow(&self) -> Option<Flow> {

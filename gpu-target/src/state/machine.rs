@@ -15,6 +15,7 @@ use super::source::Source;
 use crate::device::interface::Device;
 use crate::device::timeline::Timeline;
 use crate::device::types::{Grid, ModuleId, Slot, Space, Warp, WarpId};
+use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::error::{Error, Result};
 use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
@@ -310,8 +311,17 @@ impl Machine {
         Ok(())
     }
 
-    /// Executes one instruction in a warp's active lanes.
+    /// Executes one instruction in a warp's active lanes. A collective, such as an unoptimised shuffle, counts as one.
     pub fn step_once(&mut self, warp: &Warp) -> Result<()> {
+        // The driver's own step into a collective can run on past a barrier.
+        if let Some(size) =
+            self.code_at(warp.place()).filter(|_| warp.pcs.len() == 1).and_then(|code| code.collective_size())
+        {
+            match self.run_until(&[warp.slot], warp.active_pc() + size, false) {
+                Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => {}
+                result => return result.and_then(|_| self.refresh(&[warp.slot])).map(drop),
+            }
+        }
         let have_others_moved = self.source.step(warp.slot)?;
         if have_others_moved {
             self.snapshot = Snapshot::default();
