@@ -97,7 +97,7 @@ fn each_inlined_call_has_its_name_and_the_kernels_line() {
 fn the_arguments_are_those_that_are_not_constants() {
     let cubin = described(&notes(&texts()));
     assert_eq!(arguments(&cubin), ["float *source", "__half *halves", "int count", "float scale"]);
-    assert_eq!(cubin.functions[0].parameters.len(), 4);
+    assert_eq!((cubin.functions[0].parameters.len(), cubin.functions[0].hidden_parameters.len()), (4, 2));
 }
 
 #[test]

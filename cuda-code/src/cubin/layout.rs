@@ -40,6 +40,8 @@ pub struct Function {
     pub is_kernel: bool,
     /// Where its parameters are. This is known only for kernels.
     pub parameters: Vec<Parameter>,
+    /// Those that follow in a launch, and that its source does not have. Triton adds such.
+    pub hidden_parameters: Vec<Parameter>,
     /// The index of its symbol.
     pub symbol: u32,
     /// Where each PTX register is kept, by name.
@@ -175,7 +177,16 @@ fn functions(elf: &Elf, sections: &[CodeSection]) -> Vec<Function> {
         let name = symbol.name.rsplit('$').next().filter(|name| !name.is_empty())?.to_owned();
         let parameters = attributes.get(symbol.name).map(|section| parameters::layout(section)).unwrap_or_default();
         let (is_kernel, symbol) = (symbol.is_kernel, symbol.index);
-        (!range.is_empty()).then_some(Function { name, range, is_kernel, parameters, symbol, registers })
+        let hidden_parameters = Vec::new();
+        (!range.is_empty()).then_some(Function {
+            name,
+            range,
+            is_kernel,
+            parameters,
+            hidden_parameters,
+            symbol,
+            registers,
+        })
     });
     let mut functions: Vec<Function> = placed.collect();
     functions.sort_by_key(|function| (function.range.start, !function.is_kernel));

@@ -33,7 +33,7 @@ pub fn describe(cubin: &mut Cubin, notes: Option<&Notes>) {
     let Some(arguments) = arguments.filter(|all| added(all).is_some_and(|count| count <= MOST_ADDED_PARAMETERS)) else {
         return;
     };
-    kernel.parameters.truncate(arguments.len());
+    kernel.hidden_parameters = kernel.parameters.split_off(arguments.len());
     cubin.debug_info.is_made_up = true;
     let (info, lines, code) = (&mut cubin.debug_info, &cubin.lines, kernel.range.clone());
     let mut builder = Builder { info, lines, ptx, code, types: HashMap::new() };

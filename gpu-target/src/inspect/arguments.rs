@@ -75,11 +75,12 @@ pub(crate) fn kernel_arguments(machine: &mut Machine, lane: Lane) -> Result<Vec<
 pub(super) fn raw_launch(machine: &mut Machine, warp: &Warp) -> Option<RawLaunch> {
     let kernel = machine.grid(warp.id).ok().and_then(|grid| machine.code_at(warp.id.at(grid.entry)))?;
     let function = kernel.function()?;
-    let parameters = function.parameters.iter().enumerate().map(|(number, parameter)| {
-        let start = kernel.image.cubin.parameter_base + parameter.offset;
-        let bytes = machine.source().read(Space::Parameter(warp.slot), start, parameter.size as _).ok()?;
-        Some((argument_name(&kernel, number), bytes.to_vec()))
-    });
+    let parameters =
+        function.parameters.iter().chain(&function.hidden_parameters).enumerate().map(|(number, parameter)| {
+            let start = kernel.image.cubin.parameter_base + parameter.offset;
+            let bytes = machine.source().read(Space::Parameter(warp.slot), start, parameter.size as _).ok()?;
+            Some((argument_name(&kernel, number), bytes.to_vec()))
+        });
     Some(RawLaunch { symbol: function.name.to_string(), parameters: parameters.collect::<Option<_>>()? })
 }
 
