@@ -29,7 +29,7 @@ impl Lane for Launch<'_> {
     }
 
     fn special(&mut self, number: u64) -> Option<u32> {
-        (number == SR_TID_X).then_some(THREAD)
+        Some(if number == SR_TID_X { THREAD } else { 0 })
     }
 
     fn global(&mut self, address: u64, size: u32) -> Option<Vec<u8>> {
@@ -51,15 +51,18 @@ impl Lane for Launch<'_> {
 
 /// The verdict for each architecture, when the cells are zero but for one.
 fn verdicts(kernel: &str, index: usize, cell: &[u8], divisor: u64) -> Vec<Option<Culprit>> {
-    let cells = [&vec![0; index * cell.len()], cell, &[0; 64]].concat();
+    verdicts_in("assertions", kernel, &[&vec![0; index * cell.len()], cell, &[0; 64]].concat(), divisor)
+}
+
+fn verdicts_in(sample: &str, kernel: &str, cells: &[u8], divisor: u64) -> Vec<Option<Culprit>> {
     let verdict = |(_, image): (u32, Vec<u8>)| {
         let cubin = Cubin::parse(image.into()).unwrap();
         let range = cubin.functions.iter().find(|function| function.name == kernel).unwrap().range.clone();
         let (call, _) = cubin.instructions(range.clone()).find(|found| found.1.opcode() == Opcode::CALL_ABS).unwrap();
-        let culprit = rerun(&mut Launch { cubin: &cubin, cells: &cells, divisor }, range.start, &[call])?;
+        let culprit = rerun(&mut Launch { cubin: &cubin, cells, divisor }, range.start, &[call])?;
         Some(Culprit { pointer: culprit.pointer.map(|offset| offset - cubin.parameter_base), ..culprit })
     };
-    samples::cubins("assertions").into_iter().map(verdict).collect()
+    samples::cubins(sample).into_iter().map(verdict).collect()
 }
 
 #[track_caller]
@@ -120,4 +123,37 @@ fn there_is_no_answer_unless_one_element_is_to_blame() {
 #[test]
 fn there_is_no_answer_if_the_memory_has_changed() {
     assert_eq!(verdicts("range", OWN, &5i64.to_le_bytes(), 1), vec![None; 5]);
+}
+
+/// The verdict for each size of the block, when the ids are all in range but for these.
+fn verdicts_on_ids(bad: &[(usize, i64)]) -> Vec<Option<(u64, Number, Relation, Number)>> {
+    let mut ids = Vec::from_iter((0..1024).map(|row| row * 37 % 1000 - row % 3 * 500));
+    bad.iter().for_each(|&(row, id)| ids[row] = id);
+    let cells = Vec::from_iter(ids.into_iter().flat_map(i64::to_le_bytes));
+    let describe = |found: Culprit| ((found.address - CELLS) / 8, found.value, found.relation, found.limit);
+    verdicts_in("triton-assertions", "embedding", &cells, 0).into_iter().map(|found| found.map(describe)).collect()
+}
+
+#[test]
+fn a_thread_that_tests_several_ids_at_once_names_the_bad_one() {
+    // In the smallest block this thread has one row, and in the others a pair in every 256.
+    for (id, relation, limit) in
+        [(31337, Relation::AtLeast, LIMIT), (1000, Relation::AtLeast, LIMIT), (-1001, Relation::Below, 0)]
+    {
+        let found = |row| Some((row as u64, Whole(id.into()), relation, Whole(limit)));
+        assert_eq!(verdicts_on_ids(&[(OWN, id)]), [found(OWN), None, None, None, None]);
+        for row in [2 * OWN, 2 * OWN + 1] {
+            assert_eq!(verdicts_on_ids(&[(row, id)]), [None, found(row), found(row), found(row), found(row)]);
+        }
+        let row = 768 + 2 * OWN + 1;
+        assert_eq!(verdicts_on_ids(&[(row, id)]), [None, None, None, found(row), None]);
+    }
+}
+
+#[test]
+fn of_several_bad_ids_one_is_named() {
+    let bad = [(2 * OWN, 5000), (2 * OWN + 1, 6000)];
+    for (row, value, ..) in verdicts_on_ids(&bad).into_iter().skip(1).map(Option::unwrap) {
+        assert!(bad.iter().any(|&(own, id)| (own as u64, Whole(id.into())) == (row, value)));
+    }
 }

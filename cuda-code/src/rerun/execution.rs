@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::lane::Lane;
 use super::reasons::{Compared, Flag, Reasons, all_of};
 use super::registers::Registers;
-use super::verdict::{Culprit, long_element, verdict};
+use super::verdict::long_element;
 use super::words::{Load, Origin, Word};
 use crate::ids::Bank;
 use crate::sass::logic::{Comparison, Side, Term};
@@ -17,52 +18,49 @@ const MOST_STEPS: usize = 200_000;
 /// The upper bits of an address in local memory are ignored.
 const LOCAL_SIZE: u64 = 1 << 24;
 
+/// What a lane did on its way.
+#[derive(Debug, Default)]
+pub(super) struct Trace {
+    /// It has come to the call that reports the failure.
+    pub has_failed: bool,
+    /// The condition that last chose its way.
+    pub decision: Flag,
+    /// The offset of each branch that had such a condition, and whether it was taken.
+    pub choices: Vec<(u64, bool)>,
+    /// Its comparisons of values from memory, in order.
+    pub comparisons: Vec<Rc<Compared>>,
+    /// The addresses of the elements that have been compared as numbers of eight bytes.
+    pub long_elements: HashSet<u64>,
+    /// The global memory that it has written, with the pointer that each address was from.
+    pub stored: Vec<(Range<u64>, Origin<u64>)>,
+}
+
 struct Execution<'a> {
     lane: &'a mut dyn Lane,
     registers: Registers,
     /// A word that is missing is unknown.
     local: HashMap<u64, Word>,
-    /// The addresses of the elements that have been compared as numbers of eight bytes.
-    long_elements: HashSet<u64>,
-    /// The global memory that the lane has written, with the pointer that each address was from.
-    stored: Vec<(Range<u64>, Origin<u64>)>,
     /// The offsets of the calls that have not returned, outermost first.
     calls: Vec<u64>,
-    /// The condition that last chose the lane's way.
-    decision: Flag,
+    trace: Trace,
 }
 
-/// Follows a lane from the offset `entry` to the call that reports a failed assertion.
-///
-/// `calls` has the offsets of the calls that the lane is really in, outermost first, and ends with that one. There is
-/// no answer unless the rerun arrives there too.
-pub fn rerun(lane: &mut dyn Lane, entry: u64, calls: &[u64]) -> Option<Culprit> {
-    let (registers, local, long_elements, stored, decision) = Default::default();
-    let mut execution = Execution { lane, registers, local, long_elements, stored, calls: Vec::new(), decision };
+/// Follows a lane from the offset `entry` until it is in just these calls, or its way is unknown, or it ends.
+pub(super) fn execute(lane: &mut dyn Lane, entry: u64, calls: &[u64]) -> Trace {
+    let (registers, local, trace) = Default::default();
+    let mut execution = Execution { lane, registers, local, calls: Vec::new(), trace };
     let mut offset = entry;
     for _ in 0..MOST_STEPS {
         let next = execution.step(offset);
-        if execution.calls == calls {
-            let culprit = verdict(execution.decision.reasons.as_deref()?, execution.lane, &execution.long_elements)?;
-            return (!execution.may_have_changed(&culprit)).then_some(culprit);
-        }
-        offset = next.or_else(|| {
-            tracing::debug!(at = format_args!("{:#x}", offset - entry), "the rerun cannot tell where the lane went");
-            None
-        })?;
+        execution.trace.has_failed = execution.calls == calls;
+        let Some(next) = next.filter(|_| !execution.trace.has_failed) else { break };
+        offset = next;
     }
-    None
+    tracing::debug!(at = format_args!("{:#x}", offset.wrapping_sub(entry)), "a rerun has ended");
+    execution.trace
 }
 
 impl Execution<'_> {
-    /// Whether the lane has written the element, or another through the same pointer, as its neighbours then do too.
-    fn may_have_changed(&self, culprit: &Culprit) -> bool {
-        self.stored.iter().any(|(bytes, pointer)| {
-            (bytes.start < culprit.address + u64::from(culprit.size) && culprit.address < bytes.end)
-                || culprit.pointer.is_some_and(|own| *pointer == Origin::One(own))
-        })
-    }
-
     /// Returns the offset of the next instruction.
     fn step(&mut self, offset: u64) -> Option<u64> {
         let ((instruction, is_exact), next) = (self.lane.instruction(offset)?, offset + INSTRUCTION_SIZE);
@@ -86,7 +84,8 @@ impl Execution<'_> {
         let taken = Flag::join(&[guard, self.registers.flag(instruction.condition(87)), Flag::constant(true)], BOTH);
         let is_taken = taken.value?;
         if taken.reasons.as_ref().is_none_or(|reasons| !reasons.is_empty()) {
-            self.decision = taken;
+            self.trace.decision = taken;
+            self.trace.choices.push((offset, is_taken));
         }
         let target = next.wrapping_add_signed(instruction.branch_distance());
         match opcode {
@@ -213,7 +212,10 @@ impl Execution<'_> {
             Term::Condition(condition) => self.registers.flag(condition),
             Term::Comparison(comparison) => {
                 let flag = self.compare(comparison).unwrap_or_default();
-                self.long_elements.extend(flag.reasons.iter().flatten().filter_map(|compared| long_element(compared)));
+                for compared in flag.reasons.iter().flatten().filter(|compared| compared.uses_memory()) {
+                    self.trace.long_elements.extend(long_element(compared));
+                    self.trace.comparisons.push(compared.clone());
+                }
                 let is_short = !comparison.is_wide && comparison.lower_half.is_none();
                 // The test of a word that holds an outcome has the reasons of that outcome.
                 let kept = all_of(comparison.sides.map(|side| self.reasons_of_side(side))).filter(|_| is_short);
@@ -286,12 +288,12 @@ impl Execution<'_> {
                 }
             }
             (_, Some((_, address, pointer))) => {
-                self.stored.push((address..address.saturating_add(access.size.into()), pointer))
+                self.trace.stored.push((address..address.saturating_add(access.size.into()), pointer))
             }
             (_, None) if access.region == Region::Shared => {}
             (_, None) => {
                 self.local.retain(|_, _| access.region == Region::Global);
-                self.stored.extend((access.region != Region::Local).then_some((0..u64::MAX, Origin::Several)));
+                self.trace.stored.extend((access.region != Region::Local).then_some((0..u64::MAX, Origin::Several)));
             }
         }
         Vec::new()

@@ -60,7 +60,7 @@ impl Compared {
         self.sides[side].iter().any(|word| word.loaded != Origin::Nothing)
     }
 
-    fn uses_memory(&self) -> bool {
+    pub fn uses_memory(&self) -> bool {
         self.is_from_memory(0) || self.is_from_memory(1)
     }
 }

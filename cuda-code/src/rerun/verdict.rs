@@ -51,7 +51,7 @@ pub struct Culprit {
 }
 
 /// The element that the words of one side were computed from: its address, size, pointer and bits.
-fn element(words: &[Word]) -> Option<(u64, u32, Origin<u64>, u64)> {
+pub(super) fn element(words: &[Word]) -> Option<(u64, u32, Origin<u64>, u64)> {
     let mut all = Word::default();
     words.iter().for_each(|&word| all.absorb(word));
     let Origin::One((load, mask)) = all.loaded else { return None };
@@ -85,7 +85,7 @@ fn relation(order: Option<Ordering>, orders: u8) -> Relation {
     }
 }
 
-fn culprit_of(compared: &Compared, lane: &dyn Lane, long_elements: &HashSet<u64>) -> Option<Culprit> {
+pub(super) fn culprit_of(compared: &Compared, lane: &dyn Lane, long_elements: &HashSet<u64>) -> Option<Culprit> {
     let own = usize::from(compared.is_from_memory(1));
     let (address, size, pointer, bits) = element(&compared.sides[own]).filter(|_| !compared.is_from_memory(1 - own))?;
     let pointer = if let Origin::One(offset) = pointer { Some(offset) } else { None };
@@ -137,7 +137,11 @@ fn culprit_of(compared: &Compared, lane: &dyn Lane, long_elements: &HashSet<u64>
 
 /// Whether it says no more than that an index is in range, as the test does that turns off a kernel's spare threads.
 fn is_mask(compared: &Compared) -> bool {
-    let is_lower = matches!(relation(compared.order(), compared.orders), Relation::Below | Relation::AtMost);
+    let is_lower = match relation(compared.order(), compared.orders) {
+        // The compiler writes `< 1` as `== 0`.
+        Relation::Equal => compared.has_immediate && compared.bits(1) == 0,
+        other => matches!(other, Relation::Below | Relation::AtMost),
+    };
     compared.domain != Domain::Float && compared.bits(0) >= 0 && is_lower
 }
 

@@ -1,7 +1,7 @@
 //! The compiler's output that `data/make-samples` has stored.
 #![allow(dead_code)]
 
-use cuda_code::container::{entries, slice_source};
+use cuda_code::container::{search, slice_source};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -10,11 +10,11 @@ pub fn file(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// Each cubin of a stored fat binary, with its architecture.
+/// Each cubin in a file of fat binaries, with its architecture.
 pub fn cubins(name: &str) -> Vec<(u32, Vec<u8>)> {
     let fatbin = file(&format!("{name}.fatbin"));
     let source = &mut slice_source(&fatbin);
-    let entries = entries(source, 0).unwrap();
+    let entries = search(&fatbin);
     assert!(!entries.is_empty());
     entries.iter().map(|entry| (entry.architecture, entry.unpack(source).unwrap())).collect()
 }

@@ -26,6 +26,7 @@ struct StoppedLane<'a> {
     pointers: &'a [ArgumentWord],
     apertures: Option<Apertures>,
     constants: HashMap<(u32, u64, u32), Option<u32>>,
+    loads: HashMap<(u64, u32), Option<Vec<u8>>>,
     reads: usize,
 }
 
@@ -55,7 +56,11 @@ impl rerun::Lane for StoppedLane<'_> {
     }
 
     fn global(&mut self, address: u64, size: u32) -> Option<Vec<u8>> {
-        self.may_read().then(|| self.recovery.global(address, size as usize)).flatten()
+        if !self.loads.contains_key(&(address, size)) {
+            let bytes = self.may_read().then(|| self.recovery.global(address, size as usize)).flatten();
+            self.loads.insert((address, size), bytes);
+        }
+        self.loads[&(address, size)].clone()
     }
 
     fn resolve(&self, generic: u64) -> Option<(Region, u64)> {
@@ -93,8 +98,8 @@ pub(super) fn bad_value(machine: &mut Machine, warp: &Warp, lane: u32) -> Option
 
     let past = Past::around(machine, warp.id.device, &kernel, None)?;
     let (recovery, apertures) = (RegisterRecovery::new(machine, &past, warp, lane), grid.apertures);
-    let mut stopped =
-        StoppedLane { past: &past, recovery, pointers: &pointers, apertures, constants: HashMap::new(), reads: 0 };
+    let (constants, loads, reads) = Default::default();
+    let mut stopped = StoppedLane { past: &past, recovery, pointers: &pointers, apertures, constants, loads, reads };
     let culprit = rerun(&mut stopped, kernel.offset, &calls)?;
     let pointer = pointers.iter().find(|word| Some(word.offset) == culprit.pointer);
     // Code that reads a part of an element, or a float as an integer, has not compared that element's value.
