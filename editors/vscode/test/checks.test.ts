@@ -6,7 +6,7 @@ import * as fs from "node:fs";
 import * as path from "node:path";
 import { afterEach, it } from "node:test";
 import { Editor, eventually, sees } from "./editor";
-import { lineOf, makeWorkspace, ROOT, sourceFile, WARPSTUB } from "./workspace";
+import { dataFile, lineOf, makeWorkspace, ROOT, sourceFile, WARPSTUB } from "./workspace";
 
 const workspace = makeWorkspace(...["bounds.cu", "through_driver.c", "through_driver.py"].map(sourceFile));
 const build = (command: string, ...words: string[]) =>
@@ -116,6 +116,27 @@ it("opens the findings of a report from another machine, and keeps its text as t
   await sees(problems(), new RegExp(String.raw`saved\.json.*/elsewhere/absent\.cu:${STORE} was not found`, "s"));
   await editor.command("warpstub: Clear Findings");
   await sees(problems(), "No problems");
+});
+
+it("lists a fault that has come before any finding", async () => {
+  const words = ["report", "--json", "--core", dataFile("stencil.nvcudmp.xz")];
+  const { processes } = JSON.parse(spawnSync(WARPSTUB, words, { encoding: "utf8" }).stdout) as { processes: unknown };
+  editor.write("faulted.json", { ...(JSON.parse(savedReport()) as object), processes, findings: [] });
+  await openFindings("faulted.json");
+  await sees(problems(), "Warp Illegal Address");
+});
+
+it("lists the finding at which a dump has stopped", async () => {
+  fs.copyFileSync(sourceFile("tensors.py"), path.join(workspace, "tensors.py"));
+  fs.copyFileSync(dataFile("overrun.dump"), path.join(workspace, "overrun.rec"));
+  await editor.open("overrun.rec");
+  await sees(editor.report, "0 bytes past a 400-byte tensor");
+  await editor.command("Problems: Focus on Problems View");
+  const store = lineOf("tensors.py", "# no mask");
+  await sees(problems(), new RegExp(String.raw`Access out of bounds in fill: 4-byte store.*Ln ${store},`, "s"));
+  await hasRelated("tensors.py", lineOf("tensors.py", "# pool allocates"), "Allocated here");
+  await hasRelated("tensors.py", lineOf("tensors.py", "# pool launches"), "Launched here");
+  await editor.stop();
 });
 
 it("says why a file has no findings to open", async () => {

@@ -49,7 +49,7 @@ interface Finding {
 
 interface Report {
   version: unknown;
-  processes: { gpu: { fault: { name: string; cause?: string; frames: Frames; check?: Finding } | null } | null }[];
+  processes: { gpu: { fault: { exception: string; cause?: string; frames: Frames; check?: Finding } | null } | null }[];
   notes: string[];
   findings?: Finding[];
   checked?: { checks: string[]; kernels: Coverage; parts: Coverage; problems: string[] };
@@ -87,8 +87,8 @@ function outcomeOf({ processes, notes, findings = [], checked }: Report): Outcom
   const faults = processes.flatMap(({ gpu }) => (gpu?.fault && !gpu.fault.check ? [gpu.fault] : []));
   const problems = [
     ...findings.map(problemOf),
-    ...faults.map(({ name, cause, frames }) => ({
-      text: cause ? `${name}: ${cause}.` : name,
+    ...faults.map(({ exception, cause, frames }) => ({
+      text: cause ? `${exception}: ${cause}.` : exception,
       stack: placesOf(frames),
     })),
   ];
