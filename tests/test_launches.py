@@ -1,5 +1,6 @@
 """A report names the Python line that launched a kernel, and its tensors, though launches do not block."""
 
+import shutil
 import sys
 
 from .harness import PROGRAMS, conda_program, group, line_of, needs_gpu, shares_gpu, standin
@@ -20,9 +21,12 @@ class StandIn(Reports):
     def python(self):
         return conda_program(self.GROUP, "python") if self.GROUP else sys.executable
 
-    def command(self, case):
+    def command(self, case, driver="580.178.04"):
         _, self.environment = standin(fate="fault")
-        self.environment["LD_LIBRARY_PATH"] = str(standin_driver(is_hookable=True).parent)
+        shutil.copy(standin_driver(is_hookable=True), (folder := self.folder()) / f"libcuda.so.{driver}")
+        for name in ("libcuda.so.1", "libcudadebugger.so.1"):
+            (folder / name).symlink_to(f"libcuda.so.{driver}")
+        self.environment["LD_LIBRARY_PATH"] = str(folder)
         source = PROGRAMS / "gpu/bitreverse.cu"
         return [
             "--grace=0",
@@ -77,6 +81,11 @@ class Ring(StandIn):
     def test_a_captured_launch_outlasts_the_others(self):
         site = self.site("captured")
         self.assertEqual((site["stack"][1]["line"], site["is_captured"]), (at("# captures"), True))
+
+    def test_an_older_driver_is_hooked_only_on_request(self):
+        command = self.command("plain", driver="570.86.15")
+        self.assertRegex(self.report(*command), "Warning .* --launch-ring=on")
+        self.assertIn("Launched by", self.report("--launch-ring=on", *command))
 
     def test_without_the_ring_the_report_warns(self):
         text = self.report("--launch-ring=off", *self.command("local"))

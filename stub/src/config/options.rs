@@ -34,6 +34,18 @@ pub enum Rewrite {
     Off,
 }
 
+/// Whether a Python program keeps a ring of its launches.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum RingMode {
+    /// With driver 580 or later. It hooks the driver's functions, which has not been tried on older ones
+    #[default]
+    Auto,
+    /// With every driver from 550 on
+    On,
+    /// Never
+    Off,
+}
+
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct GpuOptions {
     /// Whether to debug the GPU

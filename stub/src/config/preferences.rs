@@ -5,7 +5,7 @@ use gpu_target::Settings;
 use gpu_target::shadow::Dialect;
 use protocol_ext::monitor::{ApiFailures, DumpKind};
 
-use super::options::{CheckScope, Rewrite};
+use super::options::{CheckScope, Rewrite, RingMode};
 
 /// What decides how faults are caught and whether the driver is armed, apart from breakpoints.
 #[derive(Debug, Default, Clone, Copy)]
@@ -34,8 +34,8 @@ pub struct Preferences {
     pub armed_kernels: Vec<String>,
     pub arming: Arming,
     pub check_scope: CheckScope,
-    /// Whether a Python program that has no checks keeps a ring of its launches.
-    pub keeps_launch_ring: bool,
+    /// A program that has checks keeps no ring.
+    pub launch_ring: RingMode,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
     pub dump_file: String,
@@ -59,7 +59,7 @@ impl Preferences {
             armed_kernels: Vec::new(),
             arming: Arming { by_user: None, by_client: None, ..arming },
             check_scope: CheckScope::default(),
-            keeps_launch_ring: false,
+            launch_ring: RingMode::Off,
             api_failures: ApiFailures::Hide,
             coalesces: true,
             dump_file: "core.%e.%p.%t.nvcudmp".into(),

@@ -244,8 +244,11 @@ impl CudaProcess {
         }
         if let Some(checks) = self.link.preferences().arming.checks {
             self.start_checks(tracer, thread, checks);
-        } else if self.link.preferences().keeps_launch_ring && python::is_loaded(thread.tid) {
-            self.launch_ring = self.link.library().map(|libcuda| LaunchRing::start(tracer, thread, libcuda));
+        } else if let Some(libcuda) = self.link.library()
+            && LaunchRing::is_wanted(self.link.preferences().launch_ring, libcuda)
+            && python::is_loaded(thread.tid)
+        {
+            self.launch_ring = Some(LaunchRing::start(tracer, thread, libcuda));
         }
     }
 

@@ -10,7 +10,7 @@ use cuda_code::rewrite::Checks;
 
 use super::output;
 use crate::commands::cli;
-use crate::config::options::{CheckScope, GpuOptions, Rewrite, Switch};
+use crate::config::options::{CheckScope, GpuOptions, Rewrite, RingMode};
 use crate::config::preferences::Preferences;
 use crate::cuda::CheckResults;
 use crate::host::Launch;
@@ -33,7 +33,7 @@ pub(super) struct Run<'a> {
     gpu: GpuOptions,
     scope: CheckScope,
     launch_sites: bool,
-    keeps_launch_ring: bool,
+    launch_ring: RingMode,
     timeout: Option<Duration>,
     grace: Duration,
     dump: Option<&'a Path>,
@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
             gpu,
             scope,
             launch_sites: *launch_sites,
-            keeps_launch_ring: options.launch_ring == Switch::On,
+            launch_ring: options.launch_ring,
             timeout: *timeout,
             grace: *grace,
             dump: options.dump.as_deref(),
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             gpu,
             scope,
             launch_sites: false,
-            keeps_launch_ring: false,
+            launch_ring: RingMode::Off,
             timeout: *timeout,
             grace: *grace,
             dump,
@@ -96,7 +96,7 @@ pub(super) fn run(options: &Run) -> Result<ExitCode> {
     let outputs = Vec::from_iter([stdout, options.output.file.as_deref(), options.dump].into_iter().flatten());
     let deadline = options.timeout.and_then(|limit| Instant::now().checked_add(limit));
     let prefer = |preferences: &mut Preferences| {
-        (preferences.check_scope, preferences.keeps_launch_ring) = (options.scope.clone(), options.keeps_launch_ring);
+        (preferences.check_scope, preferences.launch_ring) = (options.scope.clone(), options.launch_ring);
     };
     let mut supervisor = Supervisor::start(launch, options.gpu, &outputs, prefer)?;
     if deadline.is_some() {
