@@ -15,6 +15,10 @@ pub trait Words {
 pub const TYPE: u64 = 8;
 /// The offset of the length of a string, a tuple or a list.
 pub const LENGTH: u64 = 16;
+/// The offset in a type of the size of its objects, which for code is where the instructions start.
+pub const BASIC_SIZE: u64 = 32;
+/// The file of the code that only marks an entry from C.
+pub const SHIM_FILE: &str = "<shim>";
 /// Some versions keep a tag in these bits of a frame's references.
 pub const TAG_BITS: u64 = 3;
 

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use check_layout::python::{Layout, TYPE, Words};
+use check_layout::python::{BASIC_SIZE, Layout, SHIM_FILE, TYPE, Words};
 
 use super::system::{functions, symbol};
 
@@ -83,8 +83,6 @@ pub fn visit_own_frames(mut visit: impl FnMut(u64)) {
 
 /// The function, file and line of each of the calling thread's frames, innermost first.
 pub fn own_stack() -> Vec<[String; 3]> {
-    /// The offset in a type of the size of its objects, which for code is where the instructions start.
-    const BASIC_SIZE: u64 = 32;
     let Some(&(ref python, Some(layout))) = running() else { return Vec::new() };
     let describe = |(frame, code)| {
         let text = |offset| layout.text(&OwnMemory, OwnMemory.field(code, offset)?);
@@ -95,7 +93,7 @@ pub fn own_stack() -> Vec<[String; 3]> {
         };
         // SAFETY: The function only reads the code's table of lines, whatever the offset.
         let line = unsafe { (python.PyCode_Addr2Line)(code, offset) };
-        Some([text(layout.function)?, text(layout.file).filter(|file| file != "<shim>")?, line.to_string()])
+        Some([text(layout.function)?, text(layout.file).filter(|file| file != SHIM_FILE)?, line.to_string()])
     };
     own_frames(python, layout).filter_map(describe).collect()
 }

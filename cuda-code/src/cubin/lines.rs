@@ -96,6 +96,11 @@ impl Lines {
         index_containing(&self.spans, offset, |span| &span.range).map(|index| self.spans[index].position)
     }
 
+    /// A position, and then those of the inlined calls that it is in.
+    pub fn with_call_sites(&self, position: impl Into<Option<Position>>) -> impl Iterator<Item = Position> + Clone {
+        std::iter::successors(position.into(), |inner| Some(self.calls[inner.inside?].site))
+    }
+
     /// The spans that start in `range`.
     pub fn within(&self, range: &Range<u64>) -> &[Span] {
         let first_from = |offset| self.spans.partition_point(|span| span.range.start < offset);

@@ -111,7 +111,7 @@ impl Builder<'_> {
     /// The kernel's code from `start` on that belongs to those of its lines, with what is inlined there.
     fn code_on(&self, start: u64, is_wanted: impl Fn(u64) -> bool) -> std::vec::IntoIter<Range<u64>> {
         let spans = self.lines.within(&self.code).iter().filter(|span| {
-            let sites = std::iter::successors(Some(span.position), |inner| Some(self.lines.calls[inner.inside?].site));
+            let sites = self.lines.with_call_sites(span.position);
             span.range.end > start && sites.last().is_some_and(|site| is_wanted(site.line))
         });
         let mut ranges = Vec::from_iter(spans.map(|span| span.range.start.max(start)..span.range.end));

@@ -61,7 +61,7 @@ fn start_lines_that_only_call(cubin: &Cubin, instructions: &mut [(u64, Position)
     instructions.iter().for_each(|&(_, position)| *counts.entry(key(position)).or_insert(0) += 1);
     let mut started = HashSet::new();
     for (offset, position) in instructions {
-        let sites = std::iter::successors(Some(*position), |inner| Some(cubin.lines.calls[inner.inside?].site));
+        let sites = cubin.lines.with_call_sites(*position);
         let bare = sites.filter(|&site| !counts.contains_key(&key(site)) && !started.contains(&key(site))).last();
         let is_spare = cubin.instruction(*offset).is_some_and(|instruction| instruction.access().is_none());
         if let (Some(site), Some(count @ 2..), true) = (bare, counts.get_mut(&key(*position)), is_spare) {

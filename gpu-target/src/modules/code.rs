@@ -77,8 +77,7 @@ impl Code {
     /// Returns a frame for each inlined call that it is in, innermost first, and then one for its function.
     pub fn frames(&self) -> Vec<Frame> {
         let (info, lines) = (&self.image.cubin.debug_info, &self.image.cubin.lines);
-        let positions =
-            std::iter::successors(lines.position(self.offset), |inner| Some(lines.calls[inner.inside?].site));
+        let positions = lines.with_call_sites(lines.position(self.offset));
         let mut places: Vec<Option<(usize, u64)>> =
             positions.clone().map(|at: Position| Some((at.file, at.line))).collect();
         let mut callees: Vec<&str> = positions.filter_map(|at| Some(lines.calls[at.inside?].name.as_str())).collect();

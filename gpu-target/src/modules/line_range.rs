@@ -51,11 +51,6 @@ impl fmt::Display for LineRange {
     }
 }
 
-/// A position, and then those of the inlined calls that it is in.
-fn with_call_sites(cubin: &Cubin, position: Position) -> impl Iterator<Item = Position> {
-    std::iter::successors(Some(position), |inner| Some(cubin.lines.calls[inner.inside?].site))
-}
-
 /// The path that a file was compiled under.
 fn path_of(cubin: &Cubin, file: usize) -> &str {
     cubin.lines.originals.get(&file).unwrap_or(&cubin.lines.files[file])
@@ -71,7 +66,8 @@ impl LineRange {
     pub(crate) fn offsets(&self, kernel: &Code) -> Result<BTreeSet<u64>> {
         let cubin = &kernel.image.cubin;
         let own = kernel.function().map_or(&[][..], |function| cubin.lines.within(&function.range));
-        let own: Vec<Position> = own.iter().filter_map(|span| with_call_sites(cubin, span.position).last()).collect();
+        let own: Vec<Position> =
+            own.iter().filter_map(|span| cubin.lines.with_call_sites(span.position).last()).collect();
         let Some(own_file) = own.first().map(|position| path_of(cubin, position.file)) else {
             return Err(Error::Request("the kernel has no line information; compile it with -lineinfo or -G".into()));
         };
@@ -80,7 +76,8 @@ impl LineRange {
         let is_chosen = |file, line| self.lines.contains(&line) && is_wanted_file(file);
 
         let spans = cubin.lines.spans.iter();
-        let spans = spans.filter(|span| with_call_sites(cubin, span.position).any(|at| is_chosen(at.file, at.line)));
+        let spans =
+            spans.filter(|span| cubin.lines.with_call_sites(span.position).any(|at| is_chosen(at.file, at.line)));
         // A build with -G describes its inlined calls here, and not in the line table.
         let info = &cubin.debug_info;
         let calls = (0..info.entries.len()).filter(|&entry| {

@@ -69,7 +69,7 @@ impl fmt::Display for Extent {
 
 /// The position of an instruction, then those of the inlined calls that it is in.
 fn positions(cubin: &Cubin, offset: u64) -> impl Iterator<Item = Position> {
-    std::iter::successors(cubin.lines.position(offset), |inner| Some(cubin.lines.calls[inner.inside?].site))
+    cubin.lines.with_call_sites(cubin.lines.position(offset))
 }
 
 impl Place {

@@ -11,11 +11,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use protocol_ext::request::Point;
 
-use super::arch::{BREAKPOINT, Stack};
+use super::arch::{BREAKPOINT, Instruction, Stack};
 use super::restorer::Restorer;
-
-/// As much code as a breakpoint replaces.
-type Instruction = [u8; BREAKPOINT.len()];
 
 /// The addresses at which an instruction would overlap `length` bytes at `address`.
 fn overlapping(address: u64, length: usize) -> Range<u64> {

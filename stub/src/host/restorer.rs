@@ -10,13 +10,11 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use super::arch::BREAKPOINT;
+use super::arch::{BREAKPOINT, Instruction};
 
 pub const RESTORER_COMMAND: &str = "restore-breakpoints";
 /// A message with this for its address says that all is well, and that there is nothing to restore.
 const DISMISSAL: u64 = 0;
-
-type Instruction = [u8; BREAKPOINT.len()];
 
 #[derive(Debug)]
 pub(super) struct Restorer(Child);

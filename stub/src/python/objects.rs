@@ -6,7 +6,7 @@ use std::fs::File;
 use std::iter::successors;
 use std::os::unix::fs::FileExt;
 
-use check_layout::python::{LENGTH, Layout, TAG_BITS, TYPE, Words};
+use check_layout::python::{BASIC_SIZE, LENGTH, Layout, SHIM_FILE, TAG_BITS, TYPE, Words};
 
 use super::stacks::{interpreter, is_library_file};
 
@@ -16,7 +16,6 @@ const MOST_ITEMS: u64 = 4096;
 
 /// Offsets in a type.
 const TYPE_NAME: u64 = 24;
-const BASIC_SIZE: u64 = 32;
 const FLAGS: u64 = 168;
 const BASE: u64 = 256;
 const DICT_OFFSET: u64 = 288;
@@ -105,7 +104,7 @@ impl Objects {
         let layout = self.layout;
         let is_own = |&(_, code): &(u64, u64)| {
             let file = self.field(code, layout.file).filter(|_| self.is_exactly(code, "code"));
-            file.and_then(|file| self.text(file)).is_some_and(|file| !is_library_file(&file) && file != "<shim>")
+            file.and_then(|file| self.text(file)).is_some_and(|file| !is_library_file(&file) && file != SHIM_FILE)
         };
         let frames = self.thread_states().flat_map(|state| layout.frames(self, state).take(MOST_ITEMS as usize));
         let frames = Vec::from_iter(frames.filter(is_own));

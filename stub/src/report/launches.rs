@@ -8,10 +8,14 @@ use crate::cuda::{LaunchRing, RecordedLaunch};
 use crate::host::Memory;
 use crate::python::{Origin, is_in_library};
 
+fn users_frames(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    stack.iter().filter(|frame| !is_in_library(frame))
+}
+
 /// The innermost frame that the user wrote. One in an installed package is second best.
 fn users_frame(stack: &[Frame]) -> Option<Frame> {
     let is_installed = |frame: &&Frame| frame.file.as_ref().is_none_or(|file| file.contains("-packages/"));
-    stack.iter().filter(|frame| !is_in_library(frame)).min_by_key(is_installed).or(stack.first()).cloned()
+    users_frames(stack).min_by_key(is_installed).or(stack.first()).cloned()
 }
 
 /// Looks the process's kernel up in its ring. Returns the earliest launch that it can be.
@@ -28,8 +32,7 @@ pub(super) fn add_recorded_launches(
     let (ring, launches) = found.map_err(failure).ok()?;
     let mut sites: Vec<LaunchSite> = Vec::new();
     for RecordedLaunch { thread, is_captured, origin: Origin { node, frames }, .. } in launches.iter().cloned() {
-        let own = |stack: &[Frame]| Vec::from_iter(stack.iter().filter(|frame| !is_in_library(frame)).cloned());
-        match sites.iter_mut().find(|site| site.node == node && own(&site.stack) == own(&frames)) {
+        match sites.iter_mut().find(|site| site.node == node && users_frames(&site.stack).eq(users_frames(&frames))) {
             // A graph is warmed up from the lines that are then captured.
             Some(site) => site.is_captured |= is_captured,
             None => {
@@ -73,7 +76,7 @@ pub fn add_blocked_launch(process: &mut Process) -> Option<()> {
 /// The node, each of the user's frames, and the native caller.
 pub(super) fn site_lines(site: &LaunchSite, frame_text: fn(&Frame) -> String) -> Vec<String> {
     let node = site.node.iter().map(|node| format!("{node}, a node of the backward pass"));
-    let own = Vec::from_iter(site.stack.iter().filter(|frame| !is_in_library(frame)).cloned());
+    let own = Vec::from_iter(users_frames(&site.stack).cloned());
     let python = if own.is_empty() { Vec::from_iter(site.python.clone()) } else { own };
     let python = super::python_frames::stack_lines(&python, frame_text);
     let graph = site.is_captured.then(|| "(captured there, in a graph)".into());

@@ -24,3 +24,6 @@ pub use native::registers::{Extended, General};
 pub use stack::Stack;
 #[cfg(target_arch = "x86_64")]
 use x86_64 as native;
+
+/// As much code as a breakpoint replaces.
+pub type Instruction = [u8; BREAKPOINT.len()];
