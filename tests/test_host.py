@@ -160,7 +160,8 @@ class ReplacementVdso(Case):
 
 class Attached(Case):
     def setUp(self):
-        self.program = self.start(host_program("busy"))
+        # AArch64 is tested under an emulator. There the threads would use every processor, and leave gdb no time.
+        self.program = self.start(host_program("busy"), "500000" if IS_ARM else "20000")
         self.program.expect("ready")
 
     def assertUnharmed(self):
