@@ -29,9 +29,11 @@ class AfterFault(Reports):
         for kernel, error in ERRORS.items():
             with self.subTest(kernel):
                 alone = self.start(program, kernel)
-                alone.expect(f"{error}\n")
+                # Where addresses are random, a stray one can land in the window of shared or local memory.
+                ending = rf"({error}|cudaErrorInvalidAddressSpace)\n" if kernel == "load" else rf"{error}\n"
+                alone.expect(ending)
                 text = self.report(program, kernel)
-                self.assertTrue(text.endswith(f"{error}\n"), text)
+                self.assertRegex(text, rf"{ending}\Z")
                 self.assertNotIn("attach a debugger", text)
                 self.assertEqual(*(re.findall(".*Assertion `.*", output) for output in (text, alone.transcript)))
 
@@ -89,8 +91,12 @@ class AfterFault(Reports):
     @shares_gpu
     def test_one_whose_warp_is_in_the_drivers_code_is_ended_and_never_sees_success(self):
         ending, output = self.go_on_from_a_fault_after_an_attach("store")
-        self.assertIn("cannot be given its GPU error", ending)
-        self.assertEqual(output, "waiting\n")
+        # Mostly the warp has run on into the fence by the time of its fault. Otherwise it can be given its error.
+        if "exited with code 01" in ending:
+            self.assertEqual(output, "waiting\nfirst cudaErrorIllegalAddress\nthen cudaErrorIllegalAddress\n")
+        else:
+            self.assertIn("cannot be given its GPU error", ending)
+            self.assertEqual(output, "waiting\n")
 
     @shares_gpu
     def test_gdb_passes_it_on_whether_armed_or_dormant(self):
