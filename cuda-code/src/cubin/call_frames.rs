@@ -36,6 +36,12 @@ impl Row {
     pub fn rule(&self, bank: Bank, index: u32) -> Rule {
         self.rules.get(&(bank, index)).copied().unwrap_or(Rule::Lost)
     }
+
+    /// The registers that are needed to find the caller's.
+    pub fn registers(&self) -> impl Iterator<Item = (Bank, u32)> {
+        let holding = |rule: &Rule| if let Rule::InRegister(bank, index) = *rule { Some((bank, index)) } else { None };
+        self.rules.values().filter_map(holding).chain(self.cfa.map(|(base, _)| (Bank::General, base)))
+    }
 }
 
 #[derive(Debug)]

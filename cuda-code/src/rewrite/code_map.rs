@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::ids::SectionIndex;
+use crate::sass::encode_data::RZ;
+use crate::sass::{Encoder, Flow, INSTRUCTION_SIZE, Instruction};
 
 /// Translates offsets within a code section between a cubin as it was loaded and as it was compiled.
 ///
@@ -12,6 +14,9 @@ use crate::ids::SectionIndex;
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct CodeMap {
     pub(super) sections: BTreeMap<SectionIndex, SectionMap>,
+    /// The original count of registers of each kernel that has been given more.
+    pub(super) original_registers: BTreeMap<SectionIndex, u32>,
+    has_gates: bool,
 }
 
 /// The changes to one section.
@@ -34,9 +39,38 @@ pub struct Trampoline {
     pub range: Range<u64>,
     /// Where in it the original instruction now is. A warp at a later offset has executed that instruction.
     pub moved: u64,
+    /// It has one if it tests a breakpoint.
+    pub gate: Option<Gate>,
     pub(super) original_bits: u128,
     /// The reuse flags that were cleared in the instruction before the original one.
     pub(super) cleared_reuse: u8,
+}
+
+/// The first instruction of a breakpoint's trampoline. A warp passes it only if the breakpoint's condition holds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Gate {
+    /// The number of its breakpoint.
+    pub number: u32,
+    /// A warp at one of these offsets is about to trap in order to call a debugger, or has just done so.
+    pub calling: Range<u64>,
+}
+
+impl Gate {
+    /// It moves the breakpoint's number to the register that ignores writes.
+    pub(super) fn instruction(encoder: Encoder, number: u32) -> Instruction {
+        encoder.move_immediate(RZ as u8, number)
+    }
+
+    /// Finds it in the instructions of a trampoline that lies at `start`.
+    pub(super) fn find(start: u64, mut instructions: impl Iterator<Item = Instruction>) -> Option<Self> {
+        let first = instructions.next()?;
+        let number = first.field(32, 32) as u32;
+        let expected = Self::instruction(Encoder { architecture: first.architecture }, number).scheduled_as(first);
+        let mut rest = instructions.take_while(|_| first.bits == expected.bits);
+        let trap = 1 + rest.position(|instruction| instruction.flow() == Flow::Trap)? as u64;
+        // The gate is followed by one branch.
+        Some(Self { number, calling: start + 2 * INSTRUCTION_SIZE..start + (trap + 2) * INSTRUCTION_SIZE })
+    }
 }
 
 impl SectionMap {
@@ -52,6 +86,12 @@ impl SectionMap {
 }
 
 impl CodeMap {
+    /// Returns false if the section was there already.
+    pub(super) fn insert(&mut self, index: SectionIndex, section: SectionMap) -> bool {
+        self.has_gates |= section.trampolines.iter().any(|trampoline| trampoline.gate.is_some());
+        self.sections.insert(index, section).is_none()
+    }
+
     /// Returns the offset of the original instruction that the loaded instruction at `offset` stands for.
     pub fn to_original(&self, section: SectionIndex, offset: u64) -> u64 {
         self.trampoline_at(section, offset).map_or(offset, |trampoline| trampoline.original)
@@ -81,6 +121,11 @@ impl CodeMap {
     /// Every trampoline, in order of section and offset.
     pub fn trampolines(&self) -> impl Iterator<Item = (SectionIndex, &Trampoline)> {
         self.sections.iter().flat_map(|(&index, map)| map.trampolines.iter().map(move |trampoline| (index, trampoline)))
+    }
+
+    /// Whether any trampoline tests a breakpoint.
+    pub fn has_gates(&self) -> bool {
+        self.has_gates
     }
 
     /// The size of a section as it is loaded, if that differs from the original size.

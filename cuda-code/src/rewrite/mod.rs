@@ -5,9 +5,11 @@
 //! information stays true. The image gains a section that records the changes, which [`code_map`] and [`restore`] read.
 
 mod assembler;
+mod breakpoints;
 mod checks;
 mod code;
 mod code_map;
+mod condition;
 mod error;
 mod flow_graph;
 mod image;
@@ -18,10 +20,12 @@ mod references;
 mod restore;
 mod rewriter;
 mod signature;
+mod spare_registers;
 mod splice;
 mod trampoline;
 mod values;
 
+pub use breakpoints::{Breakpoint, add_breakpoints};
 pub use checks::bounds::shared_start;
 pub use checks::exit::{Rewritten, Uncovered, add_exit_barriers, add_exit_barriers_with};
 pub use checks::module::{Checked, CheckedKernel, Checks, Request, add_checks};
@@ -29,7 +33,8 @@ pub use checks::nan::stored_format;
 pub use checks::races::shared_accesses;
 pub use checks::tally::{Check, Gap, Tally};
 pub use code::Code;
-pub use code_map::{CodeMap, Trampoline};
+pub use code_map::{CodeMap, Gate, Trampoline};
+pub use condition::{Condition, Operator, Outcomes, Reading, Shift, Word};
 pub use error::{Error, Refusal, Result};
 pub use flow_graph::{Block, FlowGraph};
 pub use liveness::Liveness;

@@ -7,20 +7,22 @@
 //! each section:     index, original size, rewritten size, original size of its function, number of trampolines
 //! each trampoline:  original offset, start, offset of the moved instruction, end, cleared reuse flags,
 //!                   original instruction (128 bits)
+//! from version 2:   number of kernels that have been given more registers
+//! each such kernel: section, original count of registers
 //! ```
 
 use bytes::{Buf, BufMut};
 use object::LittleEndian as LE;
 
-use super::code_map::{CodeMap, SectionMap, Trampoline};
+use super::code_map::{CodeMap, Gate, SectionMap, Trampoline};
 use super::error::{Error, Result};
 use super::image::{Image, Section};
 use crate::ids::SectionIndex;
-use crate::sass::INSTRUCTION_SIZE;
+use crate::sass::{INSTRUCTION_SIZE, Instruction};
 
 /// The section's name, as it is appended to the table of names.
 pub(super) const NAME: &[u8] = b".warpstub.map\0";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Whether `image` is a cubin that has been rewritten. It reads only headers.
 pub fn is_rewritten(image: &[u8]) -> bool {
@@ -44,37 +46,54 @@ pub(super) fn find<'a>(image: &Image<'a>) -> Option<(SectionIndex, &'a Section)>
 }
 
 pub(super) fn write(map: &CodeMap, output: &mut Vec<u8>) {
-    output.put_u32_le(VERSION);
+    output.put_u32_le(if map.original_registers.is_empty() { 1 } else { VERSION });
     output.put_u32_le(map.sections.len() as u32);
     for (index, section) in &map.sections {
         let count = section.trampolines.len() as u64;
         for number in [index.0.into(), section.original_size, section.rewritten_size, section.function_size, count] {
             output.put_u32_le(number as u32);
         }
-        for Trampoline { original, range, moved, original_bits, cleared_reuse } in &section.trampolines {
+        for Trampoline { original, range, moved, original_bits, cleared_reuse, .. } in &section.trampolines {
             for number in [*original, range.start, *moved, range.end, u64::from(*cleared_reuse)] {
                 output.put_u32_le(number as u32);
             }
             output.put_u128_le(*original_bits);
         }
     }
+    if !map.original_registers.is_empty() {
+        output.put_u32_le(map.original_registers.len() as u32);
+        map.original_registers
+            .iter()
+            .flat_map(|(index, &count)| [index.0, count])
+            .for_each(|own| output.put_u32_le(own));
+    }
 }
 
 pub(super) fn read(image: &Image, record: &Section) -> Result<CodeMap> {
     let input = &mut &image.data[image.range(record)?];
     let version = number(input)? as u32;
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(Error::MapVersion(version));
     }
     let mut map = CodeMap::default();
     for _ in 0..number(input)? {
-        let (index, section) = (SectionIndex(number(input)? as u32), read_section(input)?);
+        let (index, mut section) = (SectionIndex(number(input)? as u32), read_section(input)?);
         if !image.section(index).is_ok_and(|header| header.sh_size.get(LE) == section.rewritten_size) {
             return Err(Error::DamagedMap("it does not fit the image's sections"));
         }
-        if map.sections.insert(index, section).is_some() {
+        let (code, architecture) = (&image.data[image.range(image.section(index)?)?], image.architecture());
+        for trampoline in &mut section.trampolines {
+            let (words, _) =
+                code.get(trampoline.range.start as usize..trampoline.moved as usize).unwrap_or_default().as_chunks();
+            let instructions = words.iter().map(|&word| Instruction { bits: u128::from_le_bytes(word), architecture });
+            trampoline.gate = Gate::find(trampoline.range.start, instructions);
+        }
+        if !map.insert(index, section) {
             return Err(Error::DamagedMap("it names a section twice"));
         }
+    }
+    for _ in 0..if version >= 2 { number(input)? } else { 0 } {
+        map.original_registers.insert(SectionIndex(number(input)? as u32), number(input)? as u32);
     }
     if input.iter().any(|&byte| byte != 0) {
         return Err(Error::DamagedMap("it holds more than it counts"));
@@ -95,7 +114,7 @@ fn read_section(input: &mut &[u8]) -> Result<SectionMap> {
             return Err(Error::DamagedMap("a trampoline is out of place"));
         }
         (next_original, next_start) = (original + INSTRUCTION_SIZE, end);
-        trampolines.push(Trampoline { original, range: start..end, moved, original_bits, cleared_reuse });
+        trampolines.push(Trampoline { original, range: start..end, moved, gate: None, original_bits, cleared_reuse });
     }
     if trampolines.is_empty() {
         return Err(Error::DamagedMap("a section has no trampoline"));

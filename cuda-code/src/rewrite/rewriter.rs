@@ -11,6 +11,7 @@ use super::code_map::{CodeMap, SectionMap};
 use super::error::{Refusal, Result};
 use super::image::{Function, Image, Section};
 use super::movable::Movable;
+use super::signature::set_registers;
 use super::splice::{Splice, Spliced};
 use super::trampoline::{self, Patch};
 use super::{record, references};
@@ -45,6 +46,8 @@ pub struct Rewriter<'a> {
     movable: HashMap<SectionIndex, Movable<'a>>,
     patches: BTreeMap<SectionIndex, BTreeMap<u64, Patch>>,
     routines: HashMap<SectionIndex, Vec<Instruction>>,
+    /// The original and the new count of registers of each kernel that needs more.
+    registers: BTreeMap<SectionIndex, [u32; 2]>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -71,6 +74,7 @@ impl<'a> Rewriter<'a> {
             movable: HashMap::new(),
             patches: BTreeMap::new(),
             routines: HashMap::new(),
+            registers: BTreeMap::new(),
         })
     }
 
@@ -96,7 +100,7 @@ impl<'a> Rewriter<'a> {
         kernels.map(|kernel| Ok((kernel.section, symbols.symbol_name(LE, kernel.symbol)?))).collect()
     }
 
-    fn find(&self, section: SectionIndex) -> Option<Code<'a>> {
+    pub(super) fn find(&self, section: SectionIndex) -> Option<Code<'a>> {
         self.code.binary_search_by_key(&section, |code| code.index).ok().map(|found| self.code[found])
     }
 
@@ -117,6 +121,14 @@ impl<'a> Rewriter<'a> {
     /// Sets the code that a section's patches call.
     pub(super) fn set_routines(&mut self, section: SectionIndex, routines: Vec<Instruction>) {
         self.routines.insert(section, routines);
+    }
+
+    /// Gives the kernel in a section, which was compiled with `original` registers, at least `needed`.
+    pub(super) fn need_registers(&mut self, section: SectionIndex, original: u32, needed: u32) {
+        if needed > original {
+            let [_, count] = self.registers.entry(section).or_insert([original; 2]);
+            *count = needed.max(*count);
+        }
     }
 
     pub(super) fn image(&self) -> &Image<'a> {
@@ -145,12 +157,15 @@ impl<'a> Rewriter<'a> {
             if u32::try_from(section.rewritten_size.max(section.function_size)).is_err() {
                 return Err(crate::error::Error::TooMuchCode.into());
             }
-            map.sections.insert(code.index, section);
+            map.insert(code.index, section);
             replaced.extend(changes.replaced.iter().map(|&(offset, new)| (range.start + offset as usize, new)));
             splices.push(Splice { position: range.end, removed: 0, inserted: changes.appended });
         }
 
+        let counts = |which: usize| self.registers.iter().map(|(&index, both)| (index, both[which])).collect();
+        map.original_registers = counts(0);
         let mut output = self.copy_with_record(splices, &map, granule)?;
+        set_registers(image, &mut output, &counts(1))?;
         for (position, instruction) in replaced {
             *output.part(position)? = instruction.bits.to_le_bytes();
         }

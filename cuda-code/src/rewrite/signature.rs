@@ -2,7 +2,7 @@
 //!
 //! The result is an ordinary cubin. [`restore`](super::restore) does not undo these changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytes::{Buf, BufMut};
 use object::LittleEndian as LE;
@@ -160,16 +160,32 @@ pub(super) fn extend(image: &Image, extensions: &[Extension]) -> Result<Vec<u8>>
         output.section(index)?.sh_size.set(LE, size);
     }
     for &Extension { section, signature, registers, stack, .. } in extensions {
-        for (position, value) in signature.positions.into_iter().zip([registers, stack]) {
-            if let Some(position) = position {
-                *output.part(position)? = value.to_le_bytes();
-            }
-        }
-        // Older cubins repeat the count of registers here.
-        let info = &mut output.section(section)?.sh_info;
-        if info.get(LE) >> 24 != 0 {
-            info.set(LE, info.get(LE) & 0xff_ffff | registers << 24);
-        }
+        set_needs(&mut output, section, Signature { registers, stack, ..signature })?;
     }
     Ok(output.file)
+}
+
+/// Writes the count of registers and the size of the stack of the kernel in `section`.
+fn set_needs(output: &mut Spliced, section: SectionIndex, signature: Signature) -> Result<()> {
+    for (position, value) in signature.positions.into_iter().zip([signature.registers, signature.stack]) {
+        if let Some(position) = position {
+            *output.part(position)? = value.to_le_bytes();
+        }
+    }
+    // Older cubins repeat the count of registers here.
+    let info = &mut output.section(section)?.sh_info;
+    if info.get(LE) >> 24 != 0 {
+        info.set(LE, info.get(LE) & 0xff_ffff | signature.registers << 24);
+    }
+    Ok(())
+}
+
+/// Sets the counts of registers of kernels, which are given by their sections.
+pub(super) fn set_registers(image: &Image, output: &mut Spliced, counts: &BTreeMap<SectionIndex, u32>) -> Result<()> {
+    let signatures = if counts.is_empty() { HashMap::new() } else { signatures(image)? };
+    for (&section, &registers) in counts {
+        let &signature = signatures.get(&section).ok_or(Error::Layout("a kernel has no count of registers"))?;
+        set_needs(output, section, Signature { registers, ..signature })?;
+    }
+    Ok(())
 }

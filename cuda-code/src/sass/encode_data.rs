@@ -186,6 +186,10 @@ impl Encoder {
         shift.with_field(73, 2, 3).with_field(76, 1, 1).with_field(80, 1, 1)
     }
 
+    pub(crate) fn shift_right_with_sign(self, result: u32, value: u32, distance: u32) -> Instruction {
+        self.shift_right(result, value, distance).with_field(73, 2, 2)
+    }
+
     /// `table` is a function of [`INPUTS`].
     pub(crate) fn bitwise(self, result: u32, first: u32, second: Side, third: u32, table: u8) -> Instruction {
         let operation = self.ternary(Opcode::LOP3, result, first, second, Side::register(third));
@@ -203,19 +207,38 @@ impl Encoder {
 
 // Predicates.
 impl Encoder {
-    fn comparison(self, opcode: Opcode, outcome: u32, first: u32, order: Order, second: Side) -> Instruction {
-        let comparison = self.binary(opcode, first, second).with_field(76, 4, order as u64);
+    fn comparison(self, opcode: Opcode, outcome: u32, first: u32, orders: u8, second: Side) -> Instruction {
+        let comparison = self.binary(opcode, first, second).with_field(76, 4, orders.into());
         comparison.with_outcome(outcome).with_field(84, 3, PT.into())
     }
 
     pub(crate) fn compare(self, outcome: u32, first: u32, order: Order, second: Side, join: Join) -> Instruction {
-        self.comparison(Opcode::ISETP, outcome, first, order, second).with_condition(68, None).with_join(join)
+        self.compare_integers(outcome, first, order as u8, second, join, false)
+    }
+
+    /// `orders` has the bits of [`Order`].
+    pub(crate) fn compare_integers(
+        self,
+        outcome: u32,
+        first: u32,
+        orders: u8,
+        second: Side,
+        join: Join,
+        is_signed: bool,
+    ) -> Instruction {
+        let comparison = self.comparison(Opcode::ISETP, outcome, first, orders, second).with_condition(68, None);
+        comparison.with_field(73, 1, is_signed.into()).with_join(join)
+    }
+
+    /// `orders` has the bits of [`Order`].
+    pub(crate) fn compare_floats(self, outcome: u32, first: u32, orders: u8, second: Side, join: Join) -> Instruction {
+        self.comparison(Opcode::FSETP, outcome, first, orders, second).with_join(join)
     }
 
     /// Compares the magnitude of a float with infinity.
     pub(crate) fn compare_with_infinity(self, outcome: u32, value: u32, order: Order, join: Join) -> Instruction {
         let infinity = Side::Immediate(f32::INFINITY.to_bits());
-        self.comparison(Opcode::FSETP, outcome, value, order, infinity).with_field(73, 1, 1).with_join(join)
+        self.compare_floats(outcome, value, order as u8, infinity, join).with_field(73, 1, 1)
     }
 
     /// `table` is a function of [`INPUTS`].

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use check_layout::parameter::{Allocation, Header, Plan, Source};
 use check_layout::record::Record;
 use cuda_code::cubin::{Cubin, static_shared_size};
+use cuda_code::ids::SectionIndex;
 use cuda_code::rewrite::{CheckedKernel, Checks, Request, SecondForm, add_checks};
 
 use crate::processor::{Block, Memory, STACK_TOP};
@@ -125,7 +126,6 @@ impl Launch {
         }
     }
 
-    /// Runs the block with the index 1.
     pub fn run(&self, architecture: u32, checks: Checks) -> Outcome {
         let (original, is_wanted) = (samples::cubin("checked", architecture), &|name: &str| name == self.name);
         let request =
@@ -133,9 +133,23 @@ impl Launch {
         let checked = add_checks(&original, &request).unwrap();
         let kernel = checked.kernels.iter().find(|kernel| kernel.name == self.name).unwrap();
         assert_eq!(kernel.tally.gaps().count(), 0);
-        let cubin = Cubin::parse(checked.rewritten.image.unwrap().into()).unwrap();
-
         let (mut constants, mut global) = (Memory::default(), Memory::default());
+        let shared_size =
+            (static_shared_size(&original, self.name).unwrap() as u32).saturating_sub(kernel.plan.shared_start);
+        self.fill_parameter(kernel, shared_size, &mut constants, &mut global);
+        self.run_image(architecture, checked.rewritten.image.unwrap(), kernel.section, constants, &mut global)
+    }
+
+    /// Runs the block with the index 1.
+    pub fn run_image(
+        &self,
+        architecture: u32,
+        image: Vec<u8>,
+        section: SectionIndex,
+        mut constants: Memory,
+        global: &mut Memory,
+    ) -> Outcome {
+        let cubin = Cubin::parse(image.into()).unwrap();
         let (block_size, stack, parameters) = match architecture {
             80 => (0, 0x28, 0x160),
             90 => (0, 0x28, 0x210),
@@ -144,15 +158,11 @@ impl Launch {
         constants.write(block_size, &self.threads.to_le_bytes());
         constants.write(stack, &STACK_TOP.to_le_bytes());
         constants.write(parameters, &self.arguments);
-        let shared_size =
-            (static_shared_size(&original, self.name).unwrap() as u32).saturating_sub(kernel.plan.shared_start);
-        self.fill_parameter(kernel, shared_size, &mut constants, &mut global);
         self.allocations.iter().for_each(|(own, bytes)| global.write(own.start, bytes));
 
-        let start = cubin.section(kernel.section).unwrap().range.start;
+        let start = cubin.section(section).unwrap().range.start;
         let code = &|offset| cubin.instruction(start + offset).unwrap();
-        let has_trapped =
-            Block { code, constants: &constants, global: &mut global, index: 1, threads: self.threads }.run();
+        let has_trapped = Block { code, constants: &constants, global, index: 1, threads: self.threads }.run();
         let record = |at| Record::from_bytes(&global.read(at, size_of::<Record>()).try_into().unwrap());
         let records = (LOG..).step_by(size_of::<Record>()).map(record).take_while(|own| own.kind().is_some()).collect();
         let contents = self.allocations.iter().map(|(own, bytes)| global.read(own.start, bytes.len())).collect();

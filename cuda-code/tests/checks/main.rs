@@ -1,5 +1,6 @@
-//! The checks in real kernels, on a model of the processor. That shows their logic, and nothing of the hardware.
+//! The checks and breakpoints in real kernels, on a model of the processor. That shows their logic, and nothing of the hardware.
 
+mod breakpoints;
 mod launch;
 mod processor;
 #[path = "../samples/mod.rs"]

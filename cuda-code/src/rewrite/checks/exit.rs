@@ -46,7 +46,7 @@ pub fn add_exit_barriers_with(cubin: &[u8], second_form: SecondForm) -> Result<R
 }
 
 /// Adds the barriers to whatever patches a rewriter has, and writes the image.
-pub(super) fn finish_with_barriers(mut rewriter: Rewriter) -> Result<Rewritten> {
+pub(in crate::rewrite) fn finish_with_barriers(mut rewriter: Rewriter) -> Result<Rewritten> {
     let mut refusals = HashMap::new();
     for code in rewriter.code().to_vec() {
         if let Err(refusal) = patches(code).into_iter().try_for_each(|patch| rewriter.add(code.index, patch)) {

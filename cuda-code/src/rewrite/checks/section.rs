@@ -16,11 +16,9 @@ use crate::rewrite::flow_graph::FlowGraph;
 use crate::rewrite::liveness::Liveness;
 use crate::rewrite::movable::Movable;
 use crate::rewrite::signature::Signature;
+use crate::rewrite::spare_registers::{HIDDEN_REGISTERS, unused_registers};
 use crate::rewrite::trampoline::{Patch, routines_offset};
 use crate::sass::{INSTRUCTION_SIZE, Instruction, Registers};
-
-/// The hardware takes this many more registers than a kernel names.
-const HIDDEN_REGISTERS: u32 = 2;
 
 /// What the checks must know of a section, apart from its code.
 #[derive(Debug, Clone)]
@@ -61,16 +59,6 @@ pub(super) struct Section<'a> {
     stack_from: Option<u64>,
     routine_offsets: HashMap<&'static str, u64>,
     additions: Additions,
-}
-
-/// The registers that a kernel can have beyond its own, with no effect on how many of its blocks fit on a device.
-fn unused_registers(code: Code, count: u32) -> Registers {
-    let most = count.next_multiple_of(8).clamp(32, 255);
-    let is_resized = code.instructions().any(|(_, found)| found.opcode() == crate::sass::Opcode::USETMAXREG);
-    let spare = if is_resized { 0 } else { most.saturating_sub(count) };
-    let written = code.instructions().fold(Registers::NONE, |all, (_, instruction)| all | instruction.written());
-    Registers::span(Bank::General, count.saturating_sub(HIDDEN_REGISTERS).max(2), spare)
-        | Registers::span(Bank::Predicate, 0, Bank::Predicate.size()) & !written
 }
 
 impl<'a> Section<'a> {
