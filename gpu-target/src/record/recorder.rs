@@ -15,12 +15,23 @@ use crate::state::machine::Machine;
 /// A small dump holds this many warps, or one whole block.
 const MOST_DUMPED_WARPS: usize = 64;
 
+enum Output {
+    /// An excerpt starts when a warp comes to its lines.
+    Waiting(Box<Writer>),
+    Begun(Box<DeltaWriter>),
+    /// The first state could not be written.
+    Lost,
+}
+
+impl Output {
+    fn writer(&mut self) -> Option<&mut DeltaWriter> {
+        if let Self::Begun(writer) = self { Some(writer) } else { None }
+    }
+}
+
 /// A recording in progress.
 pub struct Recorder {
-    /// An excerpt has none until a warp comes to its lines.
-    writer: Option<DeltaWriter>,
-    /// The file, until there is a writer.
-    file: Option<Writer>,
+    output: Output,
     /// This is set for an excerpt.
     turns: Option<Turns>,
     /// Warps have moved unseen since their state was written.
@@ -46,14 +57,14 @@ impl Recorder {
             machine.run_until(slots, warp.active_pc(), false)?;
             machine.refresh(slots)?;
         }
-        let (writer, file) = if is_whole {
+        let output = if is_whole {
             let warps = machine.block_of(warp.id)?;
-            (Some(DeltaWriter::begin(machine, Writer::create(path)?, &warps)?), None)
+            Output::Begun(DeltaWriter::begin(machine, Writer::create(path)?, &warps)?.into())
         } else {
             let coverage = Coverage { warp: excerpt.warp, lines: excerpt.lines.as_ref().map(ToString::to_string) };
-            (None, Some(Writer::create_excerpt(path, coverage)?))
+            Output::Waiting(Writer::create_excerpt(path, coverage)?.into())
         };
-        Ok(Self { writer, file, turns, is_in_gap: false, steps: 0 })
+        Ok(Self { output, turns, is_in_gap: false, steps: 0 })
     }
 
     /// Moves each warp that can by one instruction, or for an excerpt makes one run at full speed instead. Returns false
@@ -62,7 +73,10 @@ impl Recorder {
         let turn = match &mut self.turns {
             _ if machine.faults().current().is_some() => Turn::End,
             Some(turns) => turns.take(machine)?,
-            None => turn_of_whole_block(machine, self.writer.iter().flat_map(DeltaWriter::live_warps).collect()),
+            None => turn_of_whole_block(
+                machine,
+                self.output.writer().iter().flat_map(|writer| writer.live_warps()).collect(),
+            ),
         };
         match turn {
             Turn::End => return self.end_gap(machine).map(|()| false),
@@ -92,7 +106,7 @@ impl Recorder {
 
     fn end_gap(&mut self, machine: &mut Machine) -> Result<()> {
         let was_in_gap = std::mem::take(&mut self.is_in_gap);
-        self.writer.iter_mut().filter(|_| was_in_gap).try_for_each(|writer| writer.after_gap(machine))
+        self.output.writer().filter(|_| was_in_gap).map_or(Ok(()), |writer| writer.after_gap(machine))
     }
 
     /// Brings the file up to the present, and lifts the breakpoints of the last run.
@@ -100,22 +114,25 @@ impl Recorder {
         self.end_gap(machine)?;
         if let Some(turns) = &self.turns {
             machine.plant(BTreeSet::new())?;
-            if let Some(file) = self.file.take() {
-                let warps = turns.recorded_warps(machine)?;
-                self.writer = Some(DeltaWriter::begin(machine, file, &warps)?);
-            }
+            self.output = match std::mem::replace(&mut self.output, Output::Lost) {
+                Output::Waiting(file) => {
+                    let warps = turns.recorded_warps(machine)?;
+                    Output::Begun(DeltaWriter::begin(machine, *file, &warps)?.into())
+                }
+                other => other,
+            };
         }
-        self.writer.as_mut().ok_or_else(nothing_recorded)
+        self.output.writer().ok_or_else(nothing_recorded)
     }
 
     /// Whether there is anything to save. An excerpt has nothing until a warp comes to its lines.
     pub fn has_begun(&self) -> bool {
-        self.writer.is_some()
+        matches!(self.output, Output::Begun(_))
     }
 
     /// Ends the recording, and returns the file's size.
     pub fn finish(self) -> Result<u64> {
-        self.writer.ok_or_else(nothing_recorded)?.finish()
+        if let Output::Begun(writer) = self.output { writer.finish() } else { Err(nothing_recorded()) }
     }
 }
 
