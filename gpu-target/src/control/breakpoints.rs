@@ -4,7 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cuda_code::rewrite::Breakpoint;
+
 use super::conditions::Conditions;
+use super::kernel_breakpoints::KernelBreakpoints;
 use super::own_breakpoints::OwnBreakpoints;
 use crate::error::Result;
 use crate::expression::syntax::Expression;
@@ -27,13 +30,20 @@ pub(crate) struct Breakpoints {
     is_last_stop_by_text: bool,
     conditions: Conditions,
     own: OwnBreakpoints,
+    in_kernels: KernelBreakpoints,
 }
 
 impl Breakpoints {
     /// The same requests and settings, for devices that have yet to run.
     pub fn successor(&self) -> Self {
         let (requested, conditions) = (self.requested.clone(), self.conditions.clone());
-        Self { requested, conditions, own: self.own.successor(), ..Self::default() }
+        Self {
+            requested,
+            conditions,
+            own: self.own.successor(),
+            in_kernels: self.in_kernels.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn configure(&mut self, settings: &Settings) {
@@ -55,6 +65,26 @@ impl Breakpoints {
 
     pub fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    pub fn in_kernels(&self) -> &KernelBreakpoints {
+        &self.in_kernels
+    }
+
+    pub fn in_kernels_mut(&mut self) -> &mut KernelBreakpoints {
+        &mut self.in_kernels
+    }
+
+    /// The breakpoints to put into a copy of an image that is about to be loaded.
+    pub fn plan_in_kernels(&mut self, image: usize, modules: &Modules) -> Vec<Breakpoint> {
+        let places =
+            self.requested.keys().filter_map(|&address| modules.code(address)).filter(|code| code.number == image);
+        places.filter_map(|code| self.in_kernels.plan(&code, &self.conditions, modules)).collect()
+    }
+
+    /// The numbers and addresses of the breakpoints in kernels that can stand in for those at these addresses.
+    pub fn serving_in_kernels(&self, addresses: &BTreeSet<u64>, modules: &Modules) -> BTreeMap<u32, u64> {
+        self.in_kernels.serving(addresses, &self.conditions, modules)
     }
 
     /// `condition` is a fingerprint of the client's compiled condition, if it has one.

@@ -8,7 +8,7 @@ use crate::modules::place::Place;
 
 /// All the conditions at one address, in a form that can be compared.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
-struct Terms {
+pub(crate) struct Terms {
     own: Vec<String>,
     forwarded: Vec<String>,
     compiled: Option<u64>,
@@ -49,7 +49,7 @@ impl Conditions {
         self.forwarded.get(&address).map_or(&[], Vec::as_slice)
     }
 
-    fn terms(&self, modules: &Modules, address: u64) -> Terms {
+    pub fn terms(&self, modules: &Modules, address: u64) -> Terms {
         let texts = |conditions: &[Expression]| conditions.iter().map(Expression::to_string).collect::<Vec<_>>();
         let forwarded = texts(self.forwarded_at(address));
         // The text comes earlier than the compiled form of the same condition, which must not count as a second change.

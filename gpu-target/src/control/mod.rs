@@ -3,6 +3,7 @@
 pub(crate) mod breakpoints;
 pub(crate) mod conditions;
 pub(crate) mod events;
+pub(crate) mod kernel_breakpoints;
 pub(crate) mod own_breakpoints;
 pub(crate) mod run;
 pub(crate) mod step;

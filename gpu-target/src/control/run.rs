@@ -36,19 +36,35 @@ pub(crate) struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// The real places of these stable addresses, and of the breakpoints that settings and watchpoints need.
-    fn places(&mut self, addresses: &BTreeSet<u64>) -> BTreeSet<DeviceAddress> {
+    /// The real places of these stable addresses, and of the breakpoints that settings and watchpoints need. Also returns
+    /// the gates that can be used, which are those at which only a `requested` breakpoint is needed.
+    fn places(
+        &mut self,
+        requested: &BTreeSet<u64>,
+        waypoints: &BTreeSet<u64>,
+    ) -> (BTreeSet<DeviceAddress>, BTreeSet<u32>) {
         let mut places = self.breakpoints.own_mut().places(self.machine);
         places.extend(self.watches.places(self.machine));
-        places.extend(addresses.iter().flat_map(|&address| self.machine.modules().real_addresses(address)));
+        let modules = self.machine.modules();
+        places.extend(waypoints.iter().flat_map(|&address| modules.real_addresses(address)));
+        let mut gates = self.breakpoints.serving_in_kernels(requested, modules);
+        gates.retain(|_, &mut address| {
+            let copies = modules.real_addresses(address);
+            !copies.is_empty() && copies.iter().all(|place| !places.contains(place))
+        });
+        // The client's breakpoint for a warp's step has no condition, and may share the place of one that has.
+        if self.breakpoints.is_passing() && self.warps.focused_warp().is_some() {
+            gates.retain(|&number, _| !self.breakpoints.in_kernels().has_filter(number));
+        }
+        places.extend(requested.iter().flat_map(|&address| modules.real_addresses(address)));
         places.retain(|place| self.machine.only_device().is_none_or(|only| only == place.device));
-        places
+        (places, gates.into_keys().collect())
     }
 
-    /// Makes these stable addresses the client's only breakpoints on the halted devices.
-    pub fn plant(&mut self, addresses: &BTreeSet<u64>) -> Result<()> {
-        let places = self.places(addresses);
-        self.machine.plant(places)
+    /// Makes these stable addresses the client's only breakpoints on the halted devices. Every warp stops at a waypoint.
+    pub fn plant(&mut self, requested: &BTreeSet<u64>, waypoints: &BTreeSet<u64>) -> Result<()> {
+        let (places, gates) = self.places(requested, waypoints);
+        self.machine.plant_with_gates(places, gates)
     }
 
     /// Lets the program go on from the events seen so far, once the code that they brought has its breakpoints.
@@ -58,9 +74,12 @@ impl Run<'_> {
         }
         // Stopping a busy GPU is slow, so a breakpoint that is no longer wanted stays until a stop happens anyway.
         let requested = self.breakpoints.requested();
-        if !self.places(&requested).is_subset(self.machine.planted().places()) {
+        let ((places, gates), planted) = (self.places(&requested, &BTreeSet::new()), self.machine.planted());
+        let is_requested =
+            |&gate: &u32| self.breakpoints.in_kernels().address_of(gate).is_some_and(|own| requested.contains(&own));
+        if !places.is_subset(planted.places()) || planted.gates().difference(&gates).any(is_requested) {
             self.machine.halt()?;
-            self.plant(&requested)?;
+            self.machine.plant_with_gates(places, gates)?;
         }
         self.machine.source().acknowledge()
     }

@@ -164,7 +164,7 @@ impl StepPlan {
             let mut guards = &waypoints | &targets;
             guards.remove(&aim);
             let requested = &run.breakpoints.requested() - &targets;
-            run.plant(&(&requested | &guards))?;
+            run.plant(&requested, &guards)?;
             let may_spin = warp.pcs.len() > 1 || has_loop(run.machine.modules(), &self.goal);
             match run.machine.run_until(&[warp.slot], destination, may_spin) {
                 Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => {}
@@ -220,7 +220,7 @@ impl StepPlan {
                 return Ok(Some(Outcome::Stopped(Stop::Interrupted(self.warp))));
             }
             let honoured = &run.breakpoints.requested() - &ignored;
-            run.plant(&(&honoured | &barriers))?;
+            run.plant(&honoured, &barriers)?;
             let slots: Vec<Slot> = late.iter().map(|other| other.slot).collect();
             let in_time = match run.machine.run_until(&slots, warp.active_pc(), true) {
                 Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => return Ok(None),

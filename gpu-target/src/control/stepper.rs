@@ -112,7 +112,7 @@ impl Stepper {
             return Ok(Some(stop));
         }
         run.breakpoints.establish();
-        run.plant(&(&run.breakpoints.requested() | &waypoints))?;
+        run.plant(&run.breakpoints.requested(), &waypoints)?;
         run.breakpoints.run_freely(run.machine)?;
         Ok(None)
     }

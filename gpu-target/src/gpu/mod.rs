@@ -2,6 +2,7 @@
 
 mod client;
 mod inspection;
+mod kernel_breakpoints;
 mod parts;
 mod run_control;
 

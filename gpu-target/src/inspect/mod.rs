@@ -18,6 +18,7 @@ pub(crate) mod disassembly;
 pub(crate) mod evaluate;
 mod fault_place;
 pub(crate) mod fault_text;
+pub(crate) mod filters;
 pub(crate) mod focus;
 pub(crate) mod frames;
 mod histogram;

@@ -48,7 +48,8 @@ pub(super) struct Past {
     reach: Option<u64>,
     /// The instruction in question, and where the warp is now if that is in the same function.
     ends: (u64, Option<u64>),
-    /// Checks overwrite the registers that the program has finished with, which its own instructions do not show.
+    /// Checks and breakpoints in kernels overwrite the registers that the program has finished with. Its own instructions
+    /// do not show that.
     has_checks: bool,
 }
 
@@ -79,7 +80,7 @@ impl Past {
             cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
         let (image, start) = (then.image.clone(), function.start);
-        let has_checks = machine.faults().checked_program().is_some();
+        let has_checks = machine.faults().checked_program().is_some() || machine.modules().has_gates_in(then.number);
         let past = Self { image, patches, start, branches, cases: Vec::new(), reach, ends, has_checks };
         let from_table = cubin
             .instructions(function)

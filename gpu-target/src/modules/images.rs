@@ -27,7 +27,7 @@ const MOST_UNUSED: usize = 64;
 struct Kept {
     image: Rc<Image>,
     fingerprint: u64,
-    /// It is one of the program's own cubins, whose breakpoints must hold whenever it is loaded.
+    /// It is one of the program's own cubins, or has a breakpoint built in. Its addresses must hold whenever it is loaded.
     is_permanent: bool,
     /// This replaces the image's own shadow if the dialect has changed since that was made.
     retranslated: Option<Rc<[u8]>>,
@@ -113,6 +113,11 @@ impl Images {
 
     pub fn make_permanent(&mut self, number: usize) {
         self.kept.entry(number).and_modify(|kept| kept.is_permanent = true);
+        self.unused.retain(|&other| other != number);
+    }
+
+    pub fn is_permanent(&self, number: usize) -> bool {
+        self.kept.get(&number).is_some_and(|kept| kept.is_permanent)
     }
 
     /// Notes that no loaded module uses the image any more.

@@ -11,6 +11,7 @@ pub(crate) mod line_range;
 pub(crate) mod loaded;
 pub(crate) mod lost_sources;
 pub(crate) mod place;
+mod previews;
 pub(crate) mod source_text;
 pub(crate) mod triton_cache;
 mod wanted_kernels;

@@ -231,9 +231,14 @@ impl Machine {
 
     /// Makes these the only breakpoints on the halted devices.
     pub fn plant(&mut self, places: BTreeSet<DeviceAddress>) -> Result<()> {
-        if places != *self.planted.places() {
-            self.source.set_breakpoints(&places)?;
-            self.planted.set_places(places);
+        self.plant_with_gates(places, BTreeSet::new())
+    }
+
+    /// Does the same. Where a kernel has a breakpoint with a number in `gates`, only the warps that pass its gate stop.
+    pub fn plant_with_gates(&mut self, places: BTreeSet<DeviceAddress>, gates: BTreeSet<u32>) -> Result<()> {
+        if places != *self.planted.places() || gates != *self.planted.gates() {
+            self.source.set_breakpoints(&places, &gates)?;
+            self.planted.set_places(places, gates);
         }
         Ok(())
     }
@@ -241,7 +246,7 @@ impl Machine {
     /// Takes every breakpoint off the halted devices, and forgets their hits.
     pub fn clear_breakpoints(&mut self) -> Result<()> {
         self.planted = Planted::default();
-        self.source.set_breakpoints(&BTreeSet::new())
+        self.source.set_breakpoints(&BTreeSet::new(), &BTreeSet::new())
     }
 
     /// Leaves a breakpoint under the warp at fault, and at its ways out. Returns its device, unless it has exited.
@@ -276,11 +281,12 @@ impl Machine {
         let remaining: BTreeSet<_> =
             self.planted.places().iter().copied().filter(|&place| self.modules().is_code(place)).collect();
         if remaining.len() < self.planted.places().len() {
+            let gates = self.planted.gates().clone();
             // Failing here would lose the events that follow the unload.
-            if let Err(error) = self.source.set_breakpoints(&remaining) {
+            if let Err(error) = self.source.set_breakpoints(&remaining, &gates) {
                 self.complain(format!("the breakpoints in an unloaded GPU module could not be removed: {error}"));
             }
-            self.planted.set_places(remaining);
+            self.planted.set_places(remaining, gates);
         }
     }
 }

@@ -16,6 +16,10 @@ pub(crate) struct Hit {
 #[derive(Debug, Default)]
 pub(crate) struct Planted {
     places: BTreeSet<DeviceAddress>,
+    /// The numbers of the breakpoints in kernels whose gates have them, in place of the instructions.
+    gates: BTreeSet<u32>,
+    /// Whether there has been a hit since this was last asked.
+    has_been_hit: bool,
     /// The hits that have not been looked at.
     hits: Vec<Hit>,
     /// The place whose hits have made a stop already.
@@ -27,8 +31,16 @@ impl Planted {
         &self.places
     }
 
-    pub(super) fn set_places(&mut self, places: BTreeSet<DeviceAddress>) {
-        self.places = places;
+    pub fn gates(&self) -> &BTreeSet<u32> {
+        &self.gates
+    }
+
+    pub(super) fn set_places(&mut self, places: BTreeSet<DeviceAddress>, gates: BTreeSet<u32>) {
+        (self.places, self.gates) = (places, gates);
+    }
+
+    pub fn take_has_been_hit(&mut self) -> bool {
+        std::mem::take(&mut self.has_been_hit)
     }
 
     /// Whether a breakpoint is on the instruction that the warp executes next.
@@ -43,6 +55,7 @@ impl Planted {
 
     pub fn add_hit(&mut self, hit: Hit) {
         self.hits.push(hit);
+        self.has_been_hit = true;
     }
 
     /// Makes a hit of each of these warps, even if its place has made a stop already.

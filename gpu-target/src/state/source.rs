@@ -11,12 +11,13 @@ use std::rc::Rc;
 use bytes::Bytes;
 use cuda_code::cubin::Outline;
 use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex};
-use cuda_code::sass::{INSTRUCTION_SIZE, Region};
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Region};
 
 use crate::device::absent::Absent;
 use crate::device::interface::Device;
 use crate::device::timeline::Timeline;
 use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
+use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::error::{Error, Result};
 use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
@@ -30,11 +31,13 @@ const LONGEST_TRAMPOLINE: usize = 256;
 pub(crate) struct Source {
     device: Box<dyn Device>,
     modules: Modules,
+    /// When the residents were last read, one of them was calling for a debugger from a breakpoint in its kernel.
+    has_calling_warp: bool,
 }
 
 impl Default for Source {
     fn default() -> Self {
-        Self { device: Box::new(Absent), modules: Modules::default() }
+        Self { device: Box::new(Absent), modules: Modules::default(), has_calling_warp: false }
     }
 }
 
@@ -42,6 +45,7 @@ impl Default for Source {
 impl Source {
     pub(super) fn residents(&mut self) -> Result<Residents> {
         let mut residents = self.device.residents()?;
+        self.has_calling_warp = false;
         residents.warps.iter_mut().for_each(|warp| self.map_warp(warp));
         residents.exceptions.iter_mut().for_each(|(device, exception)| self.map_exception(*device, exception));
         Ok(residents)
@@ -61,6 +65,13 @@ impl Source {
 
     /// A lane's return addresses, innermost first.
     pub fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
+        // Breakpoints are put only into kernels, which have no callers. The driver does not know their trampolines.
+        if self.modules.has_gates()
+            && let Some(warp) = self.device.warp(slot)?
+            && self.modules.breakpoint_around(slot.at(warp.pc(lane))).is_some()
+        {
+            return Ok(Vec::new());
+        }
         let mut addresses = self.device.return_addresses(slot, lane)?;
         for address in &mut addresses {
             // The call is what a rewriter may have moved. The return address only follows it.
@@ -70,9 +81,12 @@ impl Source {
         Ok(addresses)
     }
 
-    pub(super) fn set_breakpoints(&mut self, places: &BTreeSet<DeviceAddress>) -> Result<()> {
-        let rewritten = places.iter().map(|&place| (place.device, self.modules.loaded_address(place)));
-        self.device.set_breakpoints(&Vec::from_iter(rewritten))
+    pub(super) fn set_breakpoints(&mut self, places: &BTreeSet<DeviceAddress>, gates: &BTreeSet<u32>) -> Result<()> {
+        let loaded = |place| match self.modules.breakpoint_around(place) {
+            Some(found) if gates.contains(&found.number) => found.gate,
+            _ => self.modules.loaded_address(place),
+        };
+        self.device.set_breakpoints(&Vec::from_iter(places.iter().map(|&place| (place.device, loaded(place)))))
     }
 
     pub(super) fn run_until(&mut self, slots: &[Slot], pc: u64, may_spin: bool) -> Result<bool> {
@@ -83,6 +97,9 @@ impl Source {
     /// Executes one of the program's own instructions, with whatever a rewriter has put around it. Returns whether other
     /// warps had to move too.
     pub(super) fn step(&mut self, slot: Slot) -> Result<bool> {
+        if self.run_through_breakpoint(slot)? {
+            return Ok(false);
+        }
         let mut have_others_moved = self.device.step(slot)?;
         let most_steps = if self.modules.has_trampolines() { LONGEST_TRAMPOLINE } else { 0 };
         for _ in 0..most_steps {
@@ -93,6 +110,32 @@ impl Source {
             have_others_moved |= self.device.step(slot)?;
         }
         Ok(have_others_moved)
+    }
+
+    /// Stepping through a breakpoint in a kernel is slow, so a warp at one runs to the next instruction where that does the
+    /// same. Returns whether it has.
+    fn run_through_breakpoint(&mut self, slot: Slot) -> Result<bool> {
+        let warp = if self.modules.has_gates() { self.device.warp(slot)? } else { None };
+        let is_whole = |warp: &Warp| warp.active == warp.valid;
+        let Some(found) = warp.filter(is_whole).and_then(|warp| self.modules.breakpoint_around(warp.place())) else {
+            return Ok(false);
+        };
+        if self.code_at(slot.at(found.original)).and_then(|code| code.flow()) != Some(Flow::Straight) {
+            return Ok(false);
+        }
+        match self.device.run_until(&[slot], found.original + INSTRUCTION_SIZE, false) {
+            Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => return Ok(false),
+            result => result?,
+        };
+        // It stops early at a breakpoint on the gate.
+        let after = self.device.warp(slot)?.filter(|warp| warp.exception.is_none());
+        Ok(after
+            .is_none_or(|warp| self.modules.breakpoint_around(warp.place()).is_none_or(|own| own.gate != found.gate)))
+    }
+
+    /// Whether a warp would trap after a detach, to call a debugger to a breakpoint in its kernel.
+    pub fn has_calling_warp(&self) -> bool {
+        self.has_calling_warp
     }
 
     /// Makes the instruction that a warp executes next, in a trampoline or not, and `others` the only breakpoints.
@@ -107,7 +150,12 @@ impl Source {
     }
 
     fn map_warp(&mut self, warp: &mut Warp) {
+        let loaded = warp.place();
         warp.pcs.iter_mut().for_each(|pc| *pc = self.original_address(warp.id.at(*pc)));
+        // That trap is no hit. The warp goes on to the gate, and stops there.
+        if self.modules.breakpoint_around(loaded).is_some_and(|found| found.calling.contains(&loaded.address)) {
+            (self.has_calling_warp, warp.trapped) = (true, false);
+        }
         warp.exception.iter_mut().for_each(|exception| self.map_exception(warp.id.device, exception));
     }
 
@@ -149,6 +197,14 @@ impl Source {
 
     pub fn expect_module(&mut self, cubin: Bytes) -> Result<()> {
         self.modules.expect(cubin, &*self.device)
+    }
+
+    pub fn preview_module(&mut self, cubin: &[u8]) -> Result<Option<usize>> {
+        self.modules.preview(cubin, &*self.device)
+    }
+
+    pub fn keep_image(&mut self, image: usize) {
+        self.modules.keep_image(image);
     }
 
     pub fn want_kernel(&mut self, mangled_name: &str) {

@@ -1,9 +1,9 @@
 //! Breakpoints, conditions and watchpoints while all warps run.
 
-use gpu_target::{Gpu, Launches, Place, Settings, Stop, Verdict};
+use gpu_target::{Extent, Gpu, Launches, Place, Settings, Stop, Verdict};
 
-use crate::cubin::KERNEL;
 use crate::cubin::Op::*;
+use crate::cubin::{KERNEL, assemble};
 use crate::device::Call::*;
 use crate::device::MEMORY;
 use crate::session::{Condition, Session, unconditional};
@@ -92,4 +92,43 @@ fn a_watchpoint_stops_in_the_lane_that_writes() {
     let Some(Stop::Watched { note, .. }) = session.continue_all(&mut unconditional()) else { panic!("no stop") };
     assert_eq!(note, "Written by grid 1, block (0,0,0), thread (40,0,0), in kernel.\n");
     assert_eq!(session.focus(), (40, 2));
+}
+
+/// A `Gpu` with no device, which is about to load a cubin that has a breakpoint. Also returns its shadow and address.
+fn about_to_load(condition: &str) -> (Gpu, usize, u64) {
+    let (mut gpu, place) = (Gpu::default(), Place::Function(KERNEL.into()));
+    gpu.expect_kernel(KERNEL);
+    let shadow = gpu.preview_module(&assemble(&[Nop, Nop, Exit], 0)).unwrap().unwrap();
+    let address = gpu.instructions_at(&place, Extent::Instructions(1)).pop_first().unwrap();
+    gpu.insert_breakpoint(address, false);
+    gpu.set_condition_texts([(address, vec![condition.parse().unwrap()])].into());
+    (gpu, shadow, address)
+}
+
+#[test]
+fn a_breakpoint_in_a_kernel_needs_no_device_until_its_condition_changes() {
+    let (mut gpu, shadow, address) = about_to_load("threadIdx.x == 3");
+    assert!(gpu.sufficient_kernel_breakpoints().is_some());
+    let numbers = gpu.plan_kernel_breakpoints(shadow).iter().map(|breakpoint| breakpoint.number).collect();
+    gpu.note_kernel_breakpoints(shadow, numbers);
+    assert_eq!(gpu.sufficient_kernel_breakpoints(), Some([0].into()));
+    gpu.halt().unwrap();
+    assert_eq!(gpu.check(&mut unconditional()), Ok(None));
+
+    gpu.set_condition_texts([(address, vec!["threadIdx.x == 4".parse().unwrap()])].into());
+    assert_eq!(gpu.sufficient_kernel_breakpoints(), None);
+}
+
+#[test]
+fn every_copy_of_a_module_must_have_the_breakpoint() {
+    let (mut gpu, shadow, _) = about_to_load("threadIdx.x == 3");
+    gpu.note_kernel_breakpoints(shadow, [].into());
+    let numbers = gpu.plan_kernel_breakpoints(shadow).iter().map(|breakpoint| breakpoint.number).collect();
+    gpu.note_kernel_breakpoints(shadow, numbers);
+    assert_eq!(gpu.sufficient_kernel_breakpoints(), None);
+}
+
+#[test]
+fn a_module_that_had_no_preview_needs_the_device() {
+    assert_eq!(Session::new(&[Nop, Exit], &[0]).gpu.sufficient_kernel_breakpoints(), None);
 }

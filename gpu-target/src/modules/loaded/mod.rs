@@ -1,5 +1,7 @@
 //! The modules that are loaded, and where their code is.
 
+mod gates;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -13,6 +15,7 @@ use cuda_code::sass::{Effect, Region};
 use super::code::Code;
 use super::images::Images;
 use super::lost_sources::ProgramStrings;
+use super::previews::Previews;
 use super::wanted_kernels::WantedKernels;
 use crate::device::interface::Device;
 use crate::device::types::ModuleId;
@@ -88,6 +91,7 @@ pub(crate) struct Modules {
     /// The sections that have a real address, by that address.
     sections: BTreeMap<DeviceAddress, PlacedSection>,
     wanted_kernels: WantedKernels,
+    previews: Previews,
     /// The mangled names of the program's kernels that have come into use, until they are taken.
     new_kernels: BTreeSet<String>,
     /// Why modules got no image, for the user to hear.
@@ -99,7 +103,7 @@ impl Modules {
     pub fn images_only(&self) -> Self {
         let mut images = self.images.clone();
         self.loaded.values().filter_map(Module::image).for_each(|number| images.mark_unused(number));
-        Self { images, wanted_kernels: self.wanted_kernels.clone(), ..Self::default() }
+        Self { images, wanted_kernels: self.wanted_kernels.clone(), previews: self.previews.clone(), ..Self::default() }
     }
 
     pub fn images(&self) -> &Images {
@@ -132,7 +136,33 @@ impl Modules {
         Ok(())
     }
 
+    /// Looks at a cubin that the program is about to load. Returns the number of its image if a breakpoint may need one.
+    pub fn preview(&mut self, cubin: &[u8], device: &dyn Device) -> Result<Option<usize>> {
+        let outline = Outline::parse(cubin)?;
+        self.previews.add(&outline);
+        if !outline.has_lines && !self.wanted_kernels.are_in(&outline) {
+            return Ok(None);
+        }
+        let number = self.images.add(Bytes::copy_from_slice(cubin), |path| device.source_copy(path))?;
+        // A dormant driver does not tell of unloads.
+        if let Some(number) = number.filter(|&number| self.copies_of(number).next().is_none()) {
+            self.images.mark_unused(number);
+            self.images.retire_surplus();
+        }
+        Ok(number)
+    }
+
+    /// Whether every module that the devices have told of had a [`Self::preview`].
+    pub fn were_all_previewed(&self) -> bool {
+        self.previews.are_complete()
+    }
+
+    pub fn keep_image(&mut self, image: usize) {
+        self.images.make_permanent(image);
+    }
+
     pub fn load(&mut self, id: ModuleId, outline: Outline, device: &mut dyn Device) {
+        self.previews.note_load(&outline);
         let placed: Vec<_> = outline.code.iter().map(|section| (section.index, section.address)).collect();
         let is_wanted = outline.has_lines || self.wanted_kernels.are_in(&outline);
         let (code_map, translation) = (None, Translation::NotTried);

@@ -1,0 +1,56 @@
+//! Finding the breakpoints that were put into the loaded modules.
+
+use std::ops::Range;
+
+use cuda_code::ids::DeviceAddress;
+use cuda_code::rewrite::CodeMap;
+
+use super::{Module, Modules};
+
+/// A breakpoint that was put into a kernel. Its addresses are real ones.
+#[derive(Debug, Clone)]
+pub(crate) struct LoadedBreakpoint {
+    pub number: u32,
+    /// The instruction that it comes before.
+    pub original: u64,
+    pub gate: u64,
+    /// Where a warp is while it calls for a debugger.
+    pub calling: Range<u64>,
+}
+
+impl Module {
+    fn has_gates(&self) -> bool {
+        self.code_map.as_ref().is_some_and(CodeMap::has_gates)
+    }
+}
+
+impl Modules {
+    /// Whether any module whose addresses have been mapped has a breakpoint built in.
+    pub fn has_gates(&self) -> bool {
+        self.loaded.values().any(Module::has_gates)
+    }
+
+    /// Whether a loaded copy of an image has one.
+    pub fn has_gates_in(&self, image: usize) -> bool {
+        self.copies_of(image).any(|(_, module)| module.has_gates())
+    }
+
+    /// Whether the module at a real address has one.
+    pub fn has_gates_at(&self, place: DeviceAddress) -> bool {
+        self.section_at(place).and_then(|(section, _)| self.loaded.get(&section.module)).is_some_and(Module::has_gates)
+    }
+
+    /// The breakpoint that is built in at a real address, or whose trampoline holds that address.
+    pub fn breakpoint_around(&self, place: DeviceAddress) -> Option<LoadedBreakpoint> {
+        let (section, offset) = self.section_at(place)?;
+        let map = self.loaded.get(&section.module)?.code_map.as_ref().filter(|map| map.has_gates())?;
+        let trampoline = map.trampoline_for(section.index, map.to_original(section.index, offset))?;
+        let (gate, start) = (trampoline.gate.as_ref()?, place.address - offset);
+        Some(LoadedBreakpoint {
+            number: gate.number,
+            original: start + trampoline.original,
+            gate: start + trampoline.range.start,
+            calling: start + gate.calling.start..start + gate.calling.end,
+        })
+    }
+}
