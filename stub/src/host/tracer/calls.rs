@@ -148,6 +148,7 @@ impl Tracer {
         let (stop_signal, stuck_at, signals) =
             (borrowed.stop_signal, borrowed.stuck_at.take(), std::mem::take(&mut borrowed.signals_to_deliver));
         let awaits_handler = std::mem::take(&mut borrowed.awaits_handler);
+        let starts_assistants = std::mem::replace(&mut borrowed.starts_assistants, true);
 
         let mut run = run.clone();
         [&mut run.stopped, &mut run.resumed].into_iter().for_each(|threads| threads.retain(|&other| other != tid));
@@ -164,7 +165,7 @@ impl Tracer {
         self.threads.entry(tid).and_modify(|thread| {
             (thread.stop_signal, thread.stuck_at) = (stop_signal.or(thread.stop_signal), stuck_at);
             thread.signals_to_deliver.extend(signals);
-            thread.awaits_handler = awaits_handler;
+            (thread.awaits_handler, thread.starts_assistants) = (awaits_handler, starts_assistants);
         });
         if !returned? {
             bail!("a call into the program did not return in {} s", LIMIT.as_secs());

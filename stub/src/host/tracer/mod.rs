@@ -98,6 +98,10 @@ struct Thread {
     stuck_at: Option<u64>,
     /// It is at a blocking hook, or at an exec that is being followed, and stays there until [`Tracer::release`].
     awaits_handler: bool,
+    /// It is running code for the stub's sake, so the threads that it starts are assistants.
+    starts_assistants: bool,
+    /// It was started for the stub's sake, and is no thread of the program's own.
+    is_assistant: bool,
     /// The child of its vfork, until that execs or exits.
     vfork_child: Option<i32>,
     registers: Option<arch::General>,
@@ -222,6 +226,16 @@ impl Tracer {
 
     pub fn thread(&self, tid: i32) -> Option<ThreadId> {
         self.threads.get(&tid).map(|thread| ThreadId { pid: thread.pid, tid })
+    }
+
+    /// Says whether the threads that this one starts from now on are for the stub's sake. Those of a call always are.
+    pub fn set_starts_assistants(&mut self, tid: i32, starts_them: bool) {
+        self.threads.entry(tid).and_modify(|thread| thread.starts_assistants = starts_them);
+    }
+
+    /// The threads that were started for the stub's sake.
+    pub fn assistants(&self, pid: i32) -> Vec<i32> {
+        self.tids_of(pid).into_iter().filter(|tid| self.threads.get(tid).is_some_and(|own| own.is_assistant)).collect()
     }
 
     /// A thread through which to look at the process. Once its first has exited, `/proc/PID` is mostly empty.

@@ -169,7 +169,9 @@ impl Tracer {
         let (tid, status) = self.claim_child(parent)?;
         self.add_child(parent.pid, tid, status);
         self.trim_options(parent);
-        self.threads.get_mut(&tid).ok_or_else(gone)?.motion = Some(Motion::Continue);
+        let is_assistant = self.threads.get(&parent.tid).is_some_and(|own| own.starts_assistants || own.is_assistant);
+        let thread = self.threads.get_mut(&tid).ok_or_else(gone)?;
+        (thread.motion, thread.is_assistant) = (Some(Motion::Continue), is_assistant);
         if self.interests.threads {
             self.raise(ThreadId { tid, ..parent }, EventKind::Created);
         }
