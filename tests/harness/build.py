@@ -129,7 +129,7 @@ def driver_header(release):
     return _cached("cudadebugger.h", [packed], "unpack", unpack)
 
 
-def standin_driver(release="13.1", is_hookable=False):
+def standin_driver(release="13.1", is_hookable=False, loads_through_driver=False):
     """The stand-in's library, built with the header of this release."""
     headers = [STANDIN / "trace.h", STANDIN / "link.h"]
     compiler = ["g++", "-std=c++17", "-O1", "-fPIC", "-pthread"]
@@ -139,6 +139,8 @@ def standin_driver(release="13.1", is_hookable=False):
     if is_hookable:
         hookable = compile_to("hookable.o", [STANDIN / "hookable.c"], ["gcc", "-c", "-fPIC", "-DWITH_DEBUGGER"])
         options.append(str(hookable))
+    if loads_through_driver:
+        options.append(str(compile_to("loading.o", [STANDIN / "loading.cpp"], ["g++", "-fPIC", "-c"])))
     libcuda = compile_to("libcuda.so.1", [STANDIN / "debugger.cpp", *headers], [*compiler, *options])
     with contextlib.suppress(FileExistsError):
         libcuda.with_name("libcudadebugger.so.1").symlink_to(libcuda.name)
@@ -160,9 +162,10 @@ def standin_library(path):
     return linked_to_standin("bitreverse.so", "-g", "-G", "-shared", "-Xcompiler", "-fPIC", source=source)
 
 
-def standin(hides_cubin=False, fate=""):
+def standin(hides_cubin=False, fate="", loads_through_driver=False):
     """The program bitreverse, linked against the stand-in driver, and the environment that it and the stub need."""
-    libcuda, program = standin_driver(), linked_to_standin("bitreverse", "-g", "-G")
+    libcuda = standin_driver(loads_through_driver=loads_through_driver)
+    program = linked_to_standin("bitreverse", "-g", "-G")
     if hides_cubin:
         # The stub then learns of it only when it is loaded, as with a library or a just-in-time compiler.
         def hide(output, original=program):

@@ -1,5 +1,6 @@
 // This is the stand-in's CUDA runtime. nvcc builds the program with `-cudart none -no-compress` and links it to this.
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,6 +15,10 @@ static uint64_t cubin_size;
 static int debugger = -1;
 static std::atomic<bool> is_loaded, is_running, must_attach, must_announce_fault;
 static bool waits_at_faults;
+
+// Only the stand-in that is built with loading.cpp has these.
+__attribute__((weak)) void load_through_driver(const char *cubin);
+__attribute__((weak)) bool wait_and_reach_breakpoint();
 
 static const Trace &trace() {
   static Trace loaded;
@@ -61,7 +66,23 @@ static void *handle_events(void *) {
 }
 
 extern "C" {
-void cudbgApiAttach() { cudbgResumeForAttachDetach = must_attach = true; }
+// Like the real driver, this ends the thread that served the last debugger, and starts another. Neither has a name.
+static void replace_serving_thread() {
+  static pthread_t thread;
+  static std::atomic<bool> must_end;
+  if (thread) must_end = true, pthread_join(thread, nullptr), must_end = false;
+  auto serve = [](void *) -> void * {
+    for (int set = epoll_create1(EPOLL_CLOEXEC);;)
+      if (epoll_event event; epoll_wait(set, &event, 1, 20), must_end) return close(set), nullptr;
+  };
+  pthread_create(&thread, nullptr, serve, nullptr);
+}
+
+void cudbgApiAttach() {
+  if (load_through_driver) replace_serving_thread();
+  cudbgResumeForAttachDetach = must_attach = true;
+}
+
 void cudbgApiDetach() {}
 
 int cuInit(unsigned) {
@@ -72,6 +93,7 @@ int cuInit(unsigned) {
   pthread_create(&thread, nullptr, handle_events, nullptr);
   pthread_setname_np(thread, "cuda-EvtHandlr");
   if (cudbgIpcFlag) reach_debugger();
+  if (cudbgIpcFlag && load_through_driver) replace_serving_thread();
   cudbgAttachHandlerAvailable = 1;
   return 0;
 }
@@ -113,6 +135,7 @@ static void try_variants(int count) {
 
 int __cudaLaunchKernel() {
   if (const char *count = getenv("CUDA_STANDIN_VARIANTS")) try_variants(atoi(count));
+  if (load_through_driver) load_through_driver(cubin);
   tell_of_module();
   is_loaded = true;
   return 0;
@@ -121,6 +144,10 @@ int __cudaLaunchKernel() {
 // The kernel starts only now, so that a stop in it always finds the host waiting.
 int cudaDeviceSynchronize() {
   const int ILLEGAL_ADDRESS = 700;
+  if (wait_and_reach_breakpoint && wait_and_reach_breakpoint()) {
+    must_announce_fault = !getenv("CUDA_STANDIN_SILENT");
+    while (!cudbgIpcFlag) usleep(1000);
+  }
   is_running = true;
   if (*fate()) puts("launched"), fflush(stdout);
   tell(LAUNCH);

@@ -34,16 +34,25 @@ pub enum Rewrite {
     Off,
 }
 
-/// Whether a Python program keeps a ring of its launches.
+/// Whether to use a feature that rests on a driver's undocumented habits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub enum RingMode {
-    /// With driver 580 or later. It hooks the driver's functions, which has not been tried on older ones
+pub enum DriverFeature {
+    /// With driver 580 or later. It has not been tried on older ones
     #[default]
     Auto,
-    /// With every driver from 550 on
+    /// With every driver that has the functions for it
     On,
     /// Never
     Off,
+}
+
+impl DriverFeature {
+    /// The driver's file is named after its version, as `libcuda.so.580.178.04` is.
+    pub fn is_on_with(self, libcuda: &str) -> bool {
+        const FIRST_TESTED: u32 = 580;
+        let series = || libcuda.rsplit_once("libcuda.so.")?.1.split('.').next()?.parse::<u32>().ok();
+        self == Self::On || (self == Self::Auto && series().is_some_and(|series| series >= FIRST_TESTED))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, Args)]
@@ -57,6 +66,9 @@ pub struct GpuOptions {
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub rewrite: Rewrite,
+    /// Whether to put breakpoints into kernels as they load, where they cost nothing until they are hit
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    pub kernel_breakpoints: DriverFeature,
     /// Stop in the lane that a check finds at fault. The checks are bounds (the default), nan and races, with commas
     #[arg(long, value_name = "CHECKS", num_args = 0..=1, require_equals = true, default_missing_value = "bounds", value_parser = parse_checks)]
     pub check: Option<Checks>,
@@ -125,6 +137,6 @@ pub enum Packet {
 
 impl GpuOptions {
     pub fn catching_faults(rewrite: Rewrite) -> Self {
-        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite, check: None }
+        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite, kernel_breakpoints: DriverFeature::Off, check: None }
     }
 }

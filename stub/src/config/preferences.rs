@@ -5,7 +5,7 @@ use gpu_target::Settings;
 use gpu_target::shadow::Dialect;
 use protocol_ext::monitor::{ApiFailures, DumpKind};
 
-use super::options::{CheckScope, Rewrite, RingMode};
+use super::options::{CheckScope, DriverFeature, Rewrite};
 
 /// What decides how faults are caught and whether the driver is armed, apart from breakpoints.
 #[derive(Debug, Default, Clone, Copy)]
@@ -16,6 +16,8 @@ pub struct Arming {
     pub catches_faults: bool,
     /// While faults are caught, this says whether kernels are rewritten so that none is lost.
     pub rewrite: Rewrite,
+    /// Whether the client's breakpoints are put into kernels as they load.
+    pub kernel_breakpoints: DriverFeature,
     /// The checks that kernels get as they load.
     pub checks: Option<Checks>,
     /// The user typed `cuda arm` or `cuda disarm`.
@@ -35,7 +37,7 @@ pub struct Preferences {
     pub arming: Arming,
     pub check_scope: CheckScope,
     /// A program that has checks keeps no ring.
-    pub launch_ring: RingMode,
+    pub launch_ring: DriverFeature,
     pub api_failures: ApiFailures,
     pub coalesces: bool,
     pub dump_file: String,
@@ -59,7 +61,7 @@ impl Preferences {
             armed_kernels: Vec::new(),
             arming: Arming { by_user: None, by_client: None, ..arming },
             check_scope: CheckScope::default(),
-            launch_ring: RingMode::Off,
+            launch_ring: DriverFeature::Off,
             api_failures: ApiFailures::Hide,
             coalesces: true,
             dump_file: "core.%e.%p.%t.nvcudmp".into(),

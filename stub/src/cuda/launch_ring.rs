@@ -9,12 +9,10 @@ use gpu_target::findings::Kernel;
 use protocol_ext::thread_id::ThreadId;
 
 use super::library::Library;
-use crate::config::options::RingMode;
 use crate::host::{Memory, Tracer};
 use crate::os::procfs::Mapping;
 use crate::python::Origin;
 
-const FIRST_TESTED_DRIVER: u32 = 580;
 /// The program may have overwritten the ring, and no real stack is longer.
 const LONGEST_STACK: u64 = 16 << 20;
 
@@ -33,12 +31,6 @@ pub struct RecordedLaunch {
 }
 
 impl LaunchRing {
-    /// The driver's file is named after its version, as `libcuda.so.580.178.04` is.
-    pub(super) fn is_wanted(mode: RingMode, libcuda: &Mapping) -> bool {
-        let series = || libcuda.name.rsplit_once("libcuda.so.")?.1.split('.').next()?.parse::<u32>().ok();
-        mode == RingMode::On || (mode == RingMode::Auto && series().is_some_and(|series| series >= FIRST_TESTED_DRIVER))
-    }
-
     /// `thread` must be where `cuInit` has returned to.
     pub(super) fn start(tracer: &mut Tracer, thread: ThreadId, libcuda: &Mapping) -> Result<Self> {
         let (mut library, address) =

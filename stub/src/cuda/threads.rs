@@ -3,6 +3,7 @@
 use gpu_target::Handle;
 use protocol_ext::thread_id::ThreadId;
 
+use crate::host::{RunnableThreads, Tracer};
 use crate::os::procfs;
 
 /// Warps get thread ids from here up. Linux's end at 2^22.
@@ -26,4 +27,12 @@ pub fn is_driver_thread(thread: ThreadId) -> bool {
         |rest: &str| rest.starts_with('-') || (!rest.is_empty() && rest.chars().all(|digit| digit.is_ascii_hexdigit()));
     thread.tid != thread.pid
         && procfs::thread_name(thread.tid).is_some_and(|name| name.strip_prefix("cuda").is_some_and(is_its_name))
+}
+
+/// Pauses a process for a run of the driver's threads alone.
+///
+/// The thread that serves a debugger has no name of its own. It outlives a detach, and the next attach waits for it to end.
+pub(super) fn driver_threads(tracer: &mut Tracer, pid: i32) -> RunnableThreads {
+    let assistants = tracer.assistants(pid);
+    RunnableThreads::only(tracer, pid, |thread| assistants.contains(&thread.tid) || is_driver_thread(thread))
 }

@@ -77,7 +77,7 @@ impl Debugger {
 
     /// Input on `stop_requests`, which must not block, asks the stub to end.
     pub(super) fn with_stop_requests(launch: Launch, options: GpuOptions, stop_requests: OwnedFd) -> Result<Self> {
-        let GpuOptions { gpu: gpu_mode, faults, rewrite, check: checks } = options;
+        let GpuOptions { gpu: gpu_mode, faults, rewrite, kernel_breakpoints, check: checks } = options;
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         let can_check = catches_faults && rewrite != Rewrite::Off && gpu_mode != GpuMode::Off;
         ensure!(
@@ -92,8 +92,15 @@ impl Debugger {
             tracer: Tracer::new()?,
             cuda: BTreeMap::new(),
             launch,
-            preferences: Preferences::new(Arming { is_eager, catches_faults, rewrite, checks, ..Arming::default() })
-                .into(),
+            preferences: Preferences::new(Arming {
+                is_eager,
+                catches_faults,
+                rewrite,
+                kernel_breakpoints,
+                checks,
+                ..Arming::default()
+            })
+            .into(),
             gpu_mode,
             has_gpu: is_eager || (gpu_mode == GpuMode::Auto && driver::is_installed()),
             relays_jits: false,
@@ -358,6 +365,9 @@ impl Debugger {
         }
         if let Some((cuda, tracer)) = self.cuda_and_tracer(thread.pid) {
             cuda.on_hook(tracer, thread, address);
+            if cuda.holds(thread.tid) {
+                return;
+            }
         }
         self.tracer.release(thread.tid);
     }
@@ -368,15 +378,13 @@ impl Debugger {
         }
         if let Some((cuda, tracer)) = self.cuda_and_tracer(pid) {
             cuda.stop_rewriting(tracer).unwrap_or_else(log::problem);
-        }
-        if self.cuda(pid).is_some_and(CudaProcess::has_fault_waiting) {
-            self.wake(pid).unwrap_or_else(log::problem);
+            cuda.wake_for_leaving(tracer).unwrap_or_else(log::problem);
         }
         if let Some((cuda, tracer)) = self.cuda_and_tracer(pid).filter(|(cuda, _)| cuda.is_armed()) {
             tracer.pause(Some(pid));
             tracer.remove_client_points(pid);
-            // A driver that cannot halt cannot detach either, which is reported below.
-            if cuda.gpu_mut().halt().is_ok() && cuda.gpu().fatal_fault().is_some() {
+            cuda.gpu_mut().halt_for_leaving().unwrap_or_else(log::problem);
+            if cuda.gpu().fatal_fault().is_some() {
                 if let Err(error) = self.pass_fault_on(pid) {
                     log::problem(error);
                     return self.kill(pid);

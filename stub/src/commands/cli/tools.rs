@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args};
 use cuda_code::rewrite::Checks;
 use gpu_target::LineRange;
 
-use crate::config::options::{CheckScope, GpuOptions, Rewrite, RingMode};
+use crate::config::options::{CheckScope, DriverFeature, GpuOptions, Rewrite};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "core", "slurm_job", "hosts", "here", "merge"]))]
@@ -54,7 +54,7 @@ pub struct Report {
     pub launch_sites: bool,
     /// Whether a Python program notes each launch with its stack, so that a report can name the line with no blocking
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
-    pub launch_ring: RingMode,
+    pub launch_ring: DriverFeature,
     /// Check each store's address first, in all kernels or in those of one name
     #[arg(long, value_name = "KERNEL", num_args = 0..=1, require_equals = true, default_missing_value = "", requires = "command")]
     pub check_stores: Option<String>,

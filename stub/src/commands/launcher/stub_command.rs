@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use cuda_code::rewrite::Check;
 
 use crate::commands::cli::Client;
-use crate::config::options::Rewrite;
+use crate::config::options::{DriverFeature, Rewrite};
 use crate::os::quoting::quote;
 
 /// How long a client waits for a stub behind ssh, which may ask for a password.
@@ -22,9 +22,13 @@ pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program:
     let choices =
         [("gpu", options.device.gpu.to_possible_value()), ("faults", options.device.faults.to_possible_value())];
     let choices = choices.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?.get_name())));
-    // The stub on another machine may be too old to know this option.
+    // The stub on another machine may be too old to know these options.
     let rewrite = options.device.rewrite.to_possible_value().filter(|_| options.device.rewrite != Rewrite::default());
     let choices = choices.chain(rewrite.map(|value| format!("--rewrite={}", value.get_name())));
+    let in_kernels = Some(options.device.kernel_breakpoints).filter(|&own| own != DriverFeature::default());
+    let choices = choices.chain(
+        in_kernels.and_then(|own| Some(format!("--kernel-breakpoints={}", own.to_possible_value()?.get_name()))),
+    );
     let checks = options.device.check.map(|checks| Vec::from_iter(checks.list().map(Check::name)).join(","));
     let choices = choices.chain(checks.map(|names| format!("--check={names}")));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);

@@ -10,7 +10,7 @@ use cuda_code::rewrite::Checks;
 
 use super::output;
 use crate::commands::cli;
-use crate::config::options::{CheckScope, GpuOptions, Rewrite, RingMode};
+use crate::config::options::{CheckScope, DriverFeature, GpuOptions, Rewrite};
 use crate::config::preferences::Preferences;
 use crate::cuda::CheckResults;
 use crate::host::Launch;
@@ -33,7 +33,7 @@ pub(super) struct Run<'a> {
     gpu: GpuOptions,
     scope: CheckScope,
     launch_sites: bool,
-    launch_ring: RingMode,
+    launch_ring: DriverFeature,
     timeout: Option<Duration>,
     grace: Duration,
     dump: Option<&'a Path>,
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             gpu,
             scope,
             launch_sites: false,
-            launch_ring: RingMode::Off,
+            launch_ring: DriverFeature::Off,
             timeout: *timeout,
             grace: *grace,
             dump,

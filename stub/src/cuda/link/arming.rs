@@ -7,15 +7,26 @@ use gpu_target::Gpu;
 use super::{DriverLink, Holding, Phase};
 use crate::host::Tracer;
 
+/// What the client has set that is meant for the GPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GpuBreakpoints {
+    /// None has an address. The client may still have pending ones.
+    None,
+    Some,
+    /// All are in the kernels, and those that are pending will be put there.
+    AllInKernels,
+}
+
 impl DriverLink {
-    /// `has_breakpoints` says whether the client has any that are meant for the GPU.
-    pub fn is_needed(&self, gpu: &Gpu, has_breakpoints: bool) -> bool {
+    pub fn is_needed(&self, gpu: &Gpu, breakpoints: GpuBreakpoints) -> bool {
         let arming = self.preferences.arming;
         // A program that was attached to has a driver that does not wait at a fault.
         let would_miss_faults =
             arming.catches_faults && self.phase == Phase::Started && matches!(self.holding, Holding::No);
-        let as_a_precaution = arming.is_eager || arming.by_client == Some(true) || would_miss_faults;
-        let must_stop_warps = has_breakpoints || gpu.is_watching() || self.preferences.need_driver();
+        let may_have_pending = arming.by_client == Some(true) && breakpoints != GpuBreakpoints::AllInKernels;
+        let as_a_precaution = arming.is_eager || may_have_pending || would_miss_faults;
+        let must_stop_warps =
+            breakpoints == GpuBreakpoints::Some || gpu.is_watching() || self.preferences.need_driver();
         must_stop_warps || self.has_fault_waiting() || arming.by_user.unwrap_or(as_a_precaution)
     }
 

@@ -18,7 +18,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::fault_holding::INVITATION;
 use super::libcuda::Program;
 use super::{DriverLink, Holding, Phase};
-use crate::cuda::threads::is_driver_thread;
+use crate::cuda::threads::driver_threads;
 use crate::host::{RunnableThreads, Tracer, libraries};
 
 /// It has a kernel for each kind of fault.
@@ -68,7 +68,7 @@ impl DriverLink {
         if !matches!(self.holding, Holding::No) {
             self.silence(INVITATION, tracer)?;
         }
-        let mut run = RunnableThreads::only(tracer, self.pid, is_driver_thread);
+        let mut run = driver_threads(tracer, self.pid);
         run.include_resumed();
         self.detach_with_breakpoints(&run, gpu, tracer)?;
         self.stop_holding(tracer)?;
@@ -122,7 +122,7 @@ fn fault_in_new_context(program: &mut Program, kind: FaultKind, device: u32) -> 
     tracer.set_registers(thread.tid, &below)?;
 
     let mut call = |function, arguments: &[u64]| {
-        let run = RunnableThreads::only(program.tracer(), thread.pid, is_driver_thread);
+        let run = driver_threads(program.tracer(), thread.pid);
         let result = program.call_in(thread, function, arguments, &run)? as u32;
         tracing::debug!(function, result, "raising a fault again");
         anyhow::Ok((result, program.tracer().memory(thread.pid)?.read_u64(output)?))

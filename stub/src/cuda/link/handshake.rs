@@ -10,8 +10,9 @@ use gpu_target::{Error, Gpu, Notice};
 use super::libcuda::*;
 use super::{Connection, DriverLink, Phase};
 use crate::cuda::driver;
-use crate::cuda::threads::is_driver_thread;
+use crate::cuda::threads::driver_threads;
 use crate::host::{RunnableThreads, Tracer};
+use crate::os::procfs;
 use crate::os::runtime::Watched;
 
 /// How long an attach or a detach may take.
@@ -70,7 +71,10 @@ impl DriverLink {
         if !self.is_dormant() {
             return Ok(());
         }
-        self.attach(RunnableThreads::only(tracer, self.pid, is_driver_thread), gpu, tracer)
+        let mappings = procfs::mappings(tracer.live_tid(self.pid)).ok();
+        self.attach(driver_threads(tracer, self.pid), gpu, tracer)?;
+        self.mappings_at_fault = mappings.filter(|_| gpu.fatal_fault().is_some());
+        Ok(())
     }
 
     /// Any failure but [`Busy`] ends GPU debugging for the process.
@@ -120,12 +124,21 @@ impl DriverLink {
         Ok(gpu.halt()?)
     }
 
-    pub fn go_dormant(&mut self, gpu: &mut Gpu, tracer: &mut Tracer) {
-        let mut run = RunnableThreads::only(tracer, self.pid, is_driver_thread);
+    /// `prepare` is called once the GPU has halted, and says whether the driver may go dormant after all.
+    pub fn go_dormant(
+        &mut self,
+        gpu: &mut Gpu,
+        tracer: &mut Tracer,
+        prepare: impl FnOnce(&mut Gpu, &mut Tracer) -> Result<bool>,
+    ) {
+        let mut run = driver_threads(tracer, self.pid);
         run.include_resumed();
-        let result = gpu.halt().map_err(Into::into).and_then(|()| match gpu.fatal_fault() {
-            Some(_) => Ok(()),
-            None => self.detach_running(&run, gpu, tracer),
+        let result = gpu.halt().map_err(Into::into).and_then(|()| {
+            if gpu.fatal_fault().is_none() && prepare(gpu, tracer)? {
+                self.detach_running(&run, gpu, tracer)
+            } else {
+                Ok(())
+            }
         });
         self.give_up_on_error(result, gpu, tracer);
     }

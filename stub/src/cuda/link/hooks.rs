@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use gpu_target::{Gpu, Stop};
 use protocol_ext::thread_id::ThreadId;
 
+use super::arming::GpuBreakpoints;
 use super::libcuda::{API_FAILURE, CAN_ATTACH, INIT, Libcuda};
 use super::{DriverLink, Phase};
 use crate::host::{RunnableThreads, Tracer, libraries};
@@ -54,23 +55,22 @@ impl DriverLink {
         }
     }
 
-    /// `has_breakpoints` says whether the client has any that are meant for the GPU.
     pub fn on_hook(
         &mut self,
         gpu: &mut Gpu,
         tracer: &mut Tracer,
         thread: ThreadId,
         address: u64,
-        has_breakpoints: bool,
+        breakpoints: GpuBreakpoints,
     ) {
         let at = Some(address);
         let in_libcuda = |name| self.libcuda.as_ref().and_then(|libcuda| libcuda.address(name).ok());
         let handled = match self.phase {
-            Phase::Waiting if at == in_libcuda(INIT) => self.enter_init(gpu, tracer, thread, has_breakpoints),
+            Phase::Waiting if at == in_libcuda(INIT) => self.enter_init(gpu, tracer, thread, breakpoints),
             _ if at == self.hooks.getenv => self.on_getenv(tracer, thread),
             _ if at == self.hooks.gethostname => self.on_gethostname(tracer, thread),
             _ if at == in_libcuda(API_FAILURE) => self.report_api_failure(tracer, thread),
-            Phase::Starting if at == self.hooks.after_init => self.leave_init(tracer),
+            Phase::Starting if at == self.hooks.after_init => self.leave_init(tracer, thread),
             _ => Ok(()),
         };
         self.give_up_on_error(handled, gpu, tracer);
@@ -81,7 +81,7 @@ impl DriverLink {
         gpu: &mut Gpu,
         tracer: &mut Tracer,
         thread: ThreadId,
-        has_breakpoints: bool,
+        breakpoints: GpuBreakpoints,
     ) -> Result<()> {
         let ThreadId { pid, tid } = thread;
         let caller = tracer.registers(tid)?.return_address(tracer.memory(pid)?)?;
@@ -98,7 +98,8 @@ impl DriverLink {
         let mut program = self.program(tracer).context("the driver has been unloaded")?;
         program.set_hook(INIT, false)?;
         // Whoever builds with -G is likely to want the GPU, and arming now is cheaper than attaching later.
-        if self.is_needed(gpu, has_breakpoints) || (gpu.shadows().len() > 0 && arming.by_user.is_none()) {
+        if self.is_needed(gpu, breakpoints) || (gpu.shadows().len() > 0 && arming.by_user.is_none()) {
+            program.tracer().set_starts_assistants(tid, true);
             return self.arm_at_start(gpu, &mut program);
         }
         if arming.by_client.is_none() && arming.by_user.is_none() {
@@ -107,7 +108,8 @@ impl DriverLink {
         Ok(())
     }
 
-    fn leave_init(&mut self, tracer: &mut Tracer) -> Result<()> {
+    fn leave_init(&mut self, tracer: &mut Tracer, thread: ThreadId) -> Result<()> {
+        tracer.set_starts_assistants(thread.tid, false);
         self.phase = Phase::Started;
         self.hooks.after_init.take().map_or(Ok(()), |address| tracer.set_hook(self.pid, address, false))?;
         self.find_switch(tracer)

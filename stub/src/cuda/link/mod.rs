@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+pub(super) use arming::GpuBreakpoints;
 use gpu_target::device::live::LiveDriver;
 use libcuda::{Libcuda, Program};
 
@@ -79,6 +80,8 @@ pub(super) struct DriverLink {
     hooks: Hooks,
     holding: Holding,
     next_look: Option<Instant>,
+    /// The process's mappings before the stub attached for a fault.
+    mappings_at_fault: Option<Vec<Mapping>>,
     preferences: Rc<Preferences>,
     messages: String,
 }
@@ -93,6 +96,7 @@ impl DriverLink {
             hooks: Hooks::default(),
             holding: Holding::No,
             next_look: None,
+            mappings_at_fault: None,
             preferences: Rc::default(),
             messages: String::new(),
         }
@@ -154,6 +158,10 @@ impl DriverLink {
 
     pub fn has_fault_waiting(&self) -> bool {
         matches!(self.connection, Connection::Awaited)
+    }
+
+    pub fn mappings_at_fault(&self) -> Option<&[Mapping]> {
+        self.mappings_at_fault.as_deref()
     }
 
     pub fn state(&self) -> &'static str {

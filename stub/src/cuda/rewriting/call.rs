@@ -55,6 +55,12 @@ impl LoadCall {
         self.return_address
     }
 
+    /// Whether the thread is still at the start of the call. A client can move it while it waits there.
+    pub fn is_about_to_start(&self, tracer: &mut Tracer) -> bool {
+        let place = |registers: arch::General| (registers.pc(), registers.stack_pointer());
+        tracer.registers(self.thread.tid).is_ok_and(|now| place(now) == place(self.registers))
+    }
+
     /// The code's address, or that of its file's name.
     pub fn subject(&self) -> u64 {
         self.arguments[1]

@@ -52,7 +52,7 @@ pub(super) struct Functions {
 
 impl Functions {
     pub fn find(tid: i32, libcuda: &Mapping) -> Self {
-        let prefixes = ["cuModuleLoad", "cuLibraryLoad", "cuLink", "cuDeviceGet"];
+        let prefixes = ["cuModuleLoad", "cuLibraryLoad", "cuLink", "cuDeviceGet", "cuMem"];
         let mut addresses =
             libraries::exports(tid, libcuda, |name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
         addresses.extend(

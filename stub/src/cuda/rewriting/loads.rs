@@ -9,15 +9,19 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cuda_code::container::slice_source;
-use cuda_code::rewrite::add_exit_barriers;
+use cuda_code::rewrite::{Rewritten, add_exit_barriers};
+use gpu_target::Gpu;
 use gpu_target::waiting::run_beside;
+use protocol_ext::request::Motion;
 use protocol_ext::thread_id::ThreadId;
 
+use super::breakpoints::LoadBreakpoints;
 use super::buffers::{Buffer, Buffers};
 use super::call::{CODE, LoadCall};
 use super::compilation::{Compilation, Progress};
 use super::functions::{Functions, Loader};
 use super::replacement::{Code, Packing, Replacement, find_code, pack};
+use super::switches::Switches;
 use crate::config::options::Rewrite;
 use crate::cuda::checking::Checker;
 use crate::cuda::coverage::Coverage;
@@ -33,6 +37,12 @@ const FORCES_COMPILING: [&str; 2] = ["CUDA_FORCE_PTX_JIT", "CUDA_FORCE_JIT"];
 #[derive(Debug)]
 enum Stage {
     Compiling(Compilation, Packing),
+    /// It waits at the start of the call, until the client has read the cubin's shadow and set its breakpoints there.
+    Publishing {
+        cubin: Vec<u8>,
+        packing: Packing,
+        shadow: usize,
+    },
     /// The driver is loading the rewritten module, whose kernels count once it has succeeded.
     Loading(Buffer, Coverage),
     /// The driver has refused the rewritten module, and the thread is on its way to the original call.
@@ -51,6 +61,7 @@ pub struct LoadRewriter {
     coverage: Coverage,
     /// With one, modules get checks as well as barriers.
     checker: Option<Checker>,
+    breakpoints: LoadBreakpoints,
 }
 
 impl LoadRewriter {
@@ -60,11 +71,24 @@ impl LoadRewriter {
             return;
         }
         (self.mode, self.functions) = (mode, Functions::find(thread.tid, libcuda));
-        for address in self.functions.loader_addresses() {
+        for address in Vec::from_iter(self.functions.loader_addresses()) {
             if let Err(error) = tracer.set_blocking_hook(thread.pid, address) {
-                self.coverage.add_module(format_args!("loads cannot be watched: {error}"));
+                self.leave_as_it_is(format_args!("loads cannot be watched: {error}"));
             }
         }
+    }
+
+    fn leave_as_it_is(&mut self, reason: std::fmt::Arguments) {
+        self.coverage.add_module(reason);
+        self.breakpoints.miss_load();
+    }
+
+    pub fn breakpoints(&self) -> &LoadBreakpoints {
+        &self.breakpoints
+    }
+
+    pub fn breakpoints_mut(&mut self) -> &mut LoadBreakpoints {
+        &mut self.breakpoints
     }
 
     pub fn coverage(&self) -> &Coverage {
@@ -85,13 +109,13 @@ impl LoadRewriter {
         self.checker.as_ref()
     }
 
-    pub fn on_hook(&mut self, tracer: &mut Tracer, thread: ThreadId, address: u64) {
+    pub fn on_hook(&mut self, gpu: &mut Gpu, tracer: &mut Tracer, thread: ThreadId, address: u64) {
         self.checker.iter_mut().for_each(|checker| checker.on_hook(tracer, thread, address));
         let (load, loader) = (self.loads.remove(&thread.tid), self.functions.loader_at(address));
         let (call, next) = match (load, loader) {
-            (None, Some(loader)) => return self.begin(tracer, thread, loader),
+            (None, Some(loader)) => return self.begin(gpu, tracer, thread, loader),
             (Some((call, Stage::Compiling(compilation, packing))), Some(_)) => {
-                let next = self.go_on_compiling(tracer, &call, compilation, packing);
+                let next = self.go_on_compiling(gpu, tracer, &call, compilation, packing);
                 (call, next)
             }
             (Some((call, Stage::Loading(buffer, coverage))), _) if address == call.return_address() => {
@@ -105,26 +129,53 @@ impl LoadRewriter {
         self.proceed(tracer, call, next);
     }
 
+    /// Whether the thread must stay at its hook until [`Self::continue_loads`].
+    pub fn holds(&self, tid: i32) -> bool {
+        matches!(self.loads.get(&tid), Some((_, Stage::Publishing { .. })))
+    }
+
+    /// Goes on with the loads that the client no longer has to hear of. Returns their threads, for the caller to release.
+    pub fn continue_loads(&mut self, has_unpublished: bool, gpu: &mut Gpu, tracer: &mut Tracer) -> Vec<i32> {
+        // Shadows are published only while some thread continues, so a thread that is being stepped cannot wait for that.
+        let is_due = |&tid: &i32, (_, stage): &mut (LoadCall, Stage)| {
+            let moves = tracer.motion(tid).is_some_and(|motion| !has_unpublished || motion != Motion::Continue);
+            matches!(stage, Stage::Publishing { .. }) && moves && !tracer.has_event(tid)
+        };
+        let due = Vec::from_iter(self.loads.extract_if(is_due));
+        let threads = due.iter().map(|(tid, _)| *tid).collect();
+        for (_, (call, stage)) in due {
+            if has_unpublished {
+                self.breakpoints.miss_load();
+            }
+            // A thread that the client has taken elsewhere meets the hook again when it comes back.
+            if let (Stage::Publishing { cubin, packing, shadow }, true) = (stage, call.is_about_to_start(tracer)) {
+                let next = self.replace_with_breakpoints(gpu, tracer, &call, (&cubin, shadow), &packing);
+                self.proceed(tracer, call, next);
+            }
+        }
+        threads
+    }
+
     /// Keeps a load that is still under way. After a failure, the thread makes its original call.
     fn proceed(&mut self, tracer: &mut Tracer, call: LoadCall, next: Result<Option<Stage>>) {
         match next {
             Ok(stage) => self.loads.extend(stage.map(|stage| (call.thread().tid, (call, stage)))),
             Err(reason) => {
-                self.coverage.add_module(format_args!("{reason:#}"));
+                self.leave_as_it_is(format_args!("{reason:#}"));
                 // This fails only if the thread has been killed.
                 let _ = call.restore(tracer);
             }
         }
     }
 
-    fn begin(&mut self, tracer: &mut Tracer, thread: ThreadId, loader: Loader) {
+    fn begin(&mut self, gpu: &mut Gpu, tracer: &mut Tracer, thread: ThreadId, loader: Loader) {
         let _span = tracing::debug_span!("load", loader.name).entered();
         match LoadCall::read(tracer, thread, loader) {
             Ok(call) => {
-                let next = self.examine(tracer, &call);
+                let next = self.examine(gpu, tracer, &call);
                 self.proceed(tracer, call, next);
             }
-            Err(reason) => self.coverage.add_module(format_args!("{reason:#}")),
+            Err(reason) => self.leave_as_it_is(format_args!("{reason:#}")),
         }
     }
 
@@ -147,7 +198,7 @@ impl LoadRewriter {
         Ok(*first)
     }
 
-    fn examine(&mut self, tracer: &mut Tracer, call: &LoadCall) -> Result<Option<Stage>> {
+    fn examine(&mut self, gpu: &mut Gpu, tracer: &mut Tracer, call: &LoadCall) -> Result<Option<Stage>> {
         let thread = call.thread();
         let (device, memory) = (self.capability(tracer, thread)?, tracer.memory(thread.pid)?);
         let file = call.read_file(memory)?;
@@ -159,7 +210,7 @@ impl LoadRewriter {
             }
         };
         match code {
-            Code::Cubin(cubin) => self.replace(tracer, call, &cubin, &packing),
+            Code::Cubin(cubin) => self.take_cubin(gpu, tracer, call, cubin, packing),
             Code::Ptx { address, size } => {
                 let input = file.is_none().then_some([address, size]);
                 let compilation = Compilation::start(tracer, &self.functions, call, input, &packing)?;
@@ -170,6 +221,7 @@ impl LoadRewriter {
 
     fn go_on_compiling(
         &mut self,
+        gpu: &mut Gpu,
         tracer: &mut Tracer,
         call: &LoadCall,
         compilation: Compilation,
@@ -179,28 +231,62 @@ impl LoadRewriter {
             Progress::Going(compilation) => Ok(Some(Stage::Compiling(compilation, packing))),
             Progress::Done(cubin) => {
                 call.restore(tracer)?;
-                self.replace(tracer, call, &cubin?, &packing)
+                self.take_cubin(gpu, tracer, call, cubin?, packing)
             }
         }
+    }
+
+    fn take_cubin(
+        &mut self,
+        gpu: &mut Gpu,
+        tracer: &mut Tracer,
+        call: &LoadCall,
+        cubin: Vec<u8>,
+        packing: Packing,
+    ) -> Result<Option<Stage>> {
+        let (thread, device) = (call.thread(), self.capability(tracer, call.thread())?);
+        if self.checker.is_some() || !TESTED.contains(&device) {
+            self.breakpoints.miss_load();
+        } else if let Some(shadow) = self.breakpoints.preview(&cubin, gpu) {
+            return Ok(Some(Stage::Publishing { cubin, packing, shadow }));
+        }
+        let rewritten = match &mut self.checker {
+            Some(checker) => {
+                checker.look_for_frameworks(tracer, thread);
+                checker.rewrite(&cubin, device)?
+            }
+            None => run_beside(|| add_exit_barriers(&cubin))?,
+        };
+        self.replace(tracer, call, rewritten, &packing)
+    }
+
+    fn replace_with_breakpoints(
+        &mut self,
+        gpu: &mut Gpu,
+        tracer: &mut Tracer,
+        call: &LoadCall,
+        (cubin, shadow): (&[u8], usize),
+        packing: &Packing,
+    ) -> Result<Option<Stage>> {
+        let devices = self.capabilities.as_ref().map_or(0, Vec::len) as u32;
+        let allocate = || Switches::allocate(&self.functions, tracer, call.thread(), devices);
+        let rewritten = match self.breakpoints.add((cubin, shadow), gpu, allocate)? {
+            Some(rewritten) => rewritten,
+            None => run_beside(|| add_exit_barriers(cubin))?,
+        };
+        self.replace(tracer, call, rewritten, packing)
     }
 
     fn replace(
         &mut self,
         tracer: &mut Tracer,
         call: &LoadCall,
-        cubin: &[u8],
+        rewritten: Rewritten,
         packing: &Packing,
     ) -> Result<Option<Stage>> {
-        let (thread, device) = (call.thread(), self.capability(tracer, call.thread())?);
-        let rewritten = match &mut self.checker {
-            Some(checker) => {
-                checker.look_for_frameworks(tracer, thread);
-                checker.rewrite(cubin, device)?
-            }
-            None => run_beside(|| add_exit_barriers(cubin))?,
-        };
+        let thread = call.thread();
         let Replacement { image, coverage } = pack(rewritten, packing)?;
-        tracing::debug!(bytes = cubin.len(), is_changed = image.is_some(), "rewritten");
+        tracing::debug!(bytes = image.as_ref().map(Vec::len), "rewritten");
         let Some(image) = image else {
             self.coverage.merge(&coverage);
             return Ok(None);
@@ -223,7 +309,7 @@ impl LoadRewriter {
         match tracer.registers(thread.tid)?.result() as u32 {
             0 => self.coverage.merge(coverage),
             error => {
-                self.coverage.add_module(format_args!("the driver did not load its rewritten form (error {error})"));
+                self.leave_as_it_is(format_args!("the driver did not load its rewritten form (error {error})"));
                 return call.restore(tracer).map(|()| Some(Stage::Retrying));
             }
         }
@@ -234,6 +320,7 @@ impl LoadRewriter {
     /// them.
     pub fn stop(&mut self, tracer: &mut Tracer, pid: i32) -> Result<()> {
         const LONGEST_COMPILATION: Duration = Duration::from_secs(3600);
+        self.breakpoints.miss_load();
         for (call, stage) in std::mem::take(&mut self.loads).into_values() {
             let thread = call.thread();
             match stage {
@@ -243,6 +330,7 @@ impl LoadRewriter {
                     call.restore(tracer)?;
                     tracer.release(thread.tid);
                 }
+                Stage::Publishing { .. } => tracer.release(thread.tid),
                 Stage::Loading(..) => tracer.set_hook(pid, call.return_address(), false)?,
                 Stage::Compiling(..) | Stage::Retrying => {}
             }

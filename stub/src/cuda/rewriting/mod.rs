@@ -1,10 +1,12 @@
-//! Putting error barriers and checks into modules as the program loads them.
+//! Putting error barriers, checks and breakpoints into modules as the program loads them.
 
+mod breakpoints;
 mod buffers;
 mod call;
 mod compilation;
 mod functions;
 mod loads;
 mod replacement;
+mod switches;
 
 pub(super) use loads::LoadRewriter;

@@ -181,9 +181,17 @@ impl Session<'_> {
     fn adjust_arming(&mut self) {
         self.debugger.for_each_cuda(|cuda, tracer| {
             let motion = self.gpu_motions.entry(cuda.pid()).or_default();
+            if !self.synthetic.anchor.is_shown() {
+                cuda.continue_loads(tracer);
+            }
             cuda.wake_if_needed(tracer);
+            if cuda.gpu_mut().take_has_been_hit() {
+                motion.note_idleness(false, Instant::now());
+            }
             if motion.note_idleness(cuda.is_armed_in_vain(), Instant::now()) {
                 cuda.go_dormant(tracer);
+                // If the moment was a bad one, the wait starts again.
+                motion.note_idleness(cuda.is_armed_in_vain(), Instant::now());
             }
             cuda.look_for_lost_stop(motion.is_free_running(), tracer);
         });

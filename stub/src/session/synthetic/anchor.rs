@@ -34,6 +34,10 @@ impl Anchor {
         Some(thread)
     }
 
+    pub fn is_shown(&self) -> bool {
+        self.shown.is_some()
+    }
+
     /// The client has resumed a host thread. A step off the anchor is as unreal as the stop there, and ends at once.
     pub fn resume(&mut self, tracer: &mut Tracer, thread: ThreadId, motion: Motion) {
         let Some((_, pc)) = self.shown.take_if(|(shown, _)| *shown == thread) else { return };

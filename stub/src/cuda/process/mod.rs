@@ -1,9 +1,11 @@
 //! The CUDA side of one process, or of a dump or a recording.
 
+mod dormancy;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use cuda_code::rewrite::Checks;
@@ -23,7 +25,7 @@ use super::coverage::Coverage;
 use super::embedded;
 use super::launch_ring::LaunchRing;
 use super::launch_stubs::{LaunchStub, LaunchStubs};
-use super::link::DriverLink;
+use super::link::{DriverLink, GpuBreakpoints};
 use super::publisher::Publisher;
 use super::rewriting::LoadRewriter;
 use super::strings::Heaps;
@@ -229,9 +231,17 @@ impl CudaProcess {
             return self.link.on_library_load(tracer);
         }
         self.publisher.on_hook(tracer, self.pid, address);
-        self.rewriter.on_hook(tracer, thread, address);
+        let places = self.places_to_search_for();
+        self.rewriter.breakpoints_mut().search_for(places);
+        let was_in_kernels = self.gpu_breakpoints() == GpuBreakpoints::AllInKernels;
+        self.rewriter.on_hook(&mut self.gpu, tracer, thread, address);
+        // A module that was not searched may need the driver, and the thread must not get ahead of that.
+        if !self.rewriter.holds(thread.tid) && was_in_kernels {
+            self.wake_if_needed(tracer);
+        }
+        let breakpoints = self.gpu_breakpoints();
         let (was_waiting, was_in_init) = (self.link.waits_for_cuda(), self.link.is_in_init());
-        self.link.on_hook(&mut self.gpu, tracer, thread, address, !self.breakpoints.is_empty());
+        self.link.on_hook(&mut self.gpu, tracer, thread, address, breakpoints);
         if was_waiting != self.link.waits_for_cuda() {
             self.update_loader_hook(tracer);
             let arming = self.link.preferences().arming;
@@ -245,7 +255,7 @@ impl CudaProcess {
         if let Some(checks) = self.link.preferences().arming.checks {
             self.start_checks(tracer, thread, checks);
         } else if let Some(libcuda) = self.link.library()
-            && LaunchRing::is_wanted(self.link.preferences().launch_ring, libcuda)
+            && self.link.preferences().launch_ring.is_on_with(&libcuda.name)
             && python::is_loaded(thread.tid)
         {
             self.launch_ring = Some(LaunchRing::start(tracer, thread, libcuda));
@@ -344,6 +354,11 @@ impl CudaProcess {
         self.link.has_fault_waiting()
     }
 
+    /// The process's mappings before the stub attached for its fault.
+    pub fn mappings_at_fault(&self) -> Option<&[procfs::Mapping]> {
+        self.link.mappings_at_fault()
+    }
+
     /// The driver's state, in words for the user.
     pub fn state(&self) -> &'static str {
         self.link.state()
@@ -360,33 +375,6 @@ impl CudaProcess {
         self.publisher.release_retired(&mut self.gpu);
     }
 
-    /// Arms a dormant driver, and leaves the GPU halted. Threads that the client has stopped do not move.
-    pub fn wake(&mut self, tracer: &mut Tracer) -> Result<()> {
-        self.link.wake(&mut self.gpu, tracer)
-    }
-
-    /// Arms the driver if anything needs it.
-    pub fn wake_if_needed(&mut self, tracer: &mut Tracer) {
-        if self.needs_driver() {
-            // The only failure is a busy driver, and the next call tries again after the threads have run on.
-            let _ = self.wake(tracer);
-        }
-    }
-
-    fn needs_driver(&self) -> bool {
-        self.link.is_needed(&self.gpu, !self.breakpoints.is_empty())
-    }
-
-    /// Whether the driver is armed though nothing needs it, and could go dormant without interrupting anything.
-    pub fn is_armed_in_vain(&self) -> bool {
-        self.is_armed() && !self.needs_driver() && self.link.may_go_dormant(&self.gpu)
-    }
-
-    /// Lets the driver go dormant while the whole process runs, unless that would hide a fault.
-    pub fn go_dormant(&mut self, tracer: &mut Tracer) {
-        self.link.go_dormant(&mut self.gpu, tracer);
-    }
-
     /// Lets the whole process and its GPU run for a while, and halts them again.
     pub fn run_for(&mut self, time: Duration, tracer: &mut Tracer) -> Result<()> {
         self.link.run_for(time, &mut self.gpu, tracer)
@@ -400,16 +388,6 @@ impl CudaProcess {
     /// Lets go of the driver of a process that has ended, or has executed another program.
     pub fn disconnect(&mut self) {
         self.link.disconnect(&mut self.gpu);
-    }
-
-    /// Halts the GPU now and then while a stop `may_come`, since the driver can fail to announce one.
-    pub fn look_for_lost_stop(&mut self, may_come: bool, tracer: &mut Tracer) {
-        self.link.look_for_lost_stop(may_come, &mut self.gpu, tracer);
-    }
-
-    /// When [`CudaProcess::look_for_lost_stop`] is next due.
-    pub fn next_look(&self) -> Option<Instant> {
-        self.link.next_look()
     }
 
     /// An error ends GPU debugging for the process, with a message. Host debugging goes on.
