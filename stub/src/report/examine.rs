@@ -77,7 +77,7 @@ fn look_at_gpu(debugger: &mut Debugger, pid: i32, samples: Samples, found: &mut 
         }
         let findings = found.gpu.insert(cuda.gpu_mut().findings(sample.as_ref())?);
         if !is_file {
-            note_host_pointer(findings, pid);
+            note_host_pointer(findings, pid, cuda.mappings_at_fault());
         }
     } else if uses_gpu(pid) {
         // The last message is the one with which the stub gave up.

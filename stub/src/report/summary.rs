@@ -317,11 +317,12 @@ pub fn describe_process(process: &Process) -> Section {
         let label = if site.is_some_and(|site| site.stack != shown.python) { "Python now" } else { "Python" };
         section.add(label, python_frames::stack_lines(&shown.python, frame_text));
         let may_be_later = fault.is_some() && site.is_none() && !shown.python.is_empty();
-        section.add(
-            "Warning",
-            may_be_later
-                .then(|| format!("{MAY_BE_LATER}; `report --launch-ring=on` or `--launch-sites` names that one")),
-        );
+        let remedy = if process.possible_launch_sites.is_empty() {
+            "--launch-ring=on` or `--launch-sites"
+        } else {
+            "--launch-sites"
+        };
+        section.add("Warning", may_be_later.then(|| format!("{MAY_BE_LATER}; `report {remedy}` names that one")));
         section.add("Native", at_most(MOST_FRAMES, stack_text(&shown.native)));
         let others = process.threads.iter().filter(|thread| thread.id != shown.id);
         let others = others.filter_map(|thread| Some(format!("{}: {}", thread.id, frame_text(thread.python.first()?))));
