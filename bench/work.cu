@@ -1,4 +1,5 @@
-// Kernels to step through, built with -g -G:  work churn|inlined BLOCKS TURNS
+// Kernels to step through, built with -g -G:  work churn|inlined|timed|launches BLOCKS TURNS
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 
@@ -34,10 +35,22 @@ __global__ void inlined(int *out, int turns) {
   out[threadIdx.x] = after;
 }
 
+__global__ void tick(int *out, int launch) {
+  out[threadIdx.x] = launch;
+}
+
 int main(int, char **argv) {
   int *out, blocks = atoi(argv[2]), turns = atoi(argv[3]);
   cudaMalloc(&out, 128 << 20);
   if (!strcmp(argv[1], "churn")) churn<<<blocks, 256>>>(out, turns);
   if (!strcmp(argv[1], "inlined")) inlined<<<blocks, 256>>>(out, turns);
+  if (!strcmp(argv[1], "launches"))
+    for (int launch = 1; launch <= turns; launch++) tick<<<blocks, 32>>>(out, launch);
+  if (!strcmp(argv[1], "timed")) {
+    churn<<<1, 1>>>(out, 0), cudaDeviceSynchronize();
+    auto start = std::chrono::steady_clock::now();
+    churn<<<blocks, 256>>>(out, turns), cudaDeviceSynchronize();
+    printf("PHASE kernel %f\n", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
   printf("result %s\n", cudaGetErrorName(cudaDeviceSynchronize()));
 }
