@@ -8,6 +8,7 @@ pub mod container;
 pub mod cubin;
 pub mod error;
 pub mod ids;
+pub mod model;
 pub mod names;
 pub mod rerun;
 pub mod rewrite;

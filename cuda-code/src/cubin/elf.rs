@@ -202,6 +202,13 @@ impl<'a> Elf<'a> {
             .collect()
     }
 
+    /// In a relocated image: the known addresses that the loader puts into the calls of a section, by offset.
+    pub fn callees(&self, section: SectionIndex) -> impl Iterator<Item = (u64, u64)> {
+        const CALL: u32 = 0x4b;
+        let calls = self.relocations(section).into_iter().filter(|&(_, kind, _)| kind == CALL);
+        calls.filter_map(|(offset, _, address)| Some((offset, address?)))
+    }
+
     /// In a relocated image: what the loader puts into constant bank 4, which holds addresses, by offset.
     pub fn address_table(&self) -> HashMap<u64, u64> {
         let Some((bank, _)) = self.sections.section_by_name(LE, b".nv.constant4") else { return HashMap::new() };

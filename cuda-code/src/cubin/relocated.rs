@@ -17,6 +17,8 @@ pub struct Patches {
     /// The instructions that the loader changes, by offset in the layout. Each has its new immediate operand, if that
     /// is half of a known address.
     pub instructions: HashMap<u64, Option<u32>>,
+    /// The address that each absolute call goes to, where that is known, by offset in the layout.
+    pub callees: HashMap<u64, u64>,
     /// The addresses in constant bank 4, by offset in the bank.
     pub bank_4: HashMap<u64, u64>,
 }
@@ -29,6 +31,7 @@ impl Patches {
             .patches(section.index)
             .into_iter()
             .map(|(offset, value)| (section.range.start.wrapping_add(offset), value));
-        Ok(Self { instructions: instructions.collect(), bank_4: elf.address_table() })
+        let callees = elf.callees(section.index).map(|(offset, to)| (section.range.start.wrapping_add(offset), to));
+        Ok(Self { instructions: instructions.collect(), callees: callees.collect(), bank_4: elf.address_table() })
     }
 }

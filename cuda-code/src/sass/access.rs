@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::instruction::Instruction;
+use super::instruction::{ALWAYS, Instruction};
 use super::opcode::Opcode;
 
 /// The address space that an instruction names.
@@ -83,6 +83,19 @@ impl Instruction {
             uniform: uniform.map(|index| Operand { index, is_wide: is_far }),
             offset: fields.offset,
         })
+    }
+
+    /// Whether it is a load or a store that only moves bytes between registers and memory, and is not meant for the host.
+    pub(crate) fn is_plain_transfer(self) -> bool {
+        const FIRST_SYSTEM_ORDER: u64 = 8;
+        let is_for_device = self.field(77, 4) < FIRST_SYSTEM_ORDER;
+        match self.opcode() {
+            // It can also set a predicate, which says whether the memory is there.
+            Opcode::LDG if self.field(81, 3) != ALWAYS => false,
+            Opcode::LD | Opcode::LDG => is_for_device && self.read_condition().is_none(),
+            Opcode::ST | Opcode::STG => is_for_device,
+            other => matches!(other, Opcode::LDL | Opcode::LDS | Opcode::STL | Opcode::STS),
+        }
     }
 
     /// The lanes whose addresses [`Self::access`] uses. A load or store of matrices takes a row from each of only some.

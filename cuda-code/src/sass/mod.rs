@@ -7,6 +7,7 @@ mod division;
 mod encode;
 pub(crate) mod encode_data;
 mod float;
+mod float_arithmetic;
 mod instruction;
 pub(crate) mod logic;
 mod opcode;

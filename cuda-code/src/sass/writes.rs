@@ -71,9 +71,9 @@ impl Instruction {
             Opcode::NOP | Opcode::S2R | Opcode::S2UR | Opcode::BSSY | Opcode::BMOV_READ => 0,
             Opcode::ULDC | Opcode::LDC | Opcode::LDCU | Opcode::LDL | Opcode::LDS | Opcode::LDSM | Opcode::CS2R => 0,
             Opcode::ST | Opcode::STG | Opcode::STL | Opcode::STS | Opcode::STSM | Opcode::STG_256 => 0,
-            Opcode::IABS | Opcode::IMNMX | Opcode::VIADDMNMX if self.architecture < 100 => 0,
+            Opcode::IABS | Opcode::IMNMX | Opcode::VIADDMNMX | Opcode::FMNMX if self.architecture < 100 => 0,
             Opcode::LEA | Opcode::LOP3 | Opcode::IMAD | Opcode::IMAD_WIDE | Opcode::IMAD_HI => 1,
-            Opcode::LD | Opcode::LDG => 1,
+            Opcode::LD | Opcode::LDG | Opcode::R2UR => 1,
             _ => 2,
         };
         (0..fields).any(|field| self.field(81 + 3 * field, 3) == index.into())

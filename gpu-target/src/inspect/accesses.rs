@@ -42,7 +42,7 @@ pub(super) fn satisfies<E>(
 
 /// Works out where one lane makes an access of the instruction, given its registers. Returns `None` if the access is
 /// not for that lane.
-pub(super) fn access_of_lane<E>(
+pub(crate) fn access_of_lane<E>(
     instruction: Instruction,
     access: Access,
     lane: u32,
@@ -100,7 +100,7 @@ pub(crate) fn next_accesses(machine: &mut Machine, warp: &Warp, instruction: Ins
 }
 
 /// The size beyond which an access to shared memory faults. A recording has 0 where its source did not know it.
-pub(super) fn shared_size(machine: &mut Machine, warp: &Warp) -> Result<Option<u32>> {
+pub(crate) fn shared_size(machine: &mut Machine, warp: &Warp) -> Result<Option<u32>> {
     let size = machine.source().shared_size(warp.slot).unless_refused()?;
     Ok(size.filter(|&size| size != 0 || !machine.is_recording()))
 }

@@ -22,6 +22,7 @@ pub(crate) mod filters;
 pub(crate) mod focus;
 pub(crate) mod frames;
 mod histogram;
+pub(crate) mod inputs;
 mod inventory;
 pub(crate) mod lane_details;
 mod lane_values;

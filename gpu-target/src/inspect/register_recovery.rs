@@ -6,13 +6,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use bytes::Buf;
 use cuda_code::cubin::Patches;
-use cuda_code::ids::{Bank, Dim3, lanes_in};
+use cuda_code::ids::{Bank, lanes_in};
 use cuda_code::sass::{Access, Flow, INSTRUCTION_SIZE, Input, Instruction, Opcode};
 
 use super::accesses::access_of_lane;
 use super::frames::{CallFrame, RegisterPlace, load};
+use super::inputs::{constant, special_register};
 use crate::device::types::{Space, Warp};
 use crate::error::Result;
 use crate::modules::code::Code;
@@ -25,15 +25,6 @@ const MAX_DEPTH: usize = 400;
 
 /// A function leaves the registers from this one on as it found them.
 const FIRST_PRESERVED_REGISTER: u32 = 16;
-
-// These are the numbers of the special registers whose values are known.
-const SR_LANEID: u64 = 0;
-const SR_TID_X: u64 = 33;
-const SR_TID_Z: u64 = 35;
-const SR_CTAID_X: u64 = 37;
-const SR_CTAID_Z: u64 = 39;
-const SR_SWINHI: u64 = 47;
-const SR_CLUSTER_RANK: u64 = 136;
 
 /// The code around an instruction that a warp has executed.
 pub(super) struct Past {
@@ -277,34 +268,11 @@ impl<'a> RegisterRecovery<'a> {
     }
 
     pub fn constant(&mut self, bank: u32, offset: u64, size: usize) -> Option<u32> {
-        if let Some(address) = self.past.patches.bank_4.get(&(offset / 8 * 8)).filter(|_| bank == 4) {
-            return Some((address >> (8 * (offset % 8))) as u32).filter(|_| size == 4);
-        }
-        let (id, device) = (self.warp.id, self.machine.source());
-        let parameter = (bank == 0 && offset >= self.past.image.cubin.parameter_base)
-            .then(|| device.read(Space::Parameter(self.warp.slot), offset, size));
-        let bytes = parameter.and_then(Result::ok).or_else(|| {
-            let range = device.constant_bank(id.device, id.grid, bank).ok()?;
-            device.read(Space::Global, range.start.checked_add(offset).filter(|at| range.contains(at))?, size).ok()
-        })?;
-        Some(bytes.as_slice().try_get_uint_le(size).ok()? as u32)
+        constant(self.machine, self.warp, (&self.past.image.cubin, &self.past.patches), (bank, offset), size)
     }
 
     pub fn special(&mut self, number: u64) -> Option<u32> {
-        let grid = self.machine.grid(self.warp.id).ok()?;
-        let (thread, block) = (self.warp.thread(self.lane, &grid), self.warp.id.block);
-        match number {
-            SR_LANEID => Some(self.lane),
-            SR_TID_X..=SR_TID_Z => Some([thread.x, thread.y, thread.z][(number - SR_TID_X) as usize]),
-            SR_CTAID_X..=SR_CTAID_Z => Some([block.x, block.y, block.z][(number - SR_CTAID_X) as usize]),
-            SR_SWINHI => Some((grid.apertures?.shared >> 32) as u32),
-            // The block's rank in its cluster, from which its shared memory is found.
-            SR_CLUSTER_RANK => {
-                let size = grid.cluster_size();
-                Some(size.flatten(Dim3::new(block.x % size.x, block.y % size.y, block.z % size.z)))
-            }
-            _ => None,
-        }
+        special_register(self.warp, self.lane, &self.machine.grid(self.warp.id).ok()?, number)
     }
 }
 

@@ -6,7 +6,7 @@ use cuda_code::ids::lanes_in;
 use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Opcode};
 
 use crate::cubin::Cubin;
-use crate::device::types::Warp;
+use crate::device::types::{Warp, WarpId};
 use crate::error::Result;
 use crate::inspect::frames::{CallFrame, call_stack};
 use crate::modules::code::Code;
@@ -36,12 +36,17 @@ impl ChosenCode {
         let mut seen = BTreeSet::new();
         for lane in lanes_in(warp.valid).filter(|&lane| seen.insert(warp.pc(lane))) {
             let stack = call_stack(machine, CallFrame::innermost(warp, lane))?;
-            let calls = stack[1..].iter().map(|address| address.saturating_sub(INSTRUCTION_SIZE));
-            if calls.chain([stack[0]]).any(|real| self.addresses.contains(&machine.stable_address(warp.id.at(real)))) {
+            if self.holds_stack(machine, warp.id, &stack) {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// The same for one lane, given its real PC and then its return addresses.
+    pub fn holds_stack(&self, machine: &mut Machine, id: WarpId, stack: &[u64]) -> bool {
+        let calls = stack[1..].iter().map(|address| address.saturating_sub(INSTRUCTION_SIZE));
+        calls.chain([stack[0]]).any(|real| self.addresses.contains(&machine.stable_address(id.at(real))))
     }
 }
 

@@ -1,11 +1,12 @@
-//! Writing warps' state into a recording: all of it at first, and then only what differs from what is written.
+//! Taking warps' state into a recording: all of it at first, and then what each step can have changed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
 use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 
-use super::stretches::Stretches;
+use super::changes::Changes;
+use super::computed::{Path, Step};
 use crate::device::recording::format::{Area, Entry, Writer};
 use crate::device::types::{Grid, Hardware, Space, Warp};
 use crate::error::{Refusable, Result};
@@ -26,14 +27,10 @@ use crate::view::window::LINE;
 const HEAD: u64 = 4096;
 const STACK_POINTER: usize = 1;
 
-/// Keeps a copy of what the file says so far, to compare the device's state with.
 pub(super) struct DeltaWriter {
-    file: Stretches,
+    file: Changes,
     /// The warps as last written, by their number in the file.
     warps: Vec<Warp>,
-    registers: HashMap<(usize, Bank, u32), Vec<u32>>,
-    callers: HashMap<(usize, u32), Vec<u64>>,
-    words: HashMap<(Area, u64), [u8; 4]>,
     /// All the memory that has been read. It is read again after a write that could not be decoded.
     spans: HashSet<(Area, u64, u64)>,
     /// What this round's instructions are about to write.
@@ -46,13 +43,10 @@ pub(super) struct DeltaWriter {
 
 impl DeltaWriter {
     pub fn begin(machine: &mut Machine, file: Writer, warps: &[Warp]) -> Result<Self> {
-        let (registers, callers, words, spans, targets, images, sources) = Default::default();
+        let (spans, targets, images, sources) = Default::default();
         let mut writer = Self {
-            file: Stretches::new(file),
+            file: Changes::new(file),
             warps: warps.into(),
-            registers,
-            callers,
-            words,
             spans,
             targets,
             images,
@@ -99,6 +93,10 @@ impl DeltaWriter {
 
     pub fn live_warps(&self) -> Vec<Warp> {
         self.warps.iter().filter(|warp| warp.valid != 0).cloned().collect()
+    }
+
+    fn number_of(&self, warp: &Warp) -> usize {
+        self.warps.iter().position(|known| known.id == warp.id).unwrap_or(0)
     }
 
     fn first_of_block(&self, number: usize) -> u32 {
@@ -180,22 +178,13 @@ impl DeltaWriter {
         warp: Warp,
         instruction: Option<Instruction>,
     ) -> Result<()> {
-        let exception = warp.exception.map(|exception| (exception.code, exception.pc));
-        self.file.add(Entry::Status {
-            warp: number as u32,
-            valid: warp.valid,
-            active: warp.active,
-            pcs: warp.pcs.clone(),
-            exception,
-        })?;
+        self.file.write_status(number, &warp)?;
         let (mut code, is_unknown) = (BTreeSet::from_iter(warp.pcs.iter().copied()), instruction.is_none());
         code.extend(warp.exception.and_then(|exception| exception.pc));
         for lane in lanes_in(warp.valid).filter(|_| is_unknown) {
             let addresses = machine.source().return_addresses(warp.slot, lane)?;
             code.extend(&addresses);
-            if self.callers.insert((number, lane), addresses.clone()).unwrap_or_default() != addresses {
-                self.file.add(Entry::Callers { warp: number as u32, lane, addresses })?;
-            }
+            self.file.write_callers(number, lane, &addresses)?;
         }
         code.into_iter().try_for_each(|real| self.note_code(machine, warp.id.device, real))?;
         for bank in Bank::ALL.into_iter().filter(|_| warp.valid != 0) {
@@ -210,29 +199,19 @@ impl DeltaWriter {
     }
 
     fn note_registers(&mut self, machine: &mut Machine, number: usize, warp: &Warp, bank: Bank) -> Result<()> {
-        let is_uniform = bank.is_uniform();
-        let lanes = lanes_in(warp.valid).take(if is_uniform { 1 } else { WARP_SIZE as usize });
-        let mut files: Vec<(u32, Vec<u32>)> = Vec::new();
-        for lane in lanes {
-            files.extend(machine.source().registers(warp.slot, lane, bank).unless_refused()?.map(|file| (lane, file)));
+        let mut files = Vec::new();
+        for lane in lanes_in(warp.valid).take(if bank.is_uniform() { 1 } else { WARP_SIZE as usize }) {
+            files.extend(machine.registers(warp.slot, lane, bank).unless_refused()?.map(|file| (lane, file)));
         }
-        for index in 0..files.iter().map(|file| file.1.len()).min().unwrap_or(0) {
-            let old = self.registers.get(&(number, bank, index as u32));
-            let mut values = old.cloned().unwrap_or(vec![0; if is_uniform { 1 } else { WARP_SIZE as usize }]);
-            files.iter().for_each(|(lane, file)| values[if is_uniform { 0 } else { *lane as usize }] = file[index]);
-            if old != Some(&values) {
-                let distinct = if values.iter().all(|&value| value == values[0]) { &values[..1] } else { &values };
-                let words = Vec::from_iter(distinct.iter().flat_map(|value| value.to_le_bytes())).into();
-                self.file.add(Entry::Register { warp: number as u32, bank: bank as u8, index: index as u32, words })?;
-                self.registers.insert((number, bank, index as u32), values);
-            }
-        }
-        Ok(())
+        (0..files.iter().map(|file| file.1.len()).min().unwrap_or(0)).try_for_each(|index| {
+            self.file
+                .write_register((number, bank, index as u32), files.iter().map(|(lane, file)| (*lane, file[index])))
+        })
     }
 
     fn note_stacks(&mut self, machine: &mut Machine, number: usize) -> Result<()> {
         let (warp, mut size) = (self.warps[number].clone(), None);
-        let Some(pointers) = self.registers.get(&(number, Bank::General, STACK_POINTER as u32)).cloned() else {
+        let Some(pointers) = self.file.register((number, Bank::General, STACK_POINTER as u32)).map(Vec::from) else {
             return Ok(());
         };
         for lane in lanes_in(warp.valid) {
@@ -273,21 +252,17 @@ impl DeltaWriter {
         };
         self.spans.insert((area, address, bytes.len() as u64));
         bytes.resize(bytes.len().next_multiple_of(4), 0);
-        let words = (address..)
-            .step_by(4)
-            .zip(bytes.as_chunks().0)
-            .map(|(at, &word)| (at, word, self.words.insert((area, at), word)));
-        let news: Vec<_> = words.filter(|(_, word, old)| *old != Some(*word)).collect();
-        for run in news.chunk_by(|one, next| one.0 + 4 == next.0 && one.2.is_none() == next.2.is_none()) {
-            let bytes = Vec::from_iter(run.iter().flat_map(|word| word.1));
-            match run[0] {
-                (address, _, None) if self.is_before_round => self.file.add_unchanged(area, address, bytes)?,
-                (address, ..) => {
-                    self.file.add(Entry::Memory { area, address, bytes: bytes.into(), is_initial: false })?
-                }
-            }
+        let words = (address..).step_by(4).zip(bytes.as_chunks().0.iter().copied());
+        self.file.write_words(area, words, self.is_before_round)
+    }
+
+    /// Whose memory an access uses, and how much of that is recorded at once.
+    fn area_of(&self, number: usize, lane_access: LaneAccess) -> (Area, u64) {
+        match lane_access.region {
+            Region::Global | Region::Generic => (Area::Global, LINE),
+            Region::Shared => (Area::Shared(self.first_of_block(number)), LINE),
+            Region::Local => (Area::Local { warp: number as u32, lane: lane_access.lane }, 16),
         }
-        Ok(())
     }
 
     /// Records the memory around an access, and returns the span that it lies in.
@@ -297,13 +272,9 @@ impl DeltaWriter {
         number: usize,
         lane_access: LaneAccess,
     ) -> Result<(Area, u64, u64)> {
-        let (area, unit) = match lane_access.region {
-            Region::Global | Region::Generic => (Area::Global, LINE),
-            Region::Shared => (Area::Shared(self.first_of_block(number)), LINE),
-            Region::Local => (Area::Local { warp: number as u32, lane: lane_access.lane }, 16),
-        };
+        let (area, unit) = self.area_of(number, lane_access);
         let start = lane_access.address / unit * unit;
-        if !self.words.contains_key(&(area, start)) {
+        if !self.file.has_word(area, start) {
             self.observe(machine, area, start, unit)?;
         }
         Ok((area, start, unit))
@@ -316,13 +287,60 @@ impl DeltaWriter {
             let Some((instruction, access)) = instruction.and_then(|found| Some((found, found.access()?))) else {
                 continue;
             };
-            let number = self.warps.iter().position(|known| known.id == warp.id).unwrap_or(0);
+            let number = self.number_of(warp);
             for lane_access in next_accesses(machine, warp, instruction)? {
                 let span = self.note_access(machine, number, lane_access)?;
                 self.targets.extend((access.effect != Effect::Load).then_some(span));
             }
         }
         Ok(())
+    }
+
+    /// Takes in the code and the memory that computed steps are about to use.
+    pub fn before_paths(&mut self, machine: &mut Machine, paths: &[Path]) -> Result<()> {
+        self.is_before_round = true;
+        let mut places = BTreeSet::new();
+        for Path { warp, steps } in paths {
+            places.extend(steps.iter().map(|step| warp.id.at(step.stack[0])));
+            for &lane_access in steps.iter().flat_map(|step| &step.memory.first_uses) {
+                self.note_access(machine, self.number_of(warp), lane_access)?;
+            }
+        }
+        places.into_iter().try_for_each(|place| self.note_code(machine, place.device, place.address))
+    }
+
+    /// Records computed steps that the warps have made, one of each warp in a round.
+    pub fn after_paths(&mut self, paths: &[Path]) -> Result<()> {
+        for round in 0..paths.iter().map(|path| path.steps.len()).max().unwrap_or(0) {
+            self.file.add(Entry::Round)?;
+            for (warp, step) in paths.iter().filter_map(|path| Some((&path.warp, path.steps.get(round)?))) {
+                self.write_step(self.number_of(warp), step)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_step(&mut self, number: usize, Step { stack, writes, memory }: &Step) -> Result<()> {
+        self.warps[number].pcs = stack[..1].into();
+        self.file.write_status(number, &self.warps[number])?;
+        let lanes = self.warps[number].valid;
+        lanes_in(lanes).try_for_each(|lane| self.file.write_callers(number, lane, &stack[1..]))?;
+        for write in writes {
+            // A register that the device does not show has not been compared.
+            let register = (number, write.bank, write.index);
+            if self.file.register(register).is_some() {
+                self.file.write_register(register, lanes_in(lanes).map(|lane| (lane, write.words[lane as usize])))?;
+            }
+        }
+        let mut areas: Vec<(Area, BTreeMap<u64, [u8; 4]>)> = Vec::new();
+        for word in &memory.stores {
+            let (area, _) = self.area_of(number, word.place);
+            match areas.iter_mut().find(|(known, _)| *known == area) {
+                Some((_, words)) => drop(words.insert(word.place.address, word.bytes)),
+                None => areas.push((area, BTreeMap::from([(word.place.address, word.bytes)]))),
+            }
+        }
+        areas.into_iter().try_for_each(|(area, words)| self.file.write_words(area, words.into_iter(), false))
     }
 
     /// Records the state after warps have moved unseen. Anything may have changed, so everything is read again.

@@ -1,6 +1,8 @@
 //! Making recordings, and moving forwards and backwards in them.
 
+mod changes;
 mod chosen_code;
+mod computed;
 mod delta_writer;
 mod moves;
 pub(crate) mod recorder;

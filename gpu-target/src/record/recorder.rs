@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::computed::Runs;
 use super::delta_writer::DeltaWriter;
 use super::moves::{Mover, is_at_barrier, step_each, with_instruction};
 use super::turns::{Excerpt, Turn, Turns};
@@ -36,6 +37,9 @@ pub struct Recorder {
     turns: Option<Turns>,
     /// Warps have moved unseen since their state was written.
     is_in_gap: bool,
+    /// This is set if steps are to be computed, up to that many in all.
+    computing: Option<(Runs, u64)>,
+    computed_steps: u64,
     /// How many instructions the warps have executed between them, not counting those that ran at full speed.
     pub steps: u64,
 }
@@ -64,7 +68,17 @@ impl Recorder {
             let coverage = Coverage { warp: excerpt.warp, lines: excerpt.lines.as_ref().map(ToString::to_string) };
             Output::Waiting(Writer::create_excerpt(path, coverage)?.into())
         };
-        Ok(Self { output, turns, is_in_gap: false, steps: 0 })
+        Ok(Self { output, turns, is_in_gap: false, computing: None, computed_steps: 0, steps: 0 })
+    }
+
+    /// From now on steps are computed where they can be, and a round may have many. It adds none past about `limit`.
+    pub fn compute_up_to(&mut self, limit: u64) {
+        self.computing = Some((Runs::default(), limit));
+    }
+
+    /// How many of the steps were computed.
+    pub fn computed_steps(&self) -> u64 {
+        self.computed_steps
     }
 
     /// Moves each warp that can by one instruction, or for an excerpt makes one run at full speed instead. Returns false
@@ -85,6 +99,7 @@ impl Recorder {
                 self.is_in_gap = true;
                 step_each(machine, &movers)?;
             }
+            Turn::Step(movers) if self.compute(machine, &movers)? => {}
             Turn::Step(movers) | Turn::Cross { movers, is_all_seen: true, .. } => {
                 let writer = self.prepare_to_step(machine)?;
                 writer.before_round(machine, &movers)?;
@@ -101,6 +116,25 @@ impl Recorder {
                 self.steps += chosen as u64;
             }
         }
+        Ok(true)
+    }
+
+    /// Records as many steps as can be computed. Returns false if the warps are to be stepped instead.
+    fn compute(&mut self, machine: &mut Machine, movers: &[Mover]) -> Result<bool> {
+        if self.computing.is_some() {
+            self.prepare_to_step(machine)?;
+        }
+        let (Some((runs, limit)), Some(writer)) = (&mut self.computing, self.output.writer()) else { return Ok(false) };
+        let includes =
+            |machine: &mut Machine, stack: &[u64]| self.turns.iter().all(|turns| turns.includes(machine, stack));
+        let Some(plan) = runs.plan(machine, movers, limit.saturating_sub(self.steps), &includes)? else {
+            return Ok(false);
+        };
+        writer.before_paths(machine, plan.paths())?;
+        let paths = runs.run(machine, plan)?;
+        writer.after_paths(&paths)?;
+        let made: u64 = paths.iter().map(|path| path.steps.len() as u64).sum();
+        (self.steps, self.computed_steps) = (self.steps + made, self.computed_steps + made);
         Ok(true)
     }
 

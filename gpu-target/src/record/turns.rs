@@ -124,6 +124,11 @@ impl Turns {
         Ok(Turn::Ran)
     }
 
+    /// Whether a lane with this real PC and these return addresses is in the chosen code.
+    pub fn includes(&self, machine: &mut Machine, stack: &[u64]) -> bool {
+        self.code.as_ref().is_none_or(|code| code.holds_stack(machine, self.block, stack))
+    }
+
     fn is_chosen(&self, machine: &mut Machine, warp: &Warp) -> Result<bool> {
         Ok(self.is_recorded(warp) && self.code.as_ref().map_or(Ok(true), |code| code.holds(machine, warp))?)
     }

@@ -14,10 +14,16 @@ pub enum Op {
     Nop,
     /// Goes to the instruction with this index.
     Branch(usize),
+    /// Adds 1 to R0.
+    Count,
+    /// Sets P0 if R0 is below this.
+    CompareCount(u32),
+    /// Does as `Branch` does if P0 is set.
+    BranchIfBelow(usize),
     Barrier,
     /// A barrier that waits for 64 threads, and not for the whole block.
     BarrierOfTwoWarps,
-    /// Each lane stores its thread's number at the address that it has in R2 and R3.
+    /// Each lane stores its thread's number, from R5, at the address that it has in R2 and R3.
     Store,
     Trap,
     Exit,
@@ -29,6 +35,9 @@ fn encode(index: usize, op: Op) -> u128 {
         Op::Barrier => 0x0033de00000100000000000000007b1d,
         Op::BarrierOfTwoWarps => 0x000fec000001000000c1000000007b1d,
         Op::Store => 0x0003ee000c1019060000000502007986,
+        Op::Count => 0x000fe20007ffe0ff0000000100007810,
+        Op::CompareCount(limit) => 0x000fe40003f01070000000000000780c | u128::from(limit) << 32,
+        Op::BranchIfBelow(target) => encode(index, Op::Branch(target)) & !0xf000,
         Op::Trap => 0x003fde0000300000000000040000795c,
         Op::Exit => 0x003fde0003800000000000000000794d,
         Op::Branch(target) => {

@@ -33,6 +33,8 @@ pub enum Call {
 #[derive(Debug, Default, Clone, Copy)]
 struct WarpState {
     next: usize,
+    count: u32,
+    is_below: bool,
     has_exited: bool,
     trapped: bool,
     exception: Option<Exception>,
@@ -50,6 +52,8 @@ pub struct Script {
     pub loses_warps: bool,
     /// The driver refuses to change its breakpoints.
     pub refuses_breakpoints: bool,
+    /// Each count is off by so much, as if the hardware differed from the model.
+    pub miscount: u32,
     program: Vec<Op>,
     warps: Vec<WarpState>,
     breakpoints: Vec<usize>,
@@ -97,11 +101,14 @@ impl Script {
     }
 
     fn execute(&mut self, number: usize) {
-        let index = self.warps[number].next;
-        let mut after = WarpState { next: index + 1, ..WarpState::default() };
+        let WarpState { next: index, count, is_below, .. } = self.warps[number];
+        let mut after = WarpState { next: index + 1, count, is_below, ..WarpState::default() };
         match self.program[index] {
             Op::Nop | Op::Barrier | Op::BarrierOfTwoWarps => {}
             Op::Branch(target) => after.next = target,
+            Op::Count => after.count += 1 + self.miscount,
+            Op::CompareCount(limit) => after.is_below = count < limit,
+            Op::BranchIfBelow(target) => after.next = if is_below { target } else { index + 1 },
             Op::Trap => after.trapped = true,
             Op::Exit => after.has_exited = true,
             Op::Store => {
@@ -184,9 +191,14 @@ impl Device for Scripted {
         })
     }
 
-    fn registers(&mut self, slot: Slot, lane: u32, _bank: Bank) -> Result<Vec<u32>> {
-        let address = self.0.borrow().store_address(32 * slot.warp + lane);
-        Ok(vec![0, 0, address as u32, (address >> 32) as u32])
+    fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        let (script, thread) = (self.0.borrow(), 32 * slot.warp + lane);
+        let (address, state) = (script.store_address(thread), script.warps[slot.warp as usize]);
+        Ok(match bank {
+            Bank::General => vec![state.count, 0, address as u32, (address >> 32) as u32, 0, thread],
+            Bank::Predicate => vec![state.is_below.into()],
+            Bank::Uniform | Bank::UniformPredicate => Vec::new(),
+        })
     }
 
     fn return_addresses(&mut self, _slot: Slot, _lane: u32) -> Result<Vec<u64>> {

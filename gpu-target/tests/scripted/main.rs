@@ -1,6 +1,7 @@
 //! Run control and tables on a scripted device, which runs a few warps through a program that each test spells out.
 
 mod breakpoints;
+mod computed_recording;
 mod cubin;
 mod device;
 mod faults;

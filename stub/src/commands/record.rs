@@ -37,7 +37,7 @@ impl Observer for User {
 
 pub fn run(options: &Record) -> Result<ExitCode> {
     let excerpt = Excerpt { lines: options.lines.clone(), warp: options.warp };
-    let request = RecordingRequest::new(&options.output, options.limit)?.limited_to(excerpt);
+    let request = RecordingRequest::new(&options.output, options.limit)?.limited_to(excerpt).computing(options.compute);
     let awaited = Awaited { kernel: options.kernel.clone(), launch: options.launch.get(), block: options.block.into() };
     let gpu = GpuOptions { gpu: GpuMode::Eager, ..GpuOptions::catching_faults(options.rewrite) };
     let prefer = |preferences: &mut Preferences| preferences.gpu.awaited = Some(awaited);

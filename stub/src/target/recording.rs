@@ -16,6 +16,7 @@ pub struct RecordingRequest {
     path: PathBuf,
     limit: u64,
     excerpt: Excerpt,
+    computes: bool,
 }
 
 /// Whoever waits for a recording.
@@ -28,7 +29,7 @@ impl RecordingRequest {
     /// Fails now if the file could not be written later.
     pub fn new(path: &Path, limit: u64) -> Result<Self> {
         Writer::create(path)?;
-        Ok(Self { path: std::path::absolute(path)?, limit, excerpt: Excerpt::default() })
+        Ok(Self { path: std::path::absolute(path)?, limit, excerpt: Excerpt::default(), computes: false })
     }
 
     /// Asks for only a part of the block's work.
@@ -36,10 +37,18 @@ impl RecordingRequest {
         Self { excerpt, ..self }
     }
 
+    /// Says whether steps are computed where they can be.
+    pub fn computing(self, computes: bool) -> Self {
+        Self { computes, ..self }
+    }
+
     /// Records the focused block. What was recorded is kept, whatever ends it.
     pub fn record(&self, gpu: &mut Gpu, is_at_start: bool, observer: &mut dyn Observer) -> Result<()> {
         let (mut recorder, start, mut next_report) =
             (gpu.start_recording_excerpt(&self.path, is_at_start, &self.excerpt)?, Instant::now(), BETWEEN_REPORTS);
+        if self.computes {
+            recorder.compute_up_to(self.limit);
+        }
         let ending = loop {
             match gpu.record_round(&mut recorder) {
                 Err(error) => break format!("a failure: {error}"),
@@ -67,9 +76,10 @@ impl RecordingRequest {
             let remedy = if has_finished { "; choose other lines, or a block and a warp that run them" } else { "" };
             bail!("nothing was recorded: {goal} had not been reached at {ending}{remedy}");
         }
+        let computed = if self.computes { format!(" ({} computed)", recorder.computed_steps()) } else { String::new() };
         let (steps, size) = (recorder.steps, recorder.finish()?);
         observer.tell(&format!(
-            "Recorded {steps} steps, up to {ending}, in {} ({} kB).\n",
+            "Recorded {steps} steps{computed}, up to {ending}, in {} ({} kB).\n",
             self.path.display(),
             size.div_ceil(1000)
         ));

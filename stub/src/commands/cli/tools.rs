@@ -142,6 +142,9 @@ pub struct Record {
     /// The most instructions to record, counting each warp's
     #[arg(long, value_name = "STEPS", default_value_t = crate::target::recording::DEFAULT_LIMIT)]
     pub limit: u64,
+    /// Compute the steps on the host where that is exact, and have the GPU confirm many at once. For sm_90
+    #[arg(long)]
+    pub compute: bool,
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub rewrite: Rewrite,

@@ -1,0 +1,129 @@
+//! Choosing between computing and stepping, and running the GPU over the computed steps.
+
+use std::collections::BTreeMap;
+
+use cuda_code::model::MODELLED_ARCHITECTURE;
+use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Instruction};
+
+use super::comparison::compare;
+use super::memory::BlockMemory;
+use super::path::{Bounds, Launch, Path, PathFinder};
+use super::state::WarpState;
+use crate::device::types::{Slot, Warp};
+use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
+use crate::error::{Error, Result};
+use crate::state::machine::Machine;
+
+/// Computing so many steps takes about a second, in which Ctrl-C is not heard.
+const MOST_STEPS: u64 = 1 << 17;
+
+/// The paths of a block's warps, before the GPU has taken them.
+pub(crate) struct Plan {
+    paths: Vec<Path>,
+    starts: Vec<WarpState>,
+}
+
+impl Plan {
+    pub fn paths(&self) -> &[Path] {
+        &self.paths
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Runs {
+    launch: Launch,
+    /// The last run left a warp where it was, so a round of single steps is due.
+    must_step: bool,
+    /// So many steps are known to pass before the loop that the warps are in ends. Until then each run is one turn of it.
+    steps_in_loop: usize,
+    /// The warps that were left to be stepped, with their instructions and their states before.
+    stepped: Vec<(Warp, Instruction, WarpState)>,
+}
+
+impl Runs {
+    /// Computes about `most_steps` at most. Returns `None` if the warps are to be stepped instead.
+    pub fn plan(
+        &mut self,
+        machine: &mut Machine,
+        movers: &[(Warp, Option<Instruction>)],
+        most_steps: u64,
+        includes: &dyn Fn(&mut Machine, &[u64]) -> bool,
+    ) -> Result<Option<Plan>> {
+        self.note_results(machine)?;
+        let mut candidates = Vec::new();
+        for (warp, instruction) in movers {
+            let is_modelled =
+                |own: &Instruction| own.architecture == MODELLED_ARCHITECTURE && own.flow() != Flow::Barrier;
+            let Some(instruction) = instruction.filter(is_modelled) else { continue };
+            candidates.extend(WarpState::read(machine, warp)?.map(|state| (warp.clone(), instruction, state)));
+        }
+        let steps = most_steps.min(MOST_STEPS).div_ceil(movers.len().max(1) as u64) as usize;
+        let bounds = Bounds { steps, follows_loops: self.steps_in_loop == 0, includes };
+        let mut finder = PathFinder { machine, launch: &mut self.launch, memory: BlockMemory::default() };
+        let mut plan = Plan { paths: Vec::new(), starts: Vec::new() };
+        for (warp, _, state) in candidates.iter().filter(|_| !self.must_step) {
+            let (path, in_vain) = finder.find(warp, state.clone(), &bounds)?;
+            self.steps_in_loop += if bounds.follows_loops { in_vain } else { 0 };
+            if !path.steps.is_empty() {
+                plan.paths.push(path);
+                plan.starts.push(state.clone());
+            }
+        }
+        self.must_step = !plan.paths.is_empty() && plan.paths.len() < movers.len();
+        if plan.paths.is_empty() {
+            self.steps_in_loop = self.steps_in_loop.saturating_sub(movers.len());
+            self.stepped = candidates;
+            return Ok(None);
+        }
+        Ok(Some(plan))
+    }
+
+    /// Learns from the warps that have been stepped since the last plan.
+    fn note_results(&mut self, machine: &mut Machine) -> Result<()> {
+        for (before, instruction, state) in std::mem::take(&mut self.stepped) {
+            let moved = machine.find(before.id)?.filter(|now| now.pcs == [before.active_pc() + INSTRUCTION_SIZE]);
+            if let Some(after) = moved.map(|now| WarpState::read(machine, &now)).transpose()?.flatten() {
+                self.launch.seen.note(instruction, &state.registers, &after.registers);
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the GPU take the paths, and returns as much of each as it has taken. Fails if it did anything else.
+    pub fn run(&mut self, machine: &mut Machine, Plan { mut paths, starts }: Plan) -> Result<Vec<Path>> {
+        // A warp that has just crossed a barrier can spend a run without moving.
+        for _ in 0..2 {
+            run_unmoved(machine, &paths)?;
+        }
+        for (path, start) in paths.iter_mut().zip(starts) {
+            if let Some(difference) = compare(machine, path, start)? {
+                let from = machine.code_at(path.warp.place()).map(|code| code.describe()).unwrap_or_default();
+                return Err(Error::Request(format!(
+                    "warp {} did not do as computed after its step {from}: {difference}. Record again without --compute",
+                    path.warp.id.rank
+                )));
+            }
+            self.must_step |= path.steps.is_empty();
+            self.steps_in_loop = self.steps_in_loop.saturating_sub(path.steps.len());
+        }
+        Ok(paths)
+    }
+}
+
+/// Runs each warp that is still at the start of its path to the end. Those with the same end run together.
+fn run_unmoved(machine: &mut Machine, paths: &[Path]) -> Result<()> {
+    let mut groups: BTreeMap<u64, Vec<Slot>> = BTreeMap::new();
+    for (warp, last) in paths.iter().filter_map(|path| Some((&path.warp, path.steps.last()?))) {
+        if machine.find(warp.id)?.is_some_and(|now| now.pcs == warp.pcs && now.exception.is_none()) {
+            groups.entry(last.stack[0]).or_default().push(warp.slot);
+        }
+    }
+    for (end, slots) in groups {
+        // A warp that goes another way may never come to the end.
+        match machine.run_until(&slots, end, true) {
+            Ok(_) | Err(Error::Driver { code: WARP_RESUME_NOT_POSSIBLE, .. }) => machine.refresh(&slots)?,
+            Err(error) => return Err(error),
+        };
+    }
+    Ok(())
+}
