@@ -53,8 +53,10 @@ class Dumps(Case):
         lldb("cuda block 1 thread 37")
         self.assertValues(
             lldb,
-            {"x": "37", "total": "548", "tile[36]": "136", "grid.scale": "0.25", "weights[1]": "2", "launches": "7"},
+            {"x": "37", "total": "548", "tile[36]": "136", "grid.scale": "0.25", "weights[1]": "2"},
         )
+        # lldb takes warpstub for the program, and a build with debug information has a module of this name.
+        self.assertIn("launches = 7", lldb("frame variable launches"))
         self.assertIn("bias = 1.5", lldb("frame variable bias"))
         lldb("cuda thread 5")
         self.assertValues(lldb, {"x": "5", "threadIdx.x": "5"})
