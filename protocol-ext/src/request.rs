@@ -88,6 +88,33 @@ pub enum LaunchSetting {
     DisableRandomization(bool),
 }
 
+/// What a library must hold to matter to the user's breakpoints. In a packet each text is in hexadecimal.
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct SoughtWords {
+    /// The kind `p`: the name of a breakpoint's function or file.
+    pub places: Vec<String>,
+    /// The kind `c`: a name in a condition.
+    pub conditions: Vec<String>,
+    /// The kind `d`: the first digits of a build id for which the client has a file of debug information.
+    pub build_ids: Vec<String>,
+}
+
+impl SoughtWords {
+    fn parse(fields: &[u8]) -> Parsed<Self> {
+        let mut words = Self::default();
+        for field in items(fields) {
+            let (list, text) = match split(field, b',')? {
+                (b"p", text) => (&mut words.places, text),
+                (b"c", text) => (&mut words.conditions, text),
+                (b"d", text) => (&mut words.build_ids, text),
+                _ => return Err(Malformed("the kind of a word")),
+            };
+            list.push(hexadecimal_text(text)?);
+        }
+        Ok(words)
+    }
+}
+
 /// A request from the client, named after what it asks. The packet's own name is in [`Request::parse`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -206,6 +233,9 @@ pub enum Request<'a> {
     /// `QWarpstubHold:ADDRESS;...`, from the helper: the client's breakpoints there are not to stop the current process,
     /// until the next such packet.
     Hold(Vec<u64>),
+    /// `QWarpstubSought:KIND,TEXT;...`, from the helper: until the next such packet, a library that the current process
+    /// loads is to be listed only if it may hold one of these. The reply is `OK`, or `left-out` if one has not been listed.
+    Sought(Option<SoughtWords>),
 
     /// Answered with an empty packet, which means "not supported".
     Unknown,
@@ -318,6 +348,7 @@ impl<'a> Request<'a> {
             b"QWarpstubConditions" => Self::parse_conditions(rest)?,
             b"QWarpstubPlaces" => Self::Places(items(rest).map(hexadecimal_text).collect::<Parsed<_>>()?),
             b"QWarpstubHold" => Self::Hold(numbers(rest)?),
+            b"QWarpstubSought" => Self::Sought((!rest.is_empty()).then(|| SoughtWords::parse(rest)).transpose()?),
             b"qWatchpointSupportInfo" => Self::WatchpointSupport,
             _ => Self::Unknown,
         })

@@ -11,6 +11,8 @@ import shlex
 from collections.abc import Callable
 
 import gdb
+from libraries import Libraries
+from packets import send_packet
 from small_floats import SMALL_FLOATS, decode_small_float
 
 _FIRST_CODE = 0xFFFFA << 44
@@ -172,14 +174,6 @@ class _Runs:
         self.count = 0
 
 
-def _send(connection: object, packet: str) -> bool:
-    """Sends a packet, and returns whether warpstub is at the other end and has accepted it."""
-    try:
-        return isinstance(connection, gdb.RemoteTargetConnection) and connection.send_packet(packet) == b"OK"
-    except (gdb.error, RuntimeError):
-        return False
-
-
 class _Hints:
     """Tells the stub whether a breakpoint may be in GPU code, so that it turns on the driver's debugging mode.
 
@@ -200,9 +194,11 @@ class _Hints:
         connection = gdb.selected_inferior().connection
         if (connection, places) != self.sent:
             # The stub takes a helper that sends no version for the first one.
-            _send(connection, "QWarpstubHelper:2")
-            _send(connection, f"QWarpstubPlaces:{';'.join(place.encode().hex() for place in places)}")
-            self.sent = (connection, places) if _send(connection, f"QWarpstubBreakpoints:{bool(places):d}") else None
+            send_packet(connection, "QWarpstubHelper:2")
+            send_packet(connection, f"QWarpstubPlaces:{';'.join(place.encode().hex() for place in places)}")
+            self.sent = (
+                (connection, places) if send_packet(connection, f"QWarpstubBreakpoints:{bool(places):d}") else None
+            )
 
 
 class _Conditions:
@@ -230,67 +226,8 @@ class _Conditions:
             plain = {address for address, condition in own if not condition}
             items = "".join(f";{at:x},{str(text).encode().hex()}" for at, text in own if at not in plain)
             key, packet = (inferior.connection, inferior.pid), f"QWarpstubConditions:{inferior.pid:x}{items}"
-            if inferior.pid and items != self.sent.get(key, "") and _send(inferior.connection, packet):
+            if inferior.pid and items != self.sent.get(key, "") and send_packet(inferior.connection, packet):
                 self.sent[key] = items
-
-
-class _Libraries:
-    """Delays the news of loaded libraries until the next stop, as long as gdb has no breakpoint to place in them.
-
-    The program runs faster, because gdb then hears neither of the libraries nor of the threads that open them.
-    """
-
-    def __init__(self) -> None:
-        self.holder: object = None
-        self.is_stale = False
-        # The delay can begin once gdb has loaded this file. It is the vDSO during `run`, and libc otherwise.
-        self.awaited: str | None = None
-        gdb.events.cont.connect(lambda _: self.await_file("/libc.so"))
-        gdb.events.before_prompt.connect(lambda *_: self.await_file(None))
-        gdb.events.new_objfile.connect(self.note_file)
-        gdb.events.stop.connect(lambda _: self.catch_up())
-        for event in (gdb.events.breakpoint_created, gdb.events.new_inferior):
-            event.connect(lambda _: self.release())
-        for end in (gdb.events.exited, gdb.events.connection_removed):
-            end.connect(lambda _: self.forget())
-
-    def await_file(self, name: str | None) -> None:
-        self.awaited = name
-
-    def note_file(self, event: gdb.NewObjFileEvent) -> None:
-        objfile = event.new_objfile
-        if objfile.progspace and objfile.filename == objfile.progspace.filename:
-            self.release()
-        elif self.awaited and self.awaited in (objfile.filename or ""):
-            self.hold()
-
-    def hold(self) -> None:
-        inferior, *others = gdb.inferiors()
-        must_hear = others or gdb.breakpoints() or gdb.parameter("non-stop") or gdb.parameter("stop-on-solib-events")
-        if must_hear or not (inferior.pid and gdb.parameter("auto-solib-add")):
-            return
-        table = str(gdb.execute("maintenance info breakpoints", to_string=True))
-        addresses = re.findall(r"shlib events .*?0x(\w+)", table)
-        if addresses and _send(inferior.connection, f"QWarpstubHold:{';'.join(addresses)}"):
-            self.holder, self.is_stale = inferior.connection, True
-            gdb.set_parameter("auto-solib-add", False)
-
-    def release(self, is_gone: bool = False) -> None:
-        if self.holder and (is_gone or _send(self.holder, "QWarpstubHold:")):
-            self.holder = None
-            gdb.set_parameter("auto-solib-add", True)
-
-    def forget(self) -> None:
-        self.release(is_gone=True)
-        self.is_stale, self.awaited = False, None
-
-    def catch_up(self) -> None:
-        self.awaited = None
-        self.release()
-        if self.is_stale:
-            self.is_stale = False
-            # If the dynamic linker has probes, gdb caches the list of libraries. Setting this path discards the cache.
-            gdb.execute(f"set solib-search-path {gdb.parameter('solib-search-path') or ''}", to_string=True)
 
 
 def _find_vdso_after_exec(event: gdb.NewObjFileEvent) -> None:
@@ -307,7 +244,7 @@ def _find_vdso_after_exec(event: gdb.NewObjFileEvent) -> None:
 
 
 def _follow_runs() -> None:
-    runs, libraries = _Runs(), _Libraries()
+    runs, libraries = _Runs(), Libraries()
 
     def start_run() -> None:
         runs.prepare_run()

@@ -25,10 +25,21 @@ const FORWARDED: [&str; 19] = [
     "info barriers",
 ];
 
-/// Each helper is one file, so the module that they share is pasted in.
-fn with_small_floats(helper: &str) -> String {
-    let import = "from small_floats import SMALL_FLOATS, decode_small_float\n";
-    helper.replace(import, include_str!("../../../helpers/small_floats.py"))
+/// The Python modules that the helpers import from each other.
+const MODULES: [(&str, &str); 4] = [
+    ("libraries", include_str!("../../../helpers/libraries.py")),
+    ("packets", include_str!("../../../helpers/packets.py")),
+    ("small_floats", include_str!("../../../helpers/small_floats.py")),
+    ("sought_words", include_str!("../../../helpers/sought_words.py")),
+];
+
+/// Each helper is one file, so a module is pasted in wherever it is imported.
+fn with_modules(source: &str) -> String {
+    let pasted = |line: &str| {
+        let module = MODULES.iter().find(|(name, _)| line.starts_with(&format!("from {name} import ")));
+        module.map_or(line.into(), |(_, text)| with_modules(text))
+    };
+    source.split_inclusive('\n').map(pasted).collect()
 }
 
 /// A script has no way to name all its arguments, so they are joined one by one.
@@ -56,9 +67,9 @@ document {name}
 pub fn gdb_helper() -> String {
     include_str!("../../../helpers/warpstub.gdb")
         .replace("@FORWARDERS@", &FORWARDED.map(forwarder).join("\n"))
-        .replace("@PYTHON@", &with_small_floats(include_str!("../../../helpers/warpstub_gdb.py")))
+        .replace("@PYTHON@", &with_modules(include_str!("../../../helpers/warpstub_gdb.py")))
 }
 
 pub fn lldb_helper() -> String {
-    with_small_floats(include_str!("../../../helpers/warpstub_lldb.py"))
+    with_modules(include_str!("../../../helpers/warpstub_lldb.py"))
 }

@@ -1,6 +1,7 @@
 //! How shadows reach the client: through the debuggers' interface for just-in-time compilers.
 
 pub mod addresses;
+pub mod interface;
 mod jit;
 mod own_jits;
 mod vdso;

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::interface::JIT_SYMBOLS;
 use super::jit::{JitList, REGISTER};
 use crate::host::{Tracer, libraries};
 
@@ -26,8 +27,7 @@ impl OwnJits {
             .filter(|file| file.name.starts_with('/') && !file.name.starts_with("/dev/"))
         {
             if self.searched.insert(file.range.start)
-                && let [Some(function), Some(descriptor)] =
-                    libraries::symbols(tid, file, ["__jit_debug_register_code", "__jit_debug_descriptor"])
+                && let [Some(function), Some(descriptor)] = libraries::symbols(tid, file, JIT_SYMBOLS)
                 && tracer.set_hook(pid, function, true).is_ok()
                 && let Ok(memory) = tracer.memory(pid)
             {

@@ -11,6 +11,7 @@ use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::addresses::{ANCHOR, ANCHOR_SIZE, DESCRIPTOR, VDSO};
+use super::interface::add_jit_symbols;
 use crate::host::Memory;
 use crate::os::procfs;
 
@@ -52,13 +53,7 @@ impl Vdso {
     }
 
     fn with(mut sections: Vec<Section>, mut symbols: Vec<Symbol>) -> anyhow::Result<Self> {
-        let anchor =
-            ("__jit_debug_register_code", ANCHOR, ANCHOR_SIZE, Section::code(".text.gpu", ANCHOR, ANCHOR_SIZE));
-        let descriptor = ("__jit_debug_descriptor", DESCRIPTOR, 24, Section::data(".bss.gpu", DESCRIPTOR, 24));
-        for (name, address, size, section) in [anchor, descriptor] {
-            symbols.push(Symbol { name: name.into(), section: sections.len(), address, size });
-            sections.push(section);
-        }
+        add_jit_symbols(&mut sections, &mut symbols, (ANCHOR, ANCHOR_SIZE), DESCRIPTOR);
         let mut image = File { sections, symbols, mapped_at: Some(VDSO) }.write()?;
         image.resize(image.len().next_multiple_of(4096), 0);
         Ok(Self { image })

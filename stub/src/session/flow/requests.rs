@@ -127,6 +127,10 @@ impl Session<'_> {
             Request::Insert(point) => self.insert(point)?,
             Request::Remove(point) => breakpoints::remove(self.debugger, self.pid()?, &point)?,
             Request::Hold(addresses) => breakpoints::hold(self.debugger, self.pid().ok(), &addresses)?,
+            Request::Sought(words) => {
+                let has_left_out = self.transfers.seek_in_libraries(self.pid().ok().zip(words));
+                return text(if has_left_out { "left-out" } else { "OK" });
+            }
             Request::Conditions { pid, conditions } => breakpoints::set_conditions(self.debugger, pid, conditions)?,
             Request::Places(places) => self.debugger.prefer(|preferences| preferences.breakpoint_places = places),
             Request::HelperVersion(_) => drop(self.profile.fix_shadow_dialect()),

@@ -12,17 +12,32 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use protocol_ext::files::FileSystem;
 
 use crate::cuda::embedded;
+use crate::cuda::publisher::interface::add_jit_symbols;
 use crate::os::namespace::in_mount_namespace_of;
 use crate::os::programs::find_program;
 use crate::target::Debugger;
 
 /// A client needs some program before it will look for others, and a dump has none.
 pub const DUMP_PROGRAM: &str = "/warpstub/gpu-core-dump";
+const JIT_LIBRARIES: &str = "/warpstub/jit/";
 /// The stub needs descriptors of its own too.
 const MAX_OPEN_FILES: usize = 16 * 1024;
 
 pub(super) fn vdso_library(pid: i32) -> String {
     format!("/warpstub/{pid}/gpu-support.so")
+}
+
+/// The name of a library that has only the two symbols of a just-in-time compiler, at these addresses.
+pub(super) fn jit_library([function, descriptor]: [u64; 2]) -> String {
+    format!("{JIT_LIBRARIES}{function:x}-{descriptor:x}.so")
+}
+
+fn jit_library_at(path: &Path) -> Option<io::Result<Vec<u8>>> {
+    let (function, descriptor) = path.to_str()?.strip_prefix(JIT_LIBRARIES)?.strip_suffix(".so")?.split_once('-')?;
+    let [function, descriptor] = [function, descriptor].map(|digits| u64::from_str_radix(digits, 16).ok());
+    let (mut sections, mut symbols) = Default::default();
+    add_jit_symbols(&mut sections, &mut symbols, (function?, 1), descriptor?);
+    Some(elf::File { sections, symbols, mapped_at: Some(0) }.write().map_err(io::Error::other))
 }
 
 pub fn dump_program() -> io::Result<Vec<u8>> {
@@ -71,6 +86,9 @@ impl View<'_> {
     fn made_up_file(&mut self, path: &Path) -> Option<io::Result<Vec<u8>>> {
         if let Some(shadow) = self.preview(path) {
             return Some(Ok(shadow));
+        }
+        if let Some(library) = jit_library_at(path) {
+            return Some(library);
         }
         if self.debugger.target().is_file() && path == Path::new(DUMP_PROGRAM) {
             return Some(dump_program());

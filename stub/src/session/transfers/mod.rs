@@ -1,7 +1,9 @@
 //! What the client reads in parts: files, and the `qXfer` objects.
 
 mod files;
+mod library_filter;
 mod library_names;
+mod library_search;
 pub(super) mod objects;
 mod osdata;
 
@@ -9,8 +11,10 @@ use anyhow::Result;
 use bytes::Bytes;
 use files::Files;
 pub use files::dump_program;
+use library_filter::LibraryFilter;
 use library_names::LibraryNames;
 use protocol_ext::files::FileService;
+use protocol_ext::request::SoughtWords;
 
 use crate::target::Debugger;
 
@@ -20,6 +24,7 @@ pub(super) struct Transfers {
     object: Option<((String, String), Bytes)>,
     files: Files,
     file_service: FileService,
+    library_filter: LibraryFilter,
     library_names: LibraryNames,
 }
 
@@ -38,10 +43,17 @@ impl Transfers {
         Ok(self.file_service.answer(packet, &mut self.files.with(debugger))?)
     }
 
+    /// Says what the libraries of a process are listed for. Returns whether any has been left out since the last call.
+    pub fn seek_in_libraries(&mut self, sought: Option<(i32, SoughtWords)>) -> bool {
+        self.library_filter.seek(sought)
+    }
+
     /// `local_gdb` is the client's process, if it is a gdb on this machine.
     pub fn library_list(&mut self, debugger: &Debugger, pid: i32, local_gdb: Option<i32>) -> Result<String> {
         let (tid, fetching_gdb) =
             (debugger.tracer().live_tid(pid), local_gdb.filter(|_| self.files.has_served_library()));
-        objects::library_list(debugger, pid, |path| self.library_names.name_for(path, tid, fetching_gdb).into())
+        objects::library_list(debugger, pid, &mut self.library_filter, |path| {
+            self.library_names.name_for(path, tid, fetching_gdb).into()
+        })
     }
 }

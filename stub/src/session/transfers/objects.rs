@@ -6,6 +6,7 @@ use protocol_ext::thread_id::ThreadId;
 use serde::Serialize;
 
 use super::files::{DUMP_PROGRAM, vdso_library};
+use super::library_filter::LibraryFilter;
 pub use super::osdata::table as os_table;
 use crate::cuda::publisher::addresses::VDSO;
 use crate::host::libraries::{self, Library, PthreadIds};
@@ -73,6 +74,7 @@ struct LibraryEntry {
 pub(super) fn library_list(
     debugger: &Debugger,
     pid: i32,
+    filter: &mut LibraryFilter,
     mut name_for: impl FnMut(String) -> String,
 ) -> Result<String> {
     let (tracer, address) = (debugger.tracer(), |address: u64| format!("{address:#x}"));
@@ -86,11 +88,13 @@ pub(super) fn library_list(
     let publisher = debugger.cuda(pid).map(|cuda| cuda.publisher());
     let hides_vdso = publisher.is_some_and(|publisher| publisher.vdso_in_place().is_some());
     found.retain(|library| !(library.name.is_empty() || (hides_vdso && library.name.starts_with("linux-vdso.so"))));
-    if let Some(first) = found.first().filter(|_| publisher.is_some_and(|publisher| publisher.offers_vdso_as_library()))
+    let namespace = found.first().map(|first| first.namespace);
+    let mut found = filter.apply(pid, tracer.live_tid(pid), found);
+    if let Some(namespace) = namespace.filter(|_| publisher.is_some_and(|publisher| publisher.offers_vdso_as_library()))
     {
         // With this prefix gdb fetches the file from the stub, whatever its sysroot.
         let name = format!("target:{}", vdso_library(pid));
-        found.push(Library { name, link_map: VDSO, bias: 0, dynamic_section: 0, namespace: first.namespace });
+        found.push(Library { name, link_map: VDSO, bias: 0, dynamic_section: 0, namespace });
     }
     let entries = found.into_iter().map(|library| LibraryEntry {
         name: xml::writable(&name_for(library.name)),
