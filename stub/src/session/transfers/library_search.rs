@@ -65,11 +65,9 @@ fn search(elf: &Elf, file: &File, tid: i32, words: &SoughtWords, judges_small: b
         return Some(Relevance::Place);
     }
 
-    // A condition's words are short, so they count only as the whole name of a global, or as the end of a variable's.
-    let mangled = words.conditions.iter().flat_map(|word| {
-        let counted = format!("{}{word}", word.len());
-        [format!("_Z{counted}"), format!("_ZL{counted}"), format!("{counted}E\0"), format!("{counted}B5cxx11")]
-    });
+    // A condition's words are short, so they count only as the whole name of a global.
+    let mangled =
+        words.conditions.iter().flat_map(|word| ["_Z", "_ZL"].map(|start| format!("{start}{}{word}", word.len())));
     let in_debug = words.conditions.iter().map(String::as_str).chain([SPLIT_FILE]).map(|word| format!("{word}\0"));
     let is_needed = !(judges_small || is_large(elf))
         || debug_parts.len() < ranges.len()
