@@ -149,8 +149,10 @@ int cudaDeviceSynchronize() {
     while (!cudbgIpcFlag) usleep(1000);
   }
   is_running = true;
+  // A debugger that attaches at this word hears of the launch from the other thread, and must not be told twice.
+  bool had_debugger = debugger >= 0;
   if (*fate()) puts("launched"), fflush(stdout);
-  tell(LAUNCH);
+  if (had_debugger) tell(LAUNCH);
   if (!strcmp(fate(), "fault") && !cudbgIpcFlag) {
     if (!waits_at_faults) return ILLEGAL_ADDRESS;
     must_announce_fault = true;
