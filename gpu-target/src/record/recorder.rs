@@ -107,6 +107,7 @@ impl Recorder {
                 let written = writer.after_round(machine, &movers);
                 self.steps += movers.len() as u64;
                 written?;
+                self.computing.iter_mut().try_for_each(|(runs, _)| runs.note_results(machine))?;
             }
             // The driver may move warps that are not recorded by any distance.
             Turn::Cross { movers, chosen, .. } => {

@@ -49,7 +49,6 @@ impl Runs {
         most_steps: u64,
         includes: &dyn Fn(&mut Machine, &[u64]) -> bool,
     ) -> Result<Option<Plan>> {
-        self.note_results(machine)?;
         let mut candidates = Vec::new();
         for (warp, instruction) in movers {
             let is_modelled =
@@ -78,8 +77,8 @@ impl Runs {
         Ok(Some(plan))
     }
 
-    /// Learns from the warps that have been stepped since the last plan.
-    fn note_results(&mut self, machine: &mut Machine) -> Result<()> {
+    /// Learns from the round of single steps that has just been made in place of a plan.
+    pub fn note_results(&mut self, machine: &mut Machine) -> Result<()> {
         for (before, instruction, state) in std::mem::take(&mut self.stepped) {
             let moved = machine.find(before.id)?.filter(|now| now.pcs == [before.active_pc() + INSTRUCTION_SIZE]);
             if let Some(after) = moved.map(|now| WarpState::read(machine, &now)).transpose()?.flatten() {
