@@ -1,5 +1,6 @@
 """While breakpoints are pending, gdb hears only of the large libraries that may matter to them. None may be missed."""
 
+import itertools
 import random
 import runpy
 import shutil
@@ -121,15 +122,18 @@ class Libraries(Case):
 
     def test_a_stop_in_a_kernel(self):
         # The host code has a function of the same name, unless it has no symbols.
-        for has_symbols in (True, False):
-            with self.subTest(has_symbols=has_symbols):
-                program, self.environment = standin(hides_cubin=True)
+        for has_symbols, is_in_kernel in itertools.product((True, False), repeat=2):
+            with self.subTest(has_symbols=has_symbols, is_in_kernel=is_in_kernel):
+                program, self.environment = standin(hides_cubin=True, loads_through_driver=is_in_kernel)
                 stripped = self.folder() / "stripped"
                 subprocess.run(["strip", "-o", stripped, program], check=True)
                 settings = [*SETTINGS, f"set environment LD_PRELOAD {self.other}"]
-                gdb = self.debug(program if has_symbols else stripped, *settings, "break swap_bits if value == 170")
-                self.assertReadAtStop(gdb, gdb("run"), self.other)
+                gdb = self.debug(program if has_symbols else stripped, *settings, options=["--kernel-breakpoints=on"])
+                # The stand-in may wait for a line before its launch.
+                self.stub.send("")
+                self.assertReadAtStop(gdb, gdb("break swap_bits if value == 170", "run"), self.other)
                 self.assertValues(gdb, {"threadIdx.x": "170", "shift": "4"})
                 self.assertRegex(gdb("backtrace"), rf"#1 .* bitreverse .*bitreverse.cu:{FIRST_CALL}\n")
+                self.assertIn("swap_bits (value=170, mask=204, shift=2)", gdb("continue"))
                 self.assertIn("exited normally", gdb("delete", "continue"))
                 self.stub.expect(output())
