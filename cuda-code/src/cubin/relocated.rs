@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::elf::Elf;
 use super::layout::CodeSection;
 use crate::error::Result;
+use crate::sass::Instruction;
 
 /// The real address of each variable in a relocated image, by symbol index. 0 means that it has none yet.
 pub fn variable_addresses(relocated_image: &[u8]) -> Result<Vec<u64>> {
@@ -33,5 +34,10 @@ impl Patches {
             .map(|(offset, value)| (section.range.start.wrapping_add(offset), value));
         let callees = elf.callees(section.index).map(|(offset, to)| (section.range.start.wrapping_add(offset), to));
         Ok(Self { instructions: instructions.collect(), callees: callees.collect(), bank_4: elf.address_table() })
+    }
+
+    /// The instruction at an offset as the loader has left it, if that is known.
+    pub fn apply(&self, offset: u64, compiled: Instruction) -> Option<Instruction> {
+        self.instructions.get(&offset).map_or(Some(compiled), |&value| Some(compiled.with_immediate(value?)))
     }
 }

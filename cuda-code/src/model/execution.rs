@@ -108,8 +108,7 @@ fn lane_result(
     let logic = instruction.logic().filter(|_| instruction.form() == 4)?;
     let row = logic.terms.into_iter().try_fold(0, |row, term| {
         let Term::Condition(condition) = term else { return None };
-        let is_set = condition.register.map_or(Some(1), |(bank, index)| read(Input::Register(bank, index)))? != 0;
-        Some(row << 1 | u8::from(is_set != condition.is_negated))
+        Some(row << 1 | u8::from(condition.holds(read)?))
     })?;
     let (_, table) = logic.outcomes.into_iter().find(|outcome| outcome.0 == index)?;
     Some((table >> row & 1).into())

@@ -5,7 +5,7 @@
 
 use super::arithmetic::Input;
 use super::instruction::Instruction;
-use super::logic::{Domain, Side};
+use super::logic::Domain;
 use super::opcode::Opcode;
 
 const RECIPROCAL: u64 = 4;
@@ -18,10 +18,7 @@ impl Instruction {
     /// The words that it writes, if it is such a step and its operand is known.
     pub(crate) fn division_step(self, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<Vec<u32>> {
         let low = self.second_side().filter(|_| self.form() == 4 || self.field(62, 2) == 0)?;
-        let mut operand = |word: u32| match if word == 0 { low } else { low.upper_word(Domain::Unsigned)? } {
-            Side::Immediate(value) => Some(value),
-            Side::Read(input) => read(input),
-        };
+        let mut operand = |word: u32| if word == 0 { low } else { low.upper_word(Domain::Unsigned)? }.value(read);
         let (result_size, rounding, operand_size) = (self.field(75, 2), self.field(78, 2), self.field(84, 2));
         match self.opcode() {
             Opcode::MUFU if self.field(73, 5) == RECIPROCAL << 1 => {

@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use super::arithmetic::Input;
 use super::instruction::Instruction;
-use super::logic::Side;
 use super::opcode::Opcode;
 use crate::ids::Bank;
 
@@ -30,13 +29,6 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    fn word(&mut self, side: Side) -> Option<u32> {
-        match side {
-            Side::Immediate(bits) => Some(bits),
-            Side::Read(input) => (self.read)(input),
-        }
-    }
-
     /// The operand in one of the three places, with its sign as the instruction changes it.
     fn float(&mut self, place: usize) -> Option<f32> {
         let (instruction, form) = (self.instruction, self.instruction.form());
@@ -46,7 +38,7 @@ impl Operands<'_> {
             (1, true) | (2, false) => instruction.flag(74),
             _ => !matches!(form, 2 | 4) && instruction.flag(62),
         };
-        let value = f32::from_bits(self.word(side)?);
+        let value = f32::from_bits(side.value(self.read)?);
         let value =
             if value.is_subnormal() && instruction.flag(FLUSHES_TO_ZERO) { 0f32.copysign(value) } else { value };
         let value = if is_absolute { value.abs() } else { value };
@@ -54,9 +46,7 @@ impl Operands<'_> {
     }
 
     fn condition(&mut self) -> Option<bool> {
-        let condition = self.instruction.condition(87);
-        let word = condition.register.map_or(Some(1), |(bank, index)| (self.read)(Input::Register(bank, index)))?;
-        Some((word != 0) != condition.is_negated)
+        self.instruction.condition(87).holds(self.read)
     }
 
     fn arithmetic(&mut self) -> Option<u32> {
@@ -97,7 +87,7 @@ impl Operands<'_> {
     }
 
     fn conversion_to_float(&mut self) -> Option<u32> {
-        let word = self.word(self.instruction.second_side()?)?;
+        let word = self.instruction.second_side()?.value(self.read)?;
         let exact = if self.instruction.flag(74) { f64::from(word.cast_signed()) } else { f64::from(word) };
         let nearest = exact as f32;
         let rounded = match self.instruction.field(78, 2) {

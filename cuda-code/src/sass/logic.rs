@@ -28,6 +28,14 @@ impl Side {
         Self::Read(Input::Constant(0, offset as u64, 4))
     }
 
+    /// Its word, if `read` knows what it is read from.
+    pub fn value(self, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<u32> {
+        match self {
+            Self::Immediate(value) => Some(value),
+            Self::Read(input) => read(input),
+        }
+    }
+
     /// Its register, if it can be given as one of the lane's own. That includes zero.
     pub fn plain_register(self) -> Option<u32> {
         match self {
@@ -69,6 +77,13 @@ pub(crate) enum Domain {
 pub(crate) struct Condition {
     pub register: Option<(Bank, u32)>,
     pub is_negated: bool,
+}
+
+impl Condition {
+    pub fn holds(self, read: &mut dyn FnMut(Input) -> Option<u32>) -> Option<bool> {
+        let word = self.register.map_or(Some(1), |(bank, index)| read(Input::Register(bank, index)))?;
+        Some((word != 0) != self.is_negated)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -92,11 +92,7 @@ impl Past {
 
     /// The instruction as the loader has left it, if that is known.
     pub fn loaded_instruction(&self, offset: u64) -> Option<Instruction> {
-        let instruction = self.instruction(offset)?;
-        self.patches
-            .instructions
-            .get(&offset)
-            .map_or(Some(instruction), |&value| Some(instruction.with_immediate(value?)))
+        self.patches.apply(offset, self.instruction(offset)?)
     }
 
     /// The instructions that can come just before the one at `at`.

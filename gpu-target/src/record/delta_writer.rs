@@ -6,7 +6,7 @@ use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
 use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 
 use super::changes::Changes;
-use super::computed::{Path, Step};
+use super::computed::{LOCAL_LINE, Path, Step};
 use crate::device::recording::format::{Area, Entry, Writer};
 use crate::device::types::{Grid, Hardware, Space, Warp};
 use crate::error::{Refusable, Result};
@@ -261,7 +261,7 @@ impl DeltaWriter {
         match lane_access.region {
             Region::Global | Region::Generic => (Area::Global, LINE),
             Region::Shared => (Area::Shared(self.first_of_block(number)), LINE),
-            Region::Local => (Area::Local { warp: number as u32, lane: lane_access.lane }, 16),
+            Region::Local => (Area::Local { warp: number as u32, lane: lane_access.lane }, LOCAL_LINE),
         }
     }
 

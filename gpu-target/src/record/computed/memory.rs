@@ -14,7 +14,7 @@ use crate::state::machine::Machine;
 use crate::view::window::LINE;
 
 /// Each lane has its own local memory, so less of that is read at once.
-const LOCAL_LINE: u64 = 16;
+pub(crate) const LOCAL_LINE: u64 = 16;
 
 /// A word of memory after a store. The address is a multiple of four.
 #[derive(Debug, Clone, Copy)]

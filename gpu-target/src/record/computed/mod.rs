@@ -11,5 +11,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub(super) use memory::LOCAL_LINE;
 pub(super) use path::{Path, Step};
 pub(super) use runs::Runs;

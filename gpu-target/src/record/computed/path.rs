@@ -169,10 +169,7 @@ impl PathFinder<'_> {
         let (compiled, patches) =
             (code.instruction()?, self.launch.patches(self.machine, code, limits.warp.id.device)?);
         let callee = patches.callees.get(&code.offset).copied();
-        let instruction = match patches.instructions.get(&code.offset) {
-            Some(&immediate) if callee.is_none() => compiled.with_immediate(immediate?),
-            _ => compiled,
-        };
+        let instruction = if callee.is_some() { compiled } else { patches.apply(code.offset, compiled)? };
         let (machine, memory, constants) = (&mut *self.machine, &mut self.memory, &mut self.launch.constants);
         let (uses, stores) = Default::default();
         let mut view = View { machine, memory, constants, limits, code: (code, &patches), uses, stores };

@@ -16,7 +16,6 @@ pub(super) struct LibraryFilter {
     sought: Option<(i32, SoughtWords)>,
     /// What has been found in each library since then.
     found: HashMap<String, Relevance>,
-    has_left_out: bool,
     /// The last list that the client got. It would take a library that goes missing for one that was unloaded.
     listed: (i32, HashSet<String>),
 }
@@ -25,8 +24,13 @@ impl LibraryFilter {
     /// Returns whether a library has been left out since the last call.
     pub fn seek(&mut self, sought: Option<(i32, SoughtWords)>) -> bool {
         self.sought = sought;
+        let has_left_out = self.has_left_out();
         self.found.clear();
-        std::mem::take(&mut self.has_left_out)
+        has_left_out
+    }
+
+    fn has_left_out(&self) -> bool {
+        self.found.values().any(|&relevance| relevance != Relevance::Whole)
     }
 
     /// What the client is to hear of the libraries of a process that has the thread `tid`.
@@ -53,16 +57,13 @@ impl LibraryFilter {
                 continue;
             }
             // Catching up costs the client some time too, which only a large library repays.
-            match run_beside(|| relevance(tid, name, words, self.has_left_out)) {
+            match run_beside(|| relevance(tid, name, words, self.has_left_out())) {
                 // gdb loses track of which location was hit if it reads libraries at a breakpoint that has several.
                 Relevance::Place => {
                     self.seek(None);
                     return false;
                 }
-                relevance => {
-                    self.has_left_out |= relevance != Relevance::Whole;
-                    self.found.insert(name.clone(), relevance);
-                }
+                relevance => drop(self.found.insert(name.clone(), relevance)),
             }
         }
         true
