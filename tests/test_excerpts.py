@@ -21,7 +21,8 @@ class Recorder(Case):
         recorder = self.start_recording(kernel, options, *command)
         self.assertEqual(recorder.finish(), 0, recorder.transcript)
         self.assertIn(prints, recorder.transcript)
-        return int(re.search(r"Recorded (\d+) steps.*, up to the end of the", recorder.transcript)[1])
+        ending = r"Recorded (\d+) steps(?: \(\d+ computed\))?, up to the end of the"
+        return int(re.search(ending, recorder.transcript)[1])
 
     def assertNothingRecorded(self, recorder, *texts):
         self.assertEqual(recorder.finish(), 1)
