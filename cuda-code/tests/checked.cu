@@ -43,6 +43,21 @@ extern "C" __global__ __maxnreg__(32) void crowded(int *out, const int *in, int 
   for (int k = 0; k < 21; k++) out[32 * k + i] = sums[k];
 }
 
+// The same holds at this store.
+extern "C" __global__ __maxnreg__(32) void crowded_store(volatile int *out, const int *in, int count) {
+  int sums[23], i = threadIdx.x;
+#pragma unroll
+  for (int k = 0; k < 23; k++) sums[k] = in[k];
+#pragma unroll 1
+  for (int turn = 0; turn < count; turn++) {
+    out[i] = turn;
+#pragma unroll
+    for (int k = 0; k < 23; k++)
+      if (i >> (k % 6) & 1) sums[k] = sums[k] * 3 + turn;
+  }
+  for (int k = 0; k < 23; k++) out[32 * k + i] = sums[k];
+}
+
 KERNEL product(float *out, const float *in, float factor, float addend) {
   out[threadIdx.x] = __fadd_rn(__fmul_rn(in[threadIdx.x], factor), addend);
 }

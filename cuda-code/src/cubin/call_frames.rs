@@ -28,6 +28,8 @@ pub enum Rule {
 pub struct Row {
     /// The canonical frame address is this general register plus this offset.
     pub cfa: Option<(u32, i64)>,
+    /// The caller's value of this general register starts the return address. A kernel has none.
+    pub return_register: Option<u32>,
     rules: HashMap<(Bank, u32), Rule>,
 }
 
@@ -86,8 +88,8 @@ impl CallFrames {
         let _version = common.read_u8().ok()?;
         common.read_null_terminated_slice().ok().filter(|augmentation| augmentation.is_empty())?;
         let (code_unit, data_unit) = (common.read_uleb128().ok()?, common.read_sleb128().ok()?);
-        let _return_register = common.read_uleb128().ok()?;
-        let mut interpreter = Interpreter { code_unit, data_unit, initial: Row::default(), row: Row::default() };
+        let row = Row { return_register: register(&mut common)?.map(|(_, index)| index), ..Row::default() };
+        let mut interpreter = Interpreter { code_unit, data_unit, initial: Row::default(), row };
         interpreter.run(common, 0)?;
         interpreter.initial = interpreter.row.clone();
         interpreter.run(reader(&self.section[entry.instructions.clone()]), pc - start)?;

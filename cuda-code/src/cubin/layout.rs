@@ -11,10 +11,10 @@ use super::elf::Elf;
 use super::lines::Lines;
 use super::parameters::{self, Parameter};
 use super::reader::index_containing;
-use super::register_map::{self, Holding};
+use super::register_map::{self, Holding, Storage};
 use crate::error::{Error, Result};
-use crate::ids::SectionIndex;
-use crate::sass::{INSTRUCTION_SIZE, Instruction};
+use crate::ids::{Bank, SectionIndex};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, Registers};
 
 /// Every offset in the layout is below this.
 pub const MAX_CODE_SIZE: u64 = 1 << 28;
@@ -131,6 +131,30 @@ impl Cubin {
     /// The function that holds `offset`.
     pub fn function_at(&self, offset: u64) -> Option<&Function> {
         self.function_index(offset).map(|index| &self.functions[index])
+    }
+
+    /// The registers that the debug information names at each of these offsets in a section. They must be in order.
+    pub fn shown_registers(&self, section: SectionIndex, offsets: &[u64]) -> Vec<Registers> {
+        let range = self.section(section).map_or(0..0, |own| own.range.clone());
+        let of_frames = |offset: &u64| {
+            let row = self.call_frames.row_at(range.start + offset).unwrap_or_default();
+            row.registers().fold(Registers::NONE, |all, (bank, index)| all | Registers::span(bank, index, 1))
+        };
+        let mut shown = Vec::from_iter(offsets.iter().map(of_frames));
+        let first = self.functions.partition_point(|function| function.range.start < range.start);
+        let functions = self.functions[first..].iter().take_while(|function| function.range.start < range.end);
+        for held in functions.flat_map(|function| function.registers.values().flatten()) {
+            let register = match held.storage {
+                Storage::Register { bank, index, .. } => Registers::span(bank, index, 1),
+                Storage::Spilled { base, .. } => {
+                    base.map_or(Registers::NONE, |own| Registers::span(Bank::General, own, 1))
+                }
+            };
+            let [from, to] = [held.instructions.start, held.instructions.end]
+                .map(|bound| offsets.partition_point(|offset| range.start + offset < bound));
+            shown.iter_mut().take(to).skip(from).for_each(|all| *all = *all | register);
+        }
+        shown
     }
 
     /// The instruction at `offset`.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::landmarks::{Gate, StoreCheck};
 use crate::ids::SectionIndex;
-use crate::sass::encode_data::RZ;
-use crate::sass::{Encoder, Flow, INSTRUCTION_SIZE, Instruction};
+use crate::sass::Instruction;
 
 /// Translates offsets within a code section between a cubin as it was loaded and as it was compiled.
 ///
@@ -16,7 +16,10 @@ pub struct CodeMap {
     pub(super) sections: BTreeMap<SectionIndex, SectionMap>,
     /// The original count of registers of each kernel that has been given more.
     pub(super) original_registers: BTreeMap<SectionIndex, u32>,
+    /// The original size of the stack of each kernel that has been given more.
+    pub(super) original_stacks: BTreeMap<SectionIndex, u32>,
     has_gates: bool,
+    has_store_checks: bool,
 }
 
 /// The changes to one section.
@@ -41,35 +44,18 @@ pub struct Trampoline {
     pub moved: u64,
     /// It has one if it tests a breakpoint.
     pub gate: Option<Gate>,
+    /// It has one if it looks for a store to watched memory.
+    pub store_check: Option<StoreCheck>,
     pub(super) original_bits: u128,
     /// The reuse flags that were cleared in the instruction before the original one.
     pub(super) cleared_reuse: u8,
 }
 
-/// The first instruction of a breakpoint's trampoline. A warp passes it only if the breakpoint's condition holds.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Gate {
-    /// The number of its breakpoint.
-    pub number: u32,
-    /// A warp at one of these offsets is about to trap in order to call a debugger, or has just done so.
-    pub calling: Range<u64>,
-}
-
-impl Gate {
-    /// It moves the breakpoint's number to the register that ignores writes.
-    pub(super) fn instruction(encoder: Encoder, number: u32) -> Instruction {
-        encoder.move_immediate(RZ as u8, number)
-    }
-
-    /// Finds it in the instructions of a trampoline that lies at `start`.
-    pub(super) fn find(start: u64, mut instructions: impl Iterator<Item = Instruction>) -> Option<Self> {
-        let first = instructions.next()?;
-        let number = first.field(32, 32) as u32;
-        let expected = Self::instruction(Encoder { architecture: first.architecture }, number).scheduled_as(first);
-        let mut rest = instructions.take_while(|_| first.bits == expected.bits);
-        let trap = 1 + rest.position(|instruction| instruction.flow() == Flow::Trap)? as u64;
-        // The gate is followed by one branch.
-        Some(Self { number, calling: start + 2 * INSTRUCTION_SIZE..start + (trap + 2) * INSTRUCTION_SIZE })
+impl Trampoline {
+    /// Finds its gate and its check of a store among the instructions that come before the original one.
+    pub(super) fn describe(&mut self, before: impl Iterator<Item = Instruction> + Clone) {
+        self.gate = Gate::find(self.range.start, before.clone());
+        self.store_check = StoreCheck::find(self.range.start, before);
     }
 }
 
@@ -89,6 +75,7 @@ impl CodeMap {
     /// Returns false if the section was there already.
     pub(super) fn insert(&mut self, index: SectionIndex, section: SectionMap) -> bool {
         self.has_gates |= section.trampolines.iter().any(|trampoline| trampoline.gate.is_some());
+        self.has_store_checks |= section.trampolines.iter().any(|trampoline| trampoline.store_check.is_some());
         self.sections.insert(index, section).is_none()
     }
 
@@ -126,6 +113,11 @@ impl CodeMap {
     /// Whether any trampoline tests a breakpoint.
     pub fn has_gates(&self) -> bool {
         self.has_gates
+    }
+
+    /// Whether any trampoline looks for a store to watched memory.
+    pub fn has_store_checks(&self) -> bool {
+        self.has_store_checks
     }
 
     /// The size of a section as it is loaded, if that differs from the original size.

@@ -9,12 +9,15 @@
 //!                   original instruction (128 bits)
 //! from version 2:   number of kernels that have been given more registers
 //! each such kernel: section, original count of registers
+//! from version 3:   the same two lines for kernels that have been given more stack
 //! ```
+
+use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut};
 use object::LittleEndian as LE;
 
-use super::code_map::{CodeMap, Gate, SectionMap, Trampoline};
+use super::code_map::{CodeMap, SectionMap, Trampoline};
 use super::error::{Error, Result};
 use super::image::{Image, Section};
 use crate::ids::SectionIndex;
@@ -22,7 +25,7 @@ use crate::sass::{INSTRUCTION_SIZE, Instruction};
 
 /// The section's name, as it is appended to the table of names.
 pub(super) const NAME: &[u8] = b".warpstub.map\0";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// Whether `image` is a cubin that has been rewritten. It reads only headers.
 pub fn is_rewritten(image: &[u8]) -> bool {
@@ -46,7 +49,10 @@ pub(super) fn find<'a>(image: &Image<'a>) -> Option<(SectionIndex, &'a Section)>
 }
 
 pub(super) fn write(map: &CodeMap, output: &mut Vec<u8>) {
-    output.put_u32_le(if map.original_registers.is_empty() { 1 } else { VERSION });
+    // The oldest version that can hold the map is used.
+    let lists = [&map.original_registers, &map.original_stacks];
+    let lists = &lists[..lists.iter().rposition(|list| !list.is_empty()).map_or(0, |last| last + 1)];
+    output.put_u32_le(1 + lists.len() as u32);
     output.put_u32_le(map.sections.len() as u32);
     for (index, section) in &map.sections {
         let count = section.trampolines.len() as u64;
@@ -60,12 +66,9 @@ pub(super) fn write(map: &CodeMap, output: &mut Vec<u8>) {
             output.put_u128_le(*original_bits);
         }
     }
-    if !map.original_registers.is_empty() {
-        output.put_u32_le(map.original_registers.len() as u32);
-        map.original_registers
-            .iter()
-            .flat_map(|(index, &count)| [index.0, count])
-            .for_each(|own| output.put_u32_le(own));
+    for list in lists {
+        output.put_u32_le(list.len() as u32);
+        list.iter().flat_map(|(index, &value)| [index.0, value]).for_each(|own| output.put_u32_le(own));
     }
 }
 
@@ -86,19 +89,23 @@ pub(super) fn read(image: &Image, record: &Section) -> Result<CodeMap> {
             let (words, _) =
                 code.get(trampoline.range.start as usize..trampoline.moved as usize).unwrap_or_default().as_chunks();
             let instructions = words.iter().map(|&word| Instruction { bits: u128::from_le_bytes(word), architecture });
-            trampoline.gate = Gate::find(trampoline.range.start, instructions);
+            trampoline.describe(instructions);
         }
         if !map.insert(index, section) {
             return Err(Error::DamagedMap("it names a section twice"));
         }
     }
-    for _ in 0..if version >= 2 { number(input)? } else { 0 } {
-        map.original_registers.insert(SectionIndex(number(input)? as u32), number(input)? as u32);
+    for list in [&mut map.original_registers, &mut map.original_stacks].into_iter().take(version as usize - 1) {
+        *list = read_list(input)?;
     }
     if input.iter().any(|&byte| byte != 0) {
         return Err(Error::DamagedMap("it holds more than it counts"));
     }
     Ok(map)
+}
+
+fn read_list(input: &mut &[u8]) -> Result<BTreeMap<SectionIndex, u32>> {
+    (0..number(input)?).map(|_| Ok((SectionIndex(number(input)? as u32), number(input)? as u32))).collect()
 }
 
 fn read_section(input: &mut &[u8]) -> Result<SectionMap> {
@@ -114,7 +121,8 @@ fn read_section(input: &mut &[u8]) -> Result<SectionMap> {
             return Err(Error::DamagedMap("a trampoline is out of place"));
         }
         (next_original, next_start) = (original + INSTRUCTION_SIZE, end);
-        trampolines.push(Trampoline { original, range: start..end, moved, gate: None, original_bits, cleared_reuse });
+        let (range, gate, store_check) = (start..end, None, None);
+        trampolines.push(Trampoline { original, range, moved, gate, store_check, original_bits, cleared_reuse });
     }
     if trampolines.is_empty() {
         return Err(Error::DamagedMap("a section has no trampoline"));

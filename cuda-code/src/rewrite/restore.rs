@@ -6,7 +6,7 @@ use object::elf::Sym64;
 use super::code_map::{CodeMap, Trampoline};
 use super::error::{Error, Result};
 use super::image::{Image, Section};
-use super::signature::set_registers;
+use super::signature::set_registers_and_stacks;
 use super::splice::{Splice, Spliced};
 use super::{record, references};
 use crate::ids::SectionIndex;
@@ -23,7 +23,7 @@ pub fn restore(image: &[u8]) -> Result<Option<(Vec<u8>, CodeMap)>> {
     for (index, trampoline) in map.trampolines() {
         put_back(image, &mut output, index, trampoline)?;
     }
-    set_registers(image, &mut output, &map.original_registers)?;
+    set_registers_and_stacks(image, &mut output, [&map.original_registers, &map.original_stacks])?;
     for function in image.functions()? {
         let Some(section) = map.sections.get(&function.section) else { continue };
         if function.symbol.st_size.get(LE) == section.rewritten_size {

@@ -11,7 +11,7 @@ use super::code_map::{CodeMap, SectionMap};
 use super::error::{Refusal, Result};
 use super::image::{Function, Image, Section};
 use super::movable::Movable;
-use super::signature::set_registers;
+use super::signature::set_registers_and_stacks;
 use super::splice::{Splice, Spliced};
 use super::trampoline::{self, Patch};
 use super::{record, references};
@@ -48,6 +48,8 @@ pub struct Rewriter<'a> {
     routines: HashMap<SectionIndex, Vec<Instruction>>,
     /// The original and the new count of registers of each kernel that needs more.
     registers: BTreeMap<SectionIndex, [u32; 2]>,
+    /// The same for the bytes of stack.
+    stacks: BTreeMap<SectionIndex, [u32; 2]>,
 }
 
 impl<'a> Rewriter<'a> {
@@ -75,6 +77,7 @@ impl<'a> Rewriter<'a> {
             patches: BTreeMap::new(),
             routines: HashMap::new(),
             registers: BTreeMap::new(),
+            stacks: BTreeMap::new(),
         })
     }
 
@@ -131,6 +134,11 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// Gives the kernel in a section, which was compiled with `original` bytes of stack, `more`.
+    pub(super) fn need_stack(&mut self, section: SectionIndex, original: u32, more: u32) {
+        self.stacks.insert(section, [original, original.saturating_add(more)]);
+    }
+
     pub(super) fn image(&self) -> &Image<'a> {
         &self.image
     }
@@ -162,10 +170,12 @@ impl<'a> Rewriter<'a> {
             splices.push(Splice { position: range.end, removed: 0, inserted: changes.appended });
         }
 
-        let counts = |which: usize| self.registers.iter().map(|(&index, both)| (index, both[which])).collect();
-        map.original_registers = counts(0);
+        let needs = |which: usize| {
+            [&self.registers, &self.stacks].map(|all| all.iter().map(|(&index, both)| (index, both[which])).collect())
+        };
+        [map.original_registers, map.original_stacks] = needs(0);
         let mut output = self.copy_with_record(splices, &map, granule)?;
-        set_registers(image, &mut output, &counts(1))?;
+        set_registers_and_stacks(image, &mut output, needs(1).each_ref())?;
         for (position, instruction) in replaced {
             *output.part(position)? = instruction.bits.to_le_bytes();
         }

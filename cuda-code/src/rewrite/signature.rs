@@ -180,12 +180,18 @@ fn set_needs(output: &mut Spliced, section: SectionIndex, signature: Signature) 
     Ok(())
 }
 
-/// Sets the counts of registers of kernels, which are given by their sections.
-pub(super) fn set_registers(image: &Image, output: &mut Spliced, counts: &BTreeMap<SectionIndex, u32>) -> Result<()> {
-    let signatures = if counts.is_empty() { HashMap::new() } else { signatures(image)? };
-    for (&section, &registers) in counts {
-        let &signature = signatures.get(&section).ok_or(Error::Layout("a kernel has no count of registers"))?;
-        set_needs(output, section, Signature { registers, ..signature })?;
+/// Sets the counts of registers and the sizes of the stacks of kernels, which are given by their sections.
+pub(super) fn set_registers_and_stacks(
+    image: &Image,
+    output: &mut Spliced,
+    [counts, stacks]: [&BTreeMap<SectionIndex, u32>; 2],
+) -> Result<()> {
+    let signatures = if counts.is_empty() && stacks.is_empty() { HashMap::new() } else { signatures(image)? };
+    for section in counts.keys().chain(stacks.keys()) {
+        let &old = signatures.get(section).ok_or(Error::Layout("a kernel has no count of registers"))?;
+        let registers = counts.get(section).copied().unwrap_or(old.registers);
+        let stack = stacks.get(section).copied().unwrap_or(old.stack);
+        set_needs(output, *section, Signature { registers, stack, ..old })?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::code::Code;
 use crate::ids::Bank;
-use crate::sass::{Opcode, Registers};
+use crate::sass::{Instruction, Opcode, Registers};
 
 /// The hardware takes this many more registers than a kernel names.
 pub(super) const HIDDEN_REGISTERS: u32 = 2;
@@ -15,4 +15,10 @@ pub(super) fn unused_registers(code: Code, count: u32) -> Registers {
     let written = code.instructions().fold(Registers::NONE, |all, (_, instruction)| all | instruction.written());
     Registers::span(Bank::General, count.saturating_sub(HIDDEN_REGISTERS).max(2), spare)
         | Registers::span(Bank::Predicate, 0, Bank::Predicate.size()) & !written
+}
+
+/// The count of registers that a kernel needs for added instructions to write those of `unused` that they do.
+pub(super) fn count_needed(added: &[Instruction], unused: Registers) -> u32 {
+    let written = added.iter().fold(Registers::NONE, |all, instruction| all | instruction.written());
+    (written & unused).indices(Bank::General).last().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS)
 }

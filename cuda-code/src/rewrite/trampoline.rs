@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::code::Code;
-use super::code_map::{Gate, Trampoline};
+use super::code_map::Trampoline;
 use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction, Opcode, Schedule};
 
 /// nvcc ends a section with at least this many bytes of `NOP`, since instructions are fetched ahead.
@@ -94,9 +94,11 @@ pub(super) fn lay_out(code: Code, routines: &[Instruction], patches: &BTreeMap<u
         if let Some((offset, instruction)) = previous.filter(|_| cleared_reuse != 0) {
             replaced.push((offset, instruction.with_reuse_flags(0)));
         }
-        let (range, original_bits) = (start..end(&added), original.bits);
-        let gate = Gate::find(start, patch.before.iter().copied());
-        trampolines.push(Trampoline { original: patch.offset, range, moved, gate, original_bits, cleared_reuse });
+        let (range, original_bits, gate, store_check) = (start..end(&added), original.bits, None, None);
+        let mut trampoline =
+            Trampoline { original: patch.offset, range, moved, gate, store_check, original_bits, cleared_reuse };
+        trampoline.describe(patch.before.iter().copied());
+        trampolines.push(trampoline);
     }
     added.push(branch(0, 0).with_schedule(Schedule::stall(0)));
     let size = (added.len() as u64 * INSTRUCTION_SIZE + PADDING).next_multiple_of(granule);

@@ -5,14 +5,16 @@ use cuda_code::ids::{Bank, SectionIndex};
 use cuda_code::rewrite::Condition::{self, All, Any, Compare};
 use cuda_code::rewrite::Reading::{Float, Signed, Unsigned};
 use cuda_code::rewrite::Word::{Block, Constant, InBank, Thread};
-use cuda_code::rewrite::{Breakpoint, Operator, Outcomes, Rewriter, SecondForm, Shift, Word, add_breakpoints, restore};
+use cuda_code::rewrite::{
+    Breakpoint, Operator, Outcomes, Rewriter, SecondForm, Shift, Switchboard, Word, add_breakpoints, restore,
+};
 use cuda_code::sass::Registers;
 
 use crate::launch::{Launch, Outcome};
 use crate::processor::Memory;
 use crate::samples;
 
-const SWITCHES: u64 = 0x3_0200_0000;
+pub const SWITCHES: Switchboard = Switchboard { address: 0x3_0200_0000 };
 const NUMBER: u32 = 9;
 
 struct Kernel {
@@ -51,11 +53,11 @@ impl Kernel {
         assert_eq!(original, self.cubin);
         assert_eq!(Vec::from_iter(map.trampolines().filter_map(|(_, own)| Some(own.gate.as_ref()?.number))), added);
 
-        global.write(SWITCHES + Breakpoint::CALL_OFFSET, &[1]);
-        global.write(SWITCHES + Breakpoint::switch_offset(NUMBER), &[is_on.into()]);
+        global.write(SWITCHES.address + Switchboard::CALL_OFFSET, &[1]);
+        global.write(SWITCHES.address + Switchboard::switch_offset(NUMBER), &[is_on.into()]);
         let outcome = launch.run_image(self.architecture, image, self.section, Memory::default(), &mut global);
         (added.is_empty() == breakpoints.is_empty())
-            .then(|| (outcome, global.word(SWITCHES + Breakpoint::CALL_OFFSET) == 0))
+            .then(|| (outcome, global.word(SWITCHES.address + Switchboard::CALL_OFFSET) == 0))
     }
 }
 

@@ -5,6 +5,7 @@ mod launch;
 mod processor;
 #[path = "../samples/mod.rs"]
 mod samples;
+mod stores;
 
 use check_layout::parameter::Allocation;
 use check_layout::record::{Kind, Record, SharedAccess, Site};

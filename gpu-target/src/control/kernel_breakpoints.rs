@@ -4,10 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuda_code::cubin::Storage;
-use cuda_code::ids::Bank;
-use cuda_code::rewrite::{Breakpoint, Condition};
-use cuda_code::sass::Registers;
+use cuda_code::rewrite::{Breakpoint, Condition, Switchboard};
 
 use super::conditions::{Conditions, Terms};
 use crate::inspect::filters::filter_for;
@@ -15,7 +12,7 @@ use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
 
 /// Each keeps an image for good, and an autotuner can load thousands.
-pub const MOST_KERNEL_BREAKPOINTS: usize = 1024;
+pub const MOST_KERNEL_BREAKPOINTS: usize = Switchboard::STORES as usize;
 
 #[derive(Debug, Clone)]
 struct Known {
@@ -33,20 +30,6 @@ pub(crate) struct KernelBreakpoints {
     in_every_copy: BTreeMap<usize, BTreeSet<u32>>,
     /// The images that have had their preview, and wait for the client's breakpoints before they are loaded.
     waiting: BTreeSet<usize>,
-}
-
-/// The registers that the debug information names at an instruction.
-fn shown_registers(code: &Code) -> Registers {
-    let holdings = code.function().into_iter().flat_map(|function| function.registers.values().flatten());
-    let of_variables =
-        holdings.filter(|held| held.instructions.contains(&code.offset)).filter_map(|held| match held.storage {
-            Storage::Register { bank, index, .. } => Some((bank, index)),
-            Storage::Spilled { base, .. } => Some((Bank::General, base?)),
-        });
-    let row = code.image.cubin.call_frames.row_at(code.offset).unwrap_or_default();
-    of_variables
-        .chain(row.registers())
-        .fold(Registers::NONE, |all, (bank, index)| all | Registers::span(bank, index, 1))
 }
 
 impl KernelBreakpoints {
@@ -69,7 +52,8 @@ impl KernelBreakpoints {
         if same.is_none() {
             (number < MOST_KERNEL_BREAKPOINTS).then(|| self.known.push(Known { address, terms }))?;
         }
-        let (offset, shown) = (code.offset - section.range.start, shown_registers(code));
+        let offset = code.offset - section.range.start;
+        let shown = code.image.cubin.shown_registers(section.index, &[offset])[0];
         Some(Breakpoint { number: number as u32, section: section.index, offset, condition, shown })
     }
 

@@ -2,8 +2,11 @@
 //!
 //! What belongs to one lane is watched by stepping its warp. For the rest, every store has a breakpoint, at which the
 //! lanes' addresses are compared. The value itself is compared at each launch, and whenever the devices halt.
+//!
+//! Where the kernels check their own stores, one range of global memory needs no breakpoint at all.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use cuda_code::ids::{DeviceAddress, has_lane};
 use cuda_code::sass::{Effect, Region};
@@ -59,14 +62,39 @@ pub(crate) struct Writer {
 pub(crate) struct Watches {
     list: Vec<Watch>,
     policy: StoreWatching,
+    /// Every module was loaded with checks before its stores.
+    are_stores_checked: bool,
     /// The newest launch that has been seen to start: its grid, and its description.
     launch: Option<(u64, String)>,
 }
 
 impl Watches {
-    /// No watchpoints, with the same settings.
+    /// The same settings, and the watchpoints too if they work with no driver.
     pub fn successor(&self) -> Self {
-        Self { policy: self.policy, ..Self::default() }
+        let list = if self.need_driver() { Vec::new() } else { self.list.clone() };
+        Self { list, launch: None, ..*self }
+    }
+
+    pub fn clear(&mut self) {
+        (self.list, self.launch) = Default::default();
+    }
+
+    pub fn set_stores_checked(&mut self, are_checked: bool) {
+        self.are_stores_checked = are_checked;
+    }
+
+    /// The range that the kernels are to watch by themselves. They can watch only one.
+    pub fn range_in_kernels(&self) -> Option<Range<u64>> {
+        let mut global = self.list.iter().filter(|watch| watch.subject == Subject::Global);
+        let is_possible = self.are_stores_checked && self.policy == StoreWatching::Always;
+        let only = global.next().filter(|_| is_possible && global.next().is_none())?;
+        Some(only.address..only.address + only.length)
+    }
+
+    /// Whether they are more than the kernels can watch by themselves.
+    pub fn need_driver(&self) -> bool {
+        let is_of_warp = |watch: &Watch| matches!(watch.subject, Subject::Shared(_) | Subject::Lane(..));
+        self.is_watching() && (self.range_in_kernels().is_none() || self.list.iter().any(is_of_warp))
     }
 
     pub fn configure(&mut self, settings: &Settings) {
@@ -106,6 +134,9 @@ impl Watches {
             (Subject::Lane(..), _) => {
                 "to watch a lane's own value its warp is stepped alone, at about 15 ms an instruction"
             }
+            (Subject::Global, _) if self.range_in_kernels().is_some() => {
+                "the kernels watch this memory by themselves. A change by a copy, a memset or a bulk store is seen up to 30 s late, or not at all if the program ends first"
+            }
             (Subject::Global, StoreWatching::Never) => {
                 "the GPU stops at each launch to compare the watched value, at about 30 ms a launch"
             }
@@ -113,7 +144,7 @@ impl Watches {
                 "the GPU stops at each launch, and in the chosen one at each store, at 30 ms or more a stop"
             }
             _ => {
-                "to watch GPU memory every store stops the GPU, for 30 ms with a few warps and 0.8 s with a full GPU. `set cuda watch_stores off` compares global memory at each launch only"
+                "to watch GPU memory every store stops the GPU, for 30 ms with a few warps and 0.8 s with a full GPU. `set cuda watch_stores off` compares global memory at each launch only, and with --kernel-watchpoints one global watchpoint costs little"
             }
         })
     }
@@ -123,7 +154,7 @@ impl Watches {
         self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).count() > 0
     }
 
-    /// Whether there is a watchpoint, and so work for the driver.
+    /// Whether there is a watchpoint.
     pub fn is_watching(&self) -> bool {
         !self.list.is_empty()
     }
@@ -145,8 +176,8 @@ impl Watches {
     /// The real places at which the watchpoints need breakpoints.
     pub fn places(&self, machine: &mut Machine) -> BTreeSet<DeviceAddress> {
         let has = |is_wanted: fn(Subject) -> bool| self.list.iter().any(|watch| is_wanted(watch.subject));
-        let (global, shared) =
-            (has(|subject| subject == Subject::Global), has(|subject| matches!(subject, Subject::Shared(_))));
+        let global = has(|subject| subject == Subject::Global) && self.range_in_kernels().is_none();
+        let shared = has(|subject| matches!(subject, Subject::Shared(_)));
         let in_this_launch = match self.policy {
             StoreWatching::InGrid(grid) => self.launch.as_ref().is_some_and(|launch| launch.0 == grid),
             policy => policy == StoreWatching::Always,
@@ -208,6 +239,9 @@ impl Watches {
     ) -> Result<Stop> {
         let note = match (&writer, &self.launch) {
             (Some(writer), _) => writer.description.clone(),
+            (None, _) if watch.subject == Subject::Global && self.range_in_kernels().is_some() => {
+                "No store was seen to change it. A copy, a memset or a bulk store may have, some time before this stop.\n".into()
+            }
             (None, Some((grid, kernel))) => format!(
                 "It changed after grid {grid}, {kernel}, began: by that launch, a copy or the host. To see the launch's stores, run again after `set cuda watch_stores {grid}`.\n"
             ),

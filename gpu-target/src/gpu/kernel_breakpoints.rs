@@ -1,6 +1,7 @@
-//! The methods of [`Gpu`] for a debugger that puts breakpoints into modules as they load.
+//! The methods of [`Gpu`] for a debugger that puts breakpoints and checks of stores into modules as they load.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use cuda_code::rewrite::Breakpoint;
@@ -38,6 +39,32 @@ impl Gpu {
         (modules.were_all_previewed() && requested.iter().all(is_covered)).then(|| serving.into_keys().collect())
     }
 
+    /// Notes a cubin that the program is about to load, in place of a preview.
+    pub fn note_module(&mut self, cubin: &[u8]) -> Result<()> {
+        self.machine.source().note_preview(cubin)
+    }
+
+    /// Says whether every module that was noted or had a preview checks its stores.
+    pub fn set_stores_checked(&mut self, are_checked: bool) {
+        self.watches.set_stores_checked(are_checked && self.machine.modules().were_all_previewed());
+    }
+
+    /// The range that those checks must look for. It may be given to them only while the devices are halted.
+    pub fn range_watched_in_kernels(&self) -> Option<Range<u64>> {
+        self.watches.range_in_kernels()
+    }
+
+    /// Whether some watchpoint works only while the driver is armed.
+    pub fn watches_need_driver(&self) -> bool {
+        self.watches.need_driver()
+    }
+
+    /// Whether a warp is about to trap in added code.
+    pub fn has_calling_warp(&mut self) -> Result<bool> {
+        self.machine.warps()?;
+        Ok(self.machine.source().has_calling_warp())
+    }
+
     /// Whether a warp has stopped at a breakpoint since the last call, even if its condition was false.
     pub fn take_has_been_hit(&mut self) -> bool {
         self.machine.planted_mut().take_has_been_hit()
@@ -56,8 +83,7 @@ impl Gpu {
         const TURN: Duration = Duration::from_millis(20);
         const MOST_TURNS: usize = 100;
         for _ in 0..MOST_TURNS {
-            self.machine.warps()?;
-            if !self.machine.source().has_calling_warp() || self.machine.faults().current().is_some() {
+            if !self.has_calling_warp()? || self.machine.faults().current().is_some() {
                 return Ok(());
             }
             self.breakpoints.clear(&mut self.machine)?;

@@ -66,9 +66,10 @@ impl Gpu {
         self.breakpoints.is_plain(self.machine.modules(), address)
     }
 
-    /// Whether the devices run with a breakpoint in them.
+    /// Whether the devices run with a breakpoint or a watchpoint in them.
     pub fn is_waiting_for_hit(&self) -> bool {
-        !self.machine.is_halted() && !self.machine.planted().places().is_empty()
+        let may_stop = !self.machine.planted().places().is_empty() || self.watches.range_in_kernels().is_some();
+        !self.machine.is_halted() && may_stop
     }
 
     /// How many launches of the awaited kernel have started.
@@ -88,10 +89,10 @@ impl Gpu {
 
     /// Removes every watchpoint.
     pub fn clear_watchpoints(&mut self) {
-        self.watches = self.watches.successor();
+        self.watches.clear();
     }
 
-    /// Whether there is a watchpoint, and so work for the driver.
+    /// Whether there is a watchpoint.
     pub fn is_watching(&self) -> bool {
         self.watches.is_watching()
     }

@@ -71,7 +71,7 @@ impl Past {
             cubin.instructions(then.offset..reach).all(|(_, found)| found.flow() != Flow::Elsewhere || found.is_exit())
         });
         let (image, start) = (then.image.clone(), function.start);
-        let has_checks = machine.faults().checked_program().is_some() || machine.modules().has_gates_in(then.number);
+        let has_checks = machine.has_added_tests_in(then.number);
         let past = Self { image, patches, start, branches, cases: Vec::new(), reach, ends, has_checks };
         let from_table = cubin
             .instructions(function)

@@ -197,6 +197,11 @@ impl Machine {
         self.source.code_at(place)
     }
 
+    /// Whether an image was loaded with checks or breakpoints, which overwrite registers that the program has finished with.
+    pub fn has_added_tests_in(&self, image: usize) -> bool {
+        self.faults.checked_program().is_some() || self.modules().has_added_tests_in(image)
+    }
+
     /// The address that the client knows code by. Code in no module keeps its real one.
     pub fn stable_address(&mut self, place: DeviceAddress) -> u64 {
         self.code_at(place).map_or(place.address, |code| code.address())
@@ -372,7 +377,7 @@ impl Machine {
         self.planted.begin_hits();
         self.look_for_check(warps);
         for warp in warps {
-            if self.planted.is_under(warp) {
+            if self.planted.is_under(warp) || self.source.has_caught(warp.id) {
                 self.planted.add_hit(Hit { warp: warp.id, place: warp.place() });
             } else {
                 self.look_for_trap(warp);
@@ -399,6 +404,7 @@ impl Machine {
         let pc = warp.active_pc().wrapping_sub(INSTRUCTION_SIZE);
         if self.faults.current().is_none()
             && warp.trapped
+            && !self.source.has_caught(warp.id)
             && self.code_at(warp.id.at(pc)).and_then(|code| code.flow()) == Some(Flow::Trap)
         {
             self.faults.note(Fault::of_trap(warp.id, pc));

@@ -11,12 +11,14 @@ use std::rc::Rc;
 use bytes::Bytes;
 use cuda_code::cubin::Outline;
 use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex};
+use cuda_code::rewrite::Borrowed;
 use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Region};
 
+use super::unwinding::{self, LaneReader};
 use crate::device::absent::Absent;
 use crate::device::interface::Device;
 use crate::device::timeline::Timeline;
-use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp};
+use crate::device::types::{Context, Event, Exception, Grid, Hardware, ModuleId, Residents, Slot, Space, Warp, WarpId};
 use crate::driver_codes::code::WARP_RESUME_NOT_POSSIBLE;
 use crate::error::{Error, Result};
 use crate::modules::code::Code;
@@ -26,18 +28,31 @@ use crate::view::shadow::Dialect;
 
 /// A warp that is still in a trampoline after this many steps is stuck there.
 const LONGEST_TRAMPOLINE: usize = 256;
+const STACK_POINTER: usize = 1;
 
 /// The methods that move warps or change their state are for the machine alone, which keeps a snapshot of that state.
 pub(crate) struct Source {
     device: Box<dyn Device>,
     modules: Modules,
-    /// When the residents were last read, one of them was calling for a debugger from a breakpoint in its kernel.
+    /// When the residents were last read, one of them was calling for a debugger from added code.
     has_calling_warp: bool,
+    /// The warps that a check had just caught before a store to watched memory, when they were last read.
+    caught: BTreeSet<WarpId>,
 }
 
 impl Default for Source {
     fn default() -> Self {
-        Self { device: Box::new(Absent), modules: Modules::default(), has_calling_warp: false }
+        Self { device: Box::new(Absent), modules: Modules::default(), has_calling_warp: false, caught: BTreeSet::new() }
+    }
+}
+
+impl LaneReader for (&mut Source, Space) {
+    fn code(&mut self, place: DeviceAddress) -> Option<Code> {
+        self.0.code_at(place)
+    }
+
+    fn stack_word(&mut self, address: u64) -> Option<u32> {
+        self.0.read(self.1, address, 4).ok()?.first_chunk().copied().map(u32::from_le_bytes)
     }
 }
 
@@ -45,7 +60,7 @@ impl Default for Source {
 impl Source {
     pub(super) fn residents(&mut self) -> Result<Residents> {
         let mut residents = self.device.residents()?;
-        self.has_calling_warp = false;
+        (self.has_calling_warp, self.caught) = Default::default();
         residents.warps.iter_mut().for_each(|warp| self.map_warp(warp));
         residents.exceptions.iter_mut().for_each(|(device, exception)| self.map_exception(*device, exception));
         Ok(residents)
@@ -65,12 +80,9 @@ impl Source {
 
     /// A lane's return addresses, innermost first.
     pub fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
-        // Breakpoints are put only into kernels, which have no callers. The driver does not know their trampolines.
-        if self.modules.has_gates()
-            && let Some(warp) = self.device.warp(slot)?
-            && self.modules.breakpoint_around(slot.at(warp.pc(lane))).is_some()
-        {
-            return Ok(Vec::new());
+        if let Some(place) = self.place_in_added_test(slot, lane)? {
+            let pc = self.original_address(place);
+            return self.unwind(slot, lane, pc);
         }
         let mut addresses = self.device.return_addresses(slot, lane)?;
         for address in &mut addresses {
@@ -79,6 +91,60 @@ impl Source {
             *address = self.original_address(call).wrapping_add(INSTRUCTION_SIZE);
         }
         Ok(addresses)
+    }
+
+    /// Finds the same without the driver, which does not know the trampolines.
+    pub(crate) fn unwind(&mut self, slot: Slot, lane: u32, pc: u64) -> Result<Vec<u64>> {
+        let registers = self.registers(slot, lane, Bank::General)?;
+        unwinding::callers(&mut (self, Space::Local(slot, lane)), slot.at(pc), &registers)
+            .ok_or_else(|| Error::unavailable("the callers of a thread in the check of a store"))
+    }
+
+    /// A lane's loaded PC, if it is at a breakpoint in its kernel or in the check of a store.
+    fn place_in_added_test(&mut self, slot: Slot, lane: u32) -> Result<Option<DeviceAddress>> {
+        let modules = &self.modules;
+        let warp = if modules.has_gates() || modules.has_store_checks() { self.device.warp(slot)? } else { None };
+        let is_in_test =
+            |&place: &_| modules.breakpoint_around(place).is_some() || modules.store_check_at(place).is_some();
+        Ok(warp.map(|warp| slot.at(warp.pc(lane))).filter(is_in_test))
+    }
+
+    /// What the check of a store has borrowed from a lane just now.
+    fn borrowed(&mut self, slot: Slot, lane: u32) -> Result<Vec<Borrowed>> {
+        let place = if self.modules.has_store_checks() { self.place_in_added_test(slot, lane)? } else { None };
+        let check = place.and_then(|place| self.modules.store_check_at(place));
+        Ok(check.into_iter().flat_map(|(check, offset)| check.borrowed_at(offset)).collect())
+    }
+
+    /// One register file of a lane, with the program's own values in what a check has borrowed.
+    pub fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
+        let mut values = self.device.registers(slot, lane, bank)?;
+        for borrowed in self.borrowed(slot, lane)? {
+            match (borrowed, bank) {
+                (Borrowed::Register { index, place }, Bank::General) => {
+                    let address = u64::from(*values.get(STACK_POINTER).unwrap_or(&0)).wrapping_add_signed(place);
+                    let bytes = self.device.read(Space::Local(slot, lane), address, 4)?;
+                    let (own, kept) = (values.get_mut(index as usize).zip(bytes.first_chunk()))
+                        .ok_or_else(|| Error::unavailable("a register that a check has borrowed"))?;
+                    *own = u32::from_le_bytes(*kept);
+                }
+                (Borrowed::Predicates { mask, keeper }, Bank::Predicate) => {
+                    let kept = self.device.registers(slot, lane, Bank::General)?.get(keeper as usize).copied();
+                    let kept = kept.ok_or_else(|| Error::unavailable("a predicate that a check has borrowed"))?;
+                    let lent = (0..u32::BITS).zip(&mut values).filter(|(index, _)| mask >> index & 1 == 1);
+                    lent.for_each(|(index, own)| *own = kept >> index & 1);
+                }
+                _ => {}
+            }
+        }
+        Ok(values)
+    }
+
+    pub(super) fn write_register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
+        if !self.borrowed(slot, lane)?.is_empty() {
+            return Err(Error::Request("that thread is in the check of a store; `stepi` takes it out".into()));
+        }
+        self.device.write_register(slot, lane, bank, index, value)
     }
 
     pub(super) fn set_breakpoints(&mut self, places: &BTreeSet<DeviceAddress>, gates: &BTreeSet<u32>) -> Result<()> {
@@ -133,9 +199,14 @@ impl Source {
             .is_none_or(|warp| self.modules.breakpoint_around(warp.place()).is_none_or(|own| own.gate != found.gate)))
     }
 
-    /// Whether a warp would trap after a detach, to call a debugger to a breakpoint in its kernel.
+    /// Whether a warp would trap after a detach, to call a debugger from added code.
     pub fn has_calling_warp(&self) -> bool {
         self.has_calling_warp
+    }
+
+    /// Whether a check has stopped this warp before a store to watched memory.
+    pub(super) fn has_caught(&self, id: WarpId) -> bool {
+        self.caught.contains(&id)
     }
 
     /// Makes the instruction that a warp executes next, in a trampoline or not, and `others` the only breakpoints.
@@ -153,8 +224,17 @@ impl Source {
         let loaded = warp.place();
         warp.pcs.iter_mut().for_each(|pc| *pc = self.original_address(warp.id.at(*pc)));
         // That trap is no hit. The warp goes on to the gate, and stops there.
-        if self.modules.breakpoint_around(loaded).is_some_and(|found| found.calling.contains(&loaded.address)) {
+        let check = self.modules.store_check_at(loaded);
+        if self.modules.breakpoint_around(loaded).is_some_and(|found| found.calling.contains(&loaded.address))
+            || check.is_some_and(|(check, offset)| check.calling.contains(&offset))
+        {
             (self.has_calling_warp, warp.trapped) = (true, false);
+        }
+        if check.is_some_and(|(check, offset)| offset == check.caught()) {
+            warp.trapped = true;
+            self.caught.insert(warp.id);
+        } else {
+            self.caught.remove(&warp.id);
         }
         warp.exception.iter_mut().for_each(|exception| self.map_exception(warp.id.device, exception));
     }
@@ -201,6 +281,10 @@ impl Source {
 
     pub fn preview_module(&mut self, cubin: &[u8]) -> Result<Option<usize>> {
         self.modules.preview(cubin, &*self.device)
+    }
+
+    pub fn note_preview(&mut self, cubin: &[u8]) -> Result<()> {
+        self.modules.note_preview(cubin)
     }
 
     pub fn keep_image(&mut self, image: usize) {
@@ -275,10 +359,6 @@ impl Source {
         self.device.acknowledge()
     }
 
-    pub fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
-        self.device.registers(slot, lane, bank)
-    }
-
     pub fn read(&mut self, space: Space, address: u64, length: usize) -> Result<Vec<u8>> {
         self.device.read(space, address, length)
     }
@@ -321,9 +401,5 @@ impl Source {
 
     pub(super) fn write(&mut self, space: Space, address: u64, data: &[u8]) -> Result<()> {
         self.device.write(space, address, data)
-    }
-
-    pub(super) fn write_register(&mut self, slot: Slot, lane: u32, bank: Bank, index: u32, value: u32) -> Result<()> {
-        self.device.write_register(slot, lane, bank, index, value)
     }
 }

@@ -69,6 +69,9 @@ pub struct GpuOptions {
     /// Whether to put breakpoints into kernels as they load, where they cost nothing until they are hit
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub kernel_breakpoints: DriverFeature,
+    /// Put a check before each store as kernels load, so that a watchpoint on global memory can stay on for a whole run
+    #[arg(long, conflicts_with = "check")]
+    pub kernel_watchpoints: bool,
     /// Stop in the lane that a check finds at fault. The checks are bounds (the default), nan and races, with commas
     #[arg(long, value_name = "CHECKS", num_args = 0..=1, require_equals = true, default_missing_value = "bounds", value_parser = parse_checks)]
     pub check: Option<Checks>,
@@ -137,6 +140,6 @@ pub enum Packet {
 
 impl GpuOptions {
     pub fn catching_faults(rewrite: Rewrite) -> Self {
-        Self { gpu: GpuMode::Auto, faults: Switch::On, rewrite, kernel_breakpoints: DriverFeature::Off, check: None }
+        Self { rewrite, kernel_breakpoints: DriverFeature::Off, ..Self::default() }
     }
 }

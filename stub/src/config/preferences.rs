@@ -18,6 +18,8 @@ pub struct Arming {
     pub rewrite: Rewrite,
     /// Whether the client's breakpoints are put into kernels as they load.
     pub kernel_breakpoints: DriverFeature,
+    /// Whether kernels get a check for watchpoints before each store as they load.
+    pub kernel_watchpoints: bool,
     /// The checks that kernels get as they load.
     pub checks: Option<Checks>,
     /// The user typed `cuda arm` or `cuda disarm`.

@@ -101,8 +101,8 @@ pub(super) fn set_conditions(debugger: &mut Debugger, pid: u64, conditions: Vec<
 fn watch_gpu(debugger: &mut Debugger, pid: i32, point: &Point) -> Result<Inserted> {
     ensure!(point.kind == PointKind::Write, "only changes to GPU memory can be watched, and not reads");
     ensure!(debugger.target() != Target::Dump, "nothing changes in a core dump");
-    let gpu = debugger.gpu(pid).context("the process has no GPU")?;
-    Ok(Inserted::GpuWatch(gpu.insert_watchpoint(point.address, point.length)?))
+    let (cuda, tracer) = debugger.cuda_and_tracer(pid).context("the process has no GPU")?;
+    Ok(Inserted::GpuWatch(cuda.insert_watchpoint(point, tracer)?))
 }
 
 fn is_managed(debugger: &Debugger, pid: i32, address: u64) -> bool {

@@ -77,12 +77,17 @@ impl Debugger {
 
     /// Input on `stop_requests`, which must not block, asks the stub to end.
     pub(super) fn with_stop_requests(launch: Launch, options: GpuOptions, stop_requests: OwnedFd) -> Result<Self> {
-        let GpuOptions { gpu: gpu_mode, faults, rewrite, kernel_breakpoints, check: checks } = options;
+        let GpuOptions { gpu: gpu_mode, faults, rewrite, kernel_breakpoints, kernel_watchpoints, check: checks } =
+            options;
         let (is_eager, catches_faults) = (gpu_mode == GpuMode::Eager, faults == Switch::On);
         let can_check = catches_faults && rewrite != Rewrite::Off && gpu_mode != GpuMode::Off;
         ensure!(
             checks.is_none_or(|own| own.skips_loads) || can_check,
             "--check cannot work with --gpu, --faults or --rewrite off"
+        );
+        ensure!(
+            !kernel_watchpoints || can_check,
+            "--kernel-watchpoints cannot work with --gpu, --faults or --rewrite off"
         );
         // Blocking SIGTTOU lets the stub print, and take the terminal back, while a program has it.
         SigSet::from(Signal::SIGTTOU).thread_block()?;
@@ -97,6 +102,7 @@ impl Debugger {
                 catches_faults,
                 rewrite,
                 kernel_breakpoints,
+                kernel_watchpoints,
                 checks,
                 ..Arming::default()
             })

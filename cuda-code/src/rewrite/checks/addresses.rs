@@ -23,6 +23,19 @@ fn own_words(access: Access) -> [u32; 2] {
     access.register.map_or([RZ; 2], |own| [own.index, if own.is_wide { own.index + 1 } else { RZ }])
 }
 
+/// The lower and upper words of the parts of an address in global memory that are the same in every lane.
+fn common_terms(access: Access) -> impl Iterator<Item = [Side; 2]> {
+    let uniform = access.uniform.map(|own| [own.index, own.index + 1].map(Side::uniform));
+    let offset =
+        (access.offset != 0).then(|| [access.offset, access.offset >> 32].map(|word| Side::Immediate(word as u32)));
+    uniform.into_iter().chain(offset)
+}
+
+/// The lower and upper words of all the parts whose sum is an address in global memory.
+pub(super) fn address_terms(access: Access) -> impl Iterator<Item = [Side; 2]> {
+    std::iter::once(own_words(access).map(Side::register)).chain(common_terms(access))
+}
+
 impl Site {
     /// Returns the two registers that hold an address in global memory, without its offset. Only where it has a uniform
     /// part is it computed, with two of the site's registers and its first predicate.
@@ -42,10 +55,7 @@ impl Site {
         (ADDRESS..)
             .zip(own_words(access))
             .for_each(|(to, from)| self.push(self.encoder.copy(to, Side::register(from))));
-        let uniform = access.uniform.map(|own| [own.index, own.index + 1].map(Side::uniform));
-        let offset =
-            (access.offset != 0).then(|| [access.offset, access.offset >> 32].map(|word| Side::Immediate(word as u32)));
-        for [low, high] in uniform.into_iter().chain(offset) {
+        for [low, high] in common_terms(access) {
             self.push(self.encoder.copy(RETURN, low));
             self.push(self.encoder.multiply_add_wide(ADDRESS, RETURN, Side::Immediate(1), ADDRESS));
             if !matches!(high, Side::Immediate(0)) {

@@ -7,7 +7,7 @@ use check_layout::record::{Kind, Site};
 
 use super::addresses::NEAR_BITS;
 use super::routine::{ADDRESS, BAD, ENABLED, Routine, SITE, STACK_POINTER, TEMPORARY, TEST, holds};
-use super::site::stack_top;
+use super::stack::stack_top;
 use crate::sass::encode_data::{Global, INPUTS, Join, Order, RZ, Scope};
 use crate::sass::logic::Side;
 

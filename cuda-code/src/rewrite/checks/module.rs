@@ -1,13 +1,13 @@
 //! Adds checks to a whole cubin.
 
 use std::collections::HashMap;
-use std::num::NonZero;
 
 use check_layout::parameter::{Plan, offset_after};
 use object::LittleEndian as LE;
 use object::read::elf::Sym;
 
 use super::exit::{Rewritten, finish_with_barriers};
+use super::parallel::map_in_parallel;
 use super::routine::{Location, STACK_NEEDED};
 use super::section::{Additions, Section, Setting};
 use super::tally::{Check, Gap, Tally};
@@ -24,7 +24,6 @@ use crate::sass::Encoder;
 const DEFAULT_STACK: u32 = 1024;
 /// The parameter may have to grow by this much to be told from that of another kernel with the same name.
 const ROOM_TO_DIFFER: u32 = 64;
-const MOST_THREADS: usize = 8;
 
 /// The checks to add.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -118,18 +117,6 @@ impl Job<'_> {
     }
 }
 
-fn run_all(jobs: &[Job]) -> Vec<Additions> {
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
-    let parts = jobs.chunks(jobs.len().div_ceil(threads).max(1));
-    std::thread::scope(|scope| {
-        let running = Vec::from_iter(parts.map(|part| scope.spawn(|| Vec::from_iter(part.iter().map(Job::run)))));
-        running
-            .into_iter()
-            .flat_map(|part| part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
-}
-
 fn room_at(offset: u32, signature: &Signature) -> Option<u32> {
     signature.limit().checked_sub(offset + ROOM_TO_DIFFER).filter(|&room| room >= Plan::default().size())
 }
@@ -206,7 +193,7 @@ pub fn add_checks(cubin: &[u8], request: &Request) -> Result<Checked> {
     let names: HashMap<_, _> =
         kernels.map(|(section, name)| (section, String::from_utf8_lossy(name).into_owned())).collect();
     let jobs = jobs(&original, &names, request)?;
-    let mut all = Vec::from_iter(jobs.iter().zip(run_all(&jobs)));
+    let mut all = Vec::from_iter(jobs.iter().zip(map_in_parallel(&jobs, Job::run)));
 
     let of_functions = || all.iter().filter(|(job, _)| !names.contains_key(&job.code.index)).map(|(_, own)| own);
     let mut functions = Tally::default();

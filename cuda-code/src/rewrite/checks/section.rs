@@ -7,10 +7,10 @@ use check_layout::parameter::Plan;
 use check_layout::record::Site as SiteWord;
 
 use super::routine::{Location, REGISTERS_NEEDED, Routine};
-use super::site::{Needs, Site, starts_stack};
+use super::site::{Needs, Site};
+use super::stack::stack_start;
 use super::tally::{Check, Gap, Tally};
 use crate::ids::Bank;
-use crate::rewrite::assembler::Assembler;
 use crate::rewrite::code::Code;
 use crate::rewrite::flow_graph::FlowGraph;
 use crate::rewrite::liveness::Liveness;
@@ -63,27 +63,22 @@ pub(super) struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(code: Code<'a>, graph: &'a FlowGraph, setting: &'a Setting) -> Self {
-        let start = code.instructions().find(|&(_, instruction)| starts_stack(instruction));
-        let mut section = Self {
+        let (stack_from, first) = stack_start(code, setting.signature.is_some());
+        Self {
             code,
             graph,
             setting,
             liveness: Liveness::in_graph(code, graph),
             movable: Movable::new(code),
             unused: setting.signature.map_or(Registers::NONE, |own| unused_registers(code, own.registers)),
-            stack_from: setting.signature.map_or(Some(0), |_| start.map(|(offset, _)| offset + INSTRUCTION_SIZE)),
+            stack_from,
             routine_offsets: HashMap::new(),
-            additions: Additions { registers: REGISTERS_NEEDED, ..Additions::default() },
-        };
-        // A kernel with no use for its stack pointer never waits for it to be loaded.
-        if let Some((offset, load)) = start.filter(|(_, found)| found.loaded_constant().is_some())
-            && load.schedule().until_written.is_none()
-        {
-            let mut assembler = Assembler::new(setting.location.encoder, None);
-            assembler.push(load);
-            section.additions.patches.push(Patch { offset, before: assembler.finish(), ..Patch::default() });
+            additions: Additions {
+                patches: Vec::from_iter(first),
+                registers: REGISTERS_NEEDED,
+                ..Additions::default()
+            },
         }
-        section
     }
 
     pub fn plan(&mut self) -> &mut Plan {

@@ -13,8 +13,10 @@ use crate::rewrite::code::Code;
 use crate::rewrite::trampoline::Patch;
 use crate::sass::encode_data::{Guard, INPUTS, Join, NEVER, Order, RZ, Special};
 use crate::sass::logic::Side;
-use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction, Opcode, Registers};
+use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction, Registers};
 
+/// The bytes of stack for a check that needs two registers and calls no routine.
+pub(super) const LEAF_STACK: u32 = 16;
 const SLEEP_NANOSECONDS: u32 = 1_000_000;
 
 /// The registers that a check needs for itself, apart from two predicates.
@@ -24,6 +26,8 @@ pub(super) struct Needs {
     /// The first two must be a pair.
     pub has_pair: bool,
     pub reads_constants: bool,
+    /// It calls no routine, and so needs only [`LEAF_STACK`].
+    pub is_leaf: bool,
     /// The check reads these, so they cannot be borrowed.
     pub operands: Registers,
 }
@@ -39,6 +43,8 @@ pub(super) struct Site {
     pub resume: Label,
     offset: u64,
     borrowed_registers: Vec<u32>,
+    /// Where they are kept, from the stack pointer.
+    borrowed_at: i32,
     /// The register that keeps the borrowed predicates, and a bit for each.
     borrowed_predicates: Option<(u32, u32)>,
     /// Waiting for these, which do nothing, waits for the instructions that rely on a later one's scoreboard.
@@ -103,6 +109,7 @@ impl Site {
             resume,
             offset,
             borrowed_registers,
+            borrowed_at: if needs.is_leaf { -(LEAF_STACK as i32) } else { BORROWED },
             borrowed_predicates,
             fences,
             stopped,
@@ -110,6 +117,11 @@ impl Site {
             has_test,
             has_saved,
         }
+    }
+
+    /// Whether it keeps registers on the stack.
+    pub fn uses_stack(&self) -> bool {
+        !self.borrowed_registers.is_empty()
     }
 
     pub fn push(&mut self, instruction: Instruction) {
@@ -177,7 +189,7 @@ impl Site {
         if !self.borrowed_registers.is_empty() {
             self.drain(false);
         }
-        for (place, register) in (BORROWED..).step_by(4).zip(self.borrowed_registers.clone()) {
+        for (place, register) in (self.borrowed_at..).step_by(4).zip(self.borrowed_registers.clone()) {
             self.push(self.encoder.store_local(STACK_POINTER, place, register, 1));
         }
         if let Some((keeper, _)) = self.borrowed_predicates {
@@ -192,7 +204,7 @@ impl Site {
         if let Some((keeper, mask)) = self.borrowed_predicates {
             self.push(self.encoder.restore_predicates(keeper, mask & predicates));
         }
-        for (place, register) in (BORROWED..).step_by(4).zip(self.borrowed_registers.clone()) {
+        for (place, register) in (self.borrowed_at..).step_by(4).zip(self.borrowed_registers.clone()) {
             self.push(self.encoder.load_local(register, 1, STACK_POINTER, place));
         }
     }
@@ -269,20 +281,4 @@ impl Site {
             self.assembler.branch_if(fails(goes_on), self.stopped);
         }
     }
-}
-
-/// Whether an instruction sets the stack pointer to the top of the stack, as each kernel does first.
-pub(super) fn starts_stack(instruction: Instruction) -> bool {
-    let source = match instruction.opcode() {
-        Opcode::MOV => Some(instruction.sides()[1].0),
-        Opcode::IMAD => Some(instruction.sides()[2].0),
-        _ => instruction.loaded_constant(),
-    };
-    instruction.usage().overwrites.contains(Bank::General, STACK_POINTER)
-        && source.and_then(Side::constant_offset) == Some(stack_top(instruction.architecture))
-}
-
-/// Where constant bank 0 has the first address past the stack.
-pub(super) fn stack_top(architecture: u32) -> u32 {
-    if architecture >= 100 { 0x37c } else { 0x28 }
 }

@@ -1,9 +1,9 @@
-//! Finding the breakpoints that were put into the loaded modules.
+//! Finding the breakpoints and the checks of stores that were put into the loaded modules.
 
 use std::ops::Range;
 
 use cuda_code::ids::DeviceAddress;
-use cuda_code::rewrite::CodeMap;
+use cuda_code::rewrite::{CodeMap, StoreCheck};
 
 use super::{Module, Modules};
 
@@ -22,6 +22,10 @@ impl Module {
     fn has_gates(&self) -> bool {
         self.code_map.as_ref().is_some_and(CodeMap::has_gates)
     }
+
+    fn has_store_checks(&self) -> bool {
+        self.code_map.as_ref().is_some_and(CodeMap::has_store_checks)
+    }
 }
 
 impl Modules {
@@ -30,12 +34,24 @@ impl Modules {
         self.loaded.values().any(Module::has_gates)
     }
 
-    /// Whether a loaded copy of an image has one.
-    pub fn has_gates_in(&self, image: usize) -> bool {
-        self.copies_of(image).any(|(_, module)| module.has_gates())
+    /// Whether any such module checks its stores.
+    pub fn has_store_checks(&self) -> bool {
+        self.loaded.values().any(Module::has_store_checks)
     }
 
-    /// Whether the module at a real address has one.
+    /// Whether a loaded copy of an image has either. They overwrite registers that the program has finished with.
+    pub fn has_added_tests_in(&self, image: usize) -> bool {
+        self.copies_of(image).any(|(_, module)| module.has_gates() || module.has_store_checks())
+    }
+
+    /// The check of a store whose trampoline holds a real address, and the offset of that address in its section.
+    pub fn store_check_at(&self, place: DeviceAddress) -> Option<(&StoreCheck, u64)> {
+        let (section, offset) = self.section_at(place)?;
+        let trampoline = self.loaded.get(&section.module)?.code_map.as_ref()?.trampoline_at(section.index, offset)?;
+        Some((trampoline.store_check.as_ref()?, offset))
+    }
+
+    /// Whether the module at a real address has a breakpoint built in.
     pub fn has_gates_at(&self, place: DeviceAddress) -> bool {
         self.section_at(place).and_then(|(section, _)| self.loaded.get(&section.module)).is_some_and(Module::has_gates)
     }

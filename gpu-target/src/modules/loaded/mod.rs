@@ -152,6 +152,12 @@ impl Modules {
         Ok(number)
     }
 
+    /// Notes a cubin that the program is about to load, with no look for breakpoints in it.
+    pub fn note_preview(&mut self, cubin: &[u8]) -> Result<()> {
+        self.previews.add(&Outline::parse(cubin)?);
+        Ok(())
+    }
+
     /// Whether every module that the devices have told of had a [`Self::preview`].
     pub fn were_all_previewed(&self) -> bool {
         self.previews.are_complete()

@@ -29,6 +29,7 @@ pub(super) fn stub_arguments(options: &Client, endpoint: OsString, runs_program:
     let choices = choices.chain(
         in_kernels.and_then(|own| Some(format!("--kernel-breakpoints={}", own.to_possible_value()?.get_name()))),
     );
+    let choices = choices.chain(options.device.kernel_watchpoints.then(|| "--kernel-watchpoints".into()));
     let checks = options.device.check.map(|checks| Vec::from_iter(checks.list().map(Check::name)).join(","));
     let choices = choices.chain(checks.map(|names| format!("--check={names}")));
     let common = ["--once", "--quiet"].map(String::from).into_iter().chain(choices).map(OsString::from);

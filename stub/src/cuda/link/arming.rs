@@ -26,7 +26,7 @@ impl DriverLink {
         let may_have_pending = arming.by_client == Some(true) && breakpoints != GpuBreakpoints::AllInKernels;
         let as_a_precaution = arming.is_eager || may_have_pending || would_miss_faults;
         let must_stop_warps =
-            breakpoints == GpuBreakpoints::Some || gpu.is_watching() || self.preferences.need_driver();
+            breakpoints == GpuBreakpoints::Some || gpu.watches_need_driver() || self.preferences.need_driver();
         must_stop_warps || self.has_fault_waiting() || arming.by_user.unwrap_or(as_a_precaution)
     }
 

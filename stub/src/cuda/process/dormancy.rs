@@ -1,9 +1,10 @@
-//! When a process's driver is armed and when it is dormant, and how breakpoints in kernels follow that.
+//! When a process's driver is armed and when it is dormant, and how breakpoints and watchpoints in kernels follow that.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::Result;
+use cuda_code::rewrite::Switchboard;
 
 use super::CudaProcess;
 use crate::config::preferences::Preferences;
@@ -21,9 +22,8 @@ impl CudaProcess {
     /// Arms the driver if anything needs it.
     pub fn wake_if_needed(&mut self, tracer: &mut Tracer) {
         self.set_switches(tracer);
-        let is_called =
-            tracer.memory(self.pid).is_ok_and(|memory| self.rewriter.breakpoints_mut().has_unannounced_call(memory));
-        if is_called || self.needs_driver() {
+        let is_due = tracer.memory(self.pid).is_ok_and(|memory| self.rewriter.breakpoints_mut().is_look_due(memory));
+        if is_due || self.needs_driver() {
             // The only failure is a busy driver, and the next call tries again after the threads have run on.
             let _ = self.wake(tracer);
         }
@@ -40,9 +40,12 @@ impl CudaProcess {
 
     /// Lets the driver go dormant while the whole process runs, unless that would hide a fault.
     pub fn go_dormant(&mut self, tracer: &mut Tracer) {
-        let (numbers, pid) = (self.sufficient_in_kernels().unwrap_or_default(), self.pid);
+        let (mut numbers, pid) = (self.sufficient_in_kernels().unwrap_or_default(), self.pid);
+        let has_breakpoints = !numbers.is_empty();
+        numbers.extend(self.gpu.range_watched_in_kernels().map(|_| Switchboard::STORES));
         self.link.go_dormant(&mut self.gpu, tracer, |gpu, tracer| {
-            if !numbers.is_empty() && (gpu.take_has_been_hit() || gpu.runs_kernel_with_breakpoint()?) {
+            let has_been_hit = !numbers.is_empty() && gpu.take_has_been_hit();
+            if has_been_hit || gpu.has_calling_warp()? || (has_breakpoints && gpu.runs_kernel_with_breakpoint()?) {
                 return Ok(false);
             }
             self.rewriter.breakpoints_mut().turn_on(&numbers, tracer.memory_mut(pid)?).map(|()| true)
@@ -99,16 +102,25 @@ impl CudaProcess {
     }
 
     /// Lets breakpoints in kernels trap only while the stub would hear of it, and has no breakpoints of the driver's.
-    fn set_switches(&mut self, tracer: &mut Tracer) {
-        let hears_calls = self.is_dormant() && self.holds_faults();
-        // This fails only if the process has ended.
-        let _ =
-            tracer.memory_mut(self.pid).map(|memory| self.rewriter.breakpoints_mut().set_switches(hears_calls, memory));
+    ///
+    /// The watched range changes only while the driver is armed. So a kernel that runs on while the client has lifted its
+    /// watchpoints for a stop on the host is still held at its store.
+    pub(super) fn set_switches(&mut self, tracer: &mut Tracer) {
+        let (hears_calls, keeps_range) = (self.is_dormant() && self.holds_faults(), self.is_dormant());
+        self.gpu.set_stores_checked(self.rewriter.breakpoints().checks_stores() && self.holds_faults());
+        let (added, range) = (self.rewriter.breakpoints_mut(), self.gpu.range_watched_in_kernels());
+        // These fail only if the process has ended.
+        let Ok(memory) = tracer.memory_mut(self.pid) else { return };
+        let _ = added.set_switches(hears_calls, memory);
+        if !keeps_range {
+            let _ = added.watch(range, memory);
+        }
     }
 
     /// Before a detach, arms the driver if a warp may be waiting for the stub. No more warps start to wait from now on.
     pub fn wake_for_leaving(&mut self, tracer: &mut Tracer) -> Result<()> {
         let is_awaited = self.has_fault_waiting() || self.rewriter.breakpoints().may_call();
+        self.rewriter.breakpoints_mut().watch(None, tracer.memory_mut(self.pid)?)?;
         if is_awaited {
             self.rewriter.breakpoints_mut().set_switches(false, tracer.memory_mut(self.pid)?)?;
             self.wake(tracer)?;

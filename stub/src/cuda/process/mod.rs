@@ -182,6 +182,14 @@ impl CudaProcess {
         self.breakpoints.insert(point);
     }
 
+    /// Watches for a change to GPU memory. Returns what that will cost, for the user.
+    pub fn insert_watchpoint(&mut self, point: &Point, tracer: &mut Tracer) -> Result<&'static str> {
+        self.set_switches(tracer);
+        let cost = self.gpu.insert_watchpoint(point.address, point.length)?;
+        self.set_switches(tracer);
+        Ok(cost)
+    }
+
     /// Returns whether the breakpoint was one of those in GPU code, or an ignored one.
     pub fn remove_breakpoint(&mut self, address: u64) -> bool {
         if self.breakpoints.remove(address) {
@@ -233,7 +241,8 @@ impl CudaProcess {
         self.publisher.on_hook(tracer, self.pid, address);
         let places = self.places_to_search_for();
         self.rewriter.breakpoints_mut().search_for(places);
-        let was_in_kernels = self.gpu_breakpoints() == GpuBreakpoints::AllInKernels;
+        let was_in_kernels =
+            self.gpu_breakpoints() == GpuBreakpoints::AllInKernels || self.gpu.range_watched_in_kernels().is_some();
         self.rewriter.on_hook(&mut self.gpu, tracer, thread, address);
         // A module that was not searched may need the driver, and the thread must not get ahead of that.
         if !self.rewriter.holds(thread.tid) && was_in_kernels {
@@ -246,6 +255,7 @@ impl CudaProcess {
             self.update_loader_hook(tracer);
             let arming = self.link.preferences().arming;
             if let Some(libcuda) = self.link.library().filter(|_| arming.catches_faults) {
+                self.rewriter.breakpoints_mut().set_checks_stores(arming.kernel_watchpoints);
                 self.rewriter.start(tracer, thread, libcuda, arming.rewrite);
             }
         }

@@ -1,12 +1,14 @@
 //! Putting the client's breakpoints into modules as they load, and knowing when that lets the driver stay dormant.
 //!
 //! A breakpoint that comes after its module has loaded cannot be put in. The driver is then armed for it.
+//! The checks for watchpoints go in at the same time, if the user has asked for them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-use cuda_code::rewrite::{Condition, Rewritten, add_breakpoints};
+use cuda_code::rewrite::{Condition, Rewritten, add_breakpoints, add_breakpoints_and_store_checks};
 use gpu_target::Gpu;
 use gpu_target::waiting::run_beside;
 
@@ -33,6 +35,8 @@ pub struct LoadBreakpoints {
     switches: Option<Option<Switches>>,
     /// The breakpoints that have been put in since the switches were last set.
     new: BTreeSet<u32>,
+    /// Every module so far has got checks before its stores.
+    checks_stores: bool,
 }
 
 impl LoadBreakpoints {
@@ -41,14 +45,29 @@ impl LoadBreakpoints {
         self.places = places;
     }
 
+    /// Call this before the first load.
+    pub fn set_checks_stores(&mut self, checks_stores: bool) {
+        self.checks_stores = checks_stores;
+    }
+
+    pub fn checks_stores(&self) -> bool {
+        self.checks_stores
+    }
+
     /// Says that a module is being loaded whose breakpoints, if it has any, only an armed driver can find.
-    pub(super) fn miss_load(&mut self) {
+    pub(super) fn miss_breakpoints(&mut self) {
         self.searched = Searched::Incomplete;
+    }
+
+    /// Says that the same goes for its stores.
+    pub(super) fn miss_load(&mut self) {
+        (self.searched, self.checks_stores) = (Searched::Incomplete, false);
     }
 
     /// Returns the index of the cubin's shadow, if it has one that the client must read before the load goes on.
     pub(super) fn preview(&mut self, cubin: &[u8], gpu: &mut Gpu) -> Option<usize> {
         let previewed = self.places.as_ref().and_then(|places| Some((places, gpu.preview_module(cubin).ok()?)));
+        self.checks_stores = self.checks_stores && (previewed.is_some() || gpu.note_module(cubin).is_ok());
         self.searched = match (&self.searched, previewed) {
             (Searched::NothingLoaded, Some((places, _))) => Searched::For(places.clone()),
             (Searched::For(earlier), Some((places, _))) => Searched::For(earlier & places),
@@ -57,28 +76,32 @@ impl LoadBreakpoints {
         previewed?.1
     }
 
-    /// Returns the cubin with the client's breakpoints and with exit barriers, or `None` if it gets no breakpoint.
+    /// Returns the cubin with breakpoints, checks and exit barriers, or `None` if it gets nothing but the barriers.
     pub(super) fn add(
         &mut self,
-        (cubin, shadow): (&[u8], usize),
+        (cubin, shadow): (&[u8], Option<usize>),
         gpu: &mut Gpu,
         allocate: impl FnOnce() -> Result<Switches>,
     ) -> Result<Option<Rewritten>> {
-        let mut planned = gpu.plan_kernel_breakpoints(shadow);
+        let mut planned = shadow.map(|shadow| gpu.plan_kernel_breakpoints(shadow)).unwrap_or_default();
         // A client that names no places keeps the driver armed, so it gains only from a test of the condition.
         if self.places.as_ref().is_none_or(BTreeSet::is_empty) {
             planned.retain(|breakpoint| breakpoint.condition != Condition::ALWAYS);
         }
         let allocate =
             || allocate().inspect_err(|error| tracing::debug!("breakpoints stay out of kernels: {error:#}")).ok();
-        let switches = if planned.is_empty() { None } else { self.switches.get_or_insert_with(allocate).as_ref() };
-        let added =
-            switches.map(Switches::address).map(|address| run_beside(|| add_breakpoints(cubin, &planned, address)));
+        let is_wanted = self.checks_stores || !planned.is_empty();
+        let switches = if is_wanted { self.switches.get_or_insert_with(allocate).as_ref() } else { None };
+        let add = if self.checks_stores { add_breakpoints_and_store_checks } else { add_breakpoints };
+        let added = switches.map(Switches::board).map(|board| run_beside(|| add(cubin, &planned, board)));
         let (rewritten, numbers) = added.transpose()?.unzip();
+        self.checks_stores &= rewritten.as_ref().is_some_and(|own| own.uncovered.is_empty());
         let numbers = BTreeSet::from_iter(numbers.into_iter().flatten());
         tracing::debug!(?planned, ?numbers, "breakpoints in kernels");
         self.new.extend(&numbers);
-        gpu.note_kernel_breakpoints(shadow, numbers);
+        if let Some(shadow) = shadow {
+            gpu.note_kernel_breakpoints(shadow, numbers);
+        }
         Ok(rewritten)
     }
 
@@ -123,11 +146,17 @@ impl LoadBreakpoints {
         }
     }
 
-    pub fn has_unannounced_call(&mut self, memory: &Memory) -> bool {
-        self.switches().is_some_and(|switches| switches.has_unannounced_call(memory))
+    /// Makes the checks of stores look for this range.
+    pub fn watch(&mut self, range: Option<Range<u64>>, memory: &mut Memory) -> Result<()> {
+        self.switches().map_or(Ok(()), |switches| switches.watch(range, memory))
     }
 
-    /// When [`Self::has_unannounced_call`] should next be asked.
+    /// Whether the stub should attach though the driver has announced nothing.
+    pub fn is_look_due(&mut self, memory: &Memory) -> bool {
+        self.switches().is_some_and(|switches| switches.has_unannounced_call(memory) || switches.is_comparison_due())
+    }
+
+    /// When [`Self::is_look_due`] should next be asked.
     pub fn next_look(&self) -> Option<Instant> {
         self.may_call().then(|| Instant::now() + PATIENCE)
     }

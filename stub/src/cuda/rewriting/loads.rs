@@ -145,11 +145,11 @@ impl LoadRewriter {
         let threads = due.iter().map(|(tid, _)| *tid).collect();
         for (_, (call, stage)) in due {
             if has_unpublished {
-                self.breakpoints.miss_load();
+                self.breakpoints.miss_breakpoints();
             }
             // A thread that the client has taken elsewhere meets the hook again when it comes back.
             if let (Stage::Publishing { cubin, packing, shadow }, true) = (stage, call.is_about_to_start(tracer)) {
-                let next = self.replace_with_breakpoints(gpu, tracer, &call, (&cubin, shadow), &packing);
+                let next = self.replace_with_breakpoints(gpu, tracer, &call, (&cubin, Some(shadow)), &packing);
                 self.proceed(tracer, call, next);
             }
         }
@@ -250,13 +250,11 @@ impl LoadRewriter {
         } else if let Some(shadow) = self.breakpoints.preview(&cubin, gpu) {
             return Ok(Some(Stage::Publishing { cubin, packing, shadow }));
         }
-        let rewritten = match &mut self.checker {
-            Some(checker) => {
-                checker.look_for_frameworks(tracer, thread);
-                checker.rewrite(&cubin, device)?
-            }
-            None => run_beside(|| add_exit_barriers(&cubin))?,
+        let Some(checker) = &mut self.checker else {
+            return self.replace_with_breakpoints(gpu, tracer, call, (&cubin, None), &packing);
         };
+        checker.look_for_frameworks(tracer, thread);
+        let rewritten = checker.rewrite(&cubin, device)?;
         self.replace(tracer, call, rewritten, &packing)
     }
 
@@ -265,7 +263,7 @@ impl LoadRewriter {
         gpu: &mut Gpu,
         tracer: &mut Tracer,
         call: &LoadCall,
-        (cubin, shadow): (&[u8], usize),
+        (cubin, shadow): (&[u8], Option<usize>),
         packing: &Packing,
     ) -> Result<Option<Stage>> {
         let devices = self.capabilities.as_ref().map_or(0, Vec::len) as u32;
