@@ -205,6 +205,11 @@ class Commands(Reports):
         )
         self.assertNotIn("succeeded\n", text.replace("echo succeeded", ""))
 
+    def test_a_fault_whose_stop_the_driver_loses(self):
+        program, environment = standin(fate="fault")
+        self.environment = environment | {"CUDA_STANDIN_LOSES_STOP": "1"}
+        self.assertIn("Warp Illegal Address", self.report(program))
+
 
 @needs_gpu
 class OnGpu(Reports):

@@ -125,7 +125,7 @@ void run(u64 mask, u64 target) {
 
 void run_freely() {
   run(~0ull, 0);
-  if (!mask_of([](u32 w) { return warps[w].is_trapped || has_fault(w); })) return;
+  if (!mask_of([](u32 w) { return warps[w].is_trapped || has_fault(w); }) || getenv("CUDA_STANDIN_LOSES_STOP")) return;
 #if SINCE(12, 9)
   is_suspended = release.capabilities & CUDBG_DEBUGGER_CAPABILITY_SUSPEND_EVENTS;
   if (is_suspended) return void(announce(CUDBG_EVENT_ALL_DEVICES_SUSPENDED).allDevicesSuspended = {1, 0});

@@ -148,6 +148,11 @@ int cudaDeviceSynchronize() {
     must_announce_fault = !getenv("CUDA_STANDIN_SILENT");
     while (!cudbgIpcFlag) usleep(1000);
   }
+  // The debugger that comes for this fault finds none yet, and is not told when there is one.
+  if (getenv("CUDA_STANDIN_LOSES_STOP")) {
+    for (must_announce_fault = true; !cudbgIpcFlag;) usleep(1000);
+    usleep(300000);
+  }
   is_running = true;
   // A debugger that attaches at this word hears of the launch from the other thread, and must not be told twice.
   bool had_debugger = debugger >= 0;

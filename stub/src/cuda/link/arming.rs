@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use gpu_target::Gpu;
 
-use super::{DriverLink, Holding, Phase};
+use super::{Connection, DriverLink, Holding, Phase};
 use crate::host::Tracer;
 
 /// What the client has set that is meant for the GPU.
@@ -41,7 +41,10 @@ impl DriverLink {
     pub fn look_for_lost_stop(&mut self, may_come: bool, gpu: &mut Gpu, tracer: &mut Tracer) {
         const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
         let start = Instant::now();
-        if self.next_look.take_if(|due| *due <= start).is_some() && may_come && gpu.is_waiting_for_hit() {
+        // The fault for which the driver called may not have been visible yet at the attach.
+        let is_expected =
+            matches!(self.connection, Connection::Armed { was_awaited: true, .. }) || gpu.is_waiting_for_hit();
+        if self.next_look.take_if(|due| *due <= start).is_some() && may_come && is_expected {
             let halted = gpu.halt().map_err(Into::into);
             self.give_up_on_error(halted, gpu, tracer);
         }

@@ -47,7 +47,7 @@ impl DriverLink {
     fn connect(&mut self, driver: LiveDriver, gpu: &mut Gpu) -> Result<()> {
         let events = Watched::copy_of(driver.poll_fd())?.into();
         gpu.connect(driver.clone());
-        self.connection = Connection::Armed { driver, events };
+        self.connection = Connection::Armed { driver, events, was_awaited: self.has_fault_waiting() };
         Ok(())
     }
 

@@ -44,6 +44,8 @@ enum Connection {
     Armed {
         driver: LiveDriver,
         events: Rc<Watched>,
+        /// The driver had called for a debugger.
+        was_awaited: bool,
     },
 }
 
