@@ -1,4 +1,4 @@
-"""`warpstub record --compute`. What it records must replay as a recording that was stepped does."""
+"""Recordings whose steps are computed. They must replay as a recording that was stepped does."""
 
 import re
 
@@ -12,12 +12,8 @@ from .test_watchpoints import change
 class Computing(Recorder):
     method = "--compute"
 
-    def start_recording(self, kernel, options, *command):
-        self.recorder = super().start_recording(kernel, f"{self.method} {options}", *command)
-        return self.recorder
-
     def share_computed(self):
-        steps, computed = re.search(r"Recorded (\d+) steps \((\d+) computed\)", self.recorder.transcript).groups()
+        computed, steps = re.search(r"(\d+) steps were computed.*\s+Recorded (\d+)", self.recorder.transcript).groups()
         return int(computed) / int(steps)
 
     def walk(self, path, thread, names):
@@ -30,7 +26,7 @@ class Computing(Recorder):
 
     def assertAsIfStepped(self, kernel, *command, prints, thread, names):
         walks = []
-        for self.method in ("", "--compute"):
+        for self.method in ("--compute=off", ""):
             self.record(kernel, "", *command, prints=prints)
             walks.append(self.walk(self.path, thread, names))
         self.assertGreater(len(walks[0]), 5)
@@ -52,7 +48,7 @@ class ComputedBitreverse(Bitreverse):
     def test_a_limit_and_the_program_runs_on(self):
         recorder = self.start_recording("bitreverse", "--limit 320", self.program)
         self.assertEqual(recorder.finish(), 0)
-        self.assertIn("Recorded 320 steps (320 computed), up to the limit", recorder.transcript)
+        self.assertRegex(recorder.transcript, r" 320 steps were computed.*\s+Recorded 320 steps, up to the limit")
         self.assertIn(output(), recorder.transcript)
 
 
@@ -64,7 +60,7 @@ class OnStandIn(ComputedBitreverse, Computing):
         self.environment |= {"CUDA_STANDIN_FATE": "fault", "CUDA_STANDIN_DOOMED_AT": "50"}
         recorder = self.start_recording("bitreverse", "", self.program)
         self.assertEqual(recorder.finish(), 1)
-        self.assertRegex(recorder.transcript, r"Recorded 0 steps .* warp 5 did not do as computed .* without --compute")
+        self.assertRegex(recorder.transcript, r"Recorded 0 steps, .* warp 5 did not do as computed .* --compute=off")
         self.assertIn(f"Warp Illegal Address in bitreverse at bitreverse.cu:{FIRST_LINE + 1}", recorder.transcript)
 
 

@@ -12,17 +12,21 @@ UNSEEN = "while warps ran without being recorded"
 
 
 class Recorder(Case):
+    # tests.test_computed_recording repeats the common tests with steps that are computed.
+    method = "--compute=off"
+
     def start_recording(self, kernel, options, *command):
         self.path = self.folder() / "excerpt"
-        return self.start(WARPSTUB, "record", "-o", self.path, "--kernel", kernel, *options.split(), "--", *command)
+        options = ["-o", self.path, "--kernel", kernel, *f"{self.method} {options}".split()]
+        self.recorder = self.start(WARPSTUB, "record", *options, "--", *command)
+        return self.recorder
 
     def record(self, kernel, options, *command, prints):
         """Returns the number of steps."""
         recorder = self.start_recording(kernel, options, *command)
         self.assertEqual(recorder.finish(), 0, recorder.transcript)
         self.assertIn(prints, recorder.transcript)
-        ending = r"Recorded (\d+) steps(?: \(\d+ computed\))?, up to the end of the"
-        return int(re.search(ending, recorder.transcript)[1])
+        return int(re.search(r"Recorded (\d+) steps, up to the end of the", recorder.transcript)[1])
 
     def assertNothingRecorded(self, recorder, *texts):
         self.assertEqual(recorder.finish(), 1)

@@ -78,7 +78,7 @@ class DebugAdapter(Case):
         self.ask("configurationDone")
         self.ask("threads")
         stop = self.receive(
-            lambda message: message.get("event") == "stopped" and message["body"]["reason"] == "breakpoint"
+            lambda message: message.get("event") == "stopped" and message["body"].get("reason") == "breakpoint"
         )["body"]
         names = {thread["id"]: thread["name"] for thread in self.ask("threads")["threads"]}
         self.assertIn(LAUNCH, names[stop["threadId"]])

@@ -23,12 +23,12 @@ pub struct WarpRegisters {
 }
 
 impl WarpRegisters {
-    /// `lanes` has a bit for each lane that has not exited.
+    /// `lanes` has a bit for each lane that runs.
     pub fn new(lanes: u32) -> Self {
         Self { lanes, files: Default::default() }
     }
 
-    /// The lanes that have not exited.
+    /// The lanes that run.
     pub fn lanes(&self) -> u32 {
         self.lanes
     }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
+use cuda_code::model::Write;
 use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
 
+use super::banks::read_bank;
 use super::changes::Changes;
 use super::computed::{LOCAL_LINE, Path, Step};
 use crate::device::recording::format::{Area, Entry, Writer};
@@ -191,22 +193,17 @@ impl DeltaWriter {
             if instruction.is_none_or(|instruction| {
                 (0..bank.size_on(instruction.architecture)).any(|index| instruction.may_write(bank, index))
             }) {
-                self.note_registers(machine, number, &warp, bank)?;
+                let (lanes, all) = read_bank(machine, warp.slot, warp.valid, bank)?;
+                all.iter().try_for_each(|write| self.write_register(number, lanes, write))?;
             }
         }
         self.warps[number] = warp;
         Ok(())
     }
 
-    fn note_registers(&mut self, machine: &mut Machine, number: usize, warp: &Warp, bank: Bank) -> Result<()> {
-        let mut files = Vec::new();
-        for lane in lanes_in(warp.valid).take(if bank.is_uniform() { 1 } else { WARP_SIZE as usize }) {
-            files.extend(machine.registers(warp.slot, lane, bank).unless_refused()?.map(|file| (lane, file)));
-        }
-        (0..files.iter().map(|file| file.1.len()).min().unwrap_or(0)).try_for_each(|index| {
-            self.file
-                .write_register((number, bank, index as u32), files.iter().map(|(lane, file)| (*lane, file[index])))
-        })
+    fn write_register(&mut self, number: usize, lanes: u32, Write { bank, index, words }: &Write) -> Result<()> {
+        let lanes = lanes_in(lanes).take(if bank.is_uniform() { 1 } else { WARP_SIZE as usize });
+        self.file.write_register((number, *bank, *index), lanes.map(|lane| (lane, words[lane as usize])))
     }
 
     fn note_stacks(&mut self, machine: &mut Machine, number: usize) -> Result<()> {
@@ -321,15 +318,15 @@ impl DeltaWriter {
     }
 
     fn write_step(&mut self, number: usize, Step { stack, writes, memory }: &Step) -> Result<()> {
-        self.warps[number].pcs = stack[..1].into();
-        self.file.write_status(number, &self.warps[number])?;
-        let lanes = self.warps[number].valid;
+        let warp = &mut self.warps[number];
+        let (lanes, is_whole) = (warp.active & warp.valid, warp.pcs.len() == 1);
+        lanes_in(if is_whole { 1 } else { lanes }).for_each(|lane| warp.pcs[lane as usize] = stack[0]);
+        self.file.write_status(number, warp)?;
         lanes_in(lanes).try_for_each(|lane| self.file.write_callers(number, lane, &stack[1..]))?;
         for write in writes {
             // A register that the device does not show has not been compared.
-            let register = (number, write.bank, write.index);
-            if self.file.register(register).is_some() {
-                self.file.write_register(register, lanes_in(lanes).map(|lane| (lane, write.words[lane as usize])))?;
+            if self.file.register((number, write.bank, write.index)).is_some() {
+                self.write_register(number, lanes, write)?;
             }
         }
         let mut areas: Vec<(Area, BTreeMap<u64, [u8; 4]>)> = Vec::new();

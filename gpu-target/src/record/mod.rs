@@ -1,5 +1,6 @@
 //! Making recordings, and moving forwards and backwards in them.
 
+mod banks;
 mod changes;
 mod chosen_code;
 mod computed;

@@ -110,7 +110,7 @@ fn steps_that_the_device_does_not_confirm_are_not_recorded() {
     let program = [Nop, Barrier, Count, Nop, Exit];
     let mut recording = record(&program, &[0], Some(1000), |script| script.miscount = 1);
     let failure = recording.ending.unwrap_err().to_string();
-    assert!(failure.contains("R0 has another value") && failure.contains("without --compute"), "{failure}");
+    assert!(failure.contains("R0 has another value") && failure.contains("--compute=off"), "{failure}");
     assert_eq!(recording.steps, 2);
     assert!(recording.replay.is_replaying());
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use gpu_target::{Awaited, Excerpt, Settings, Stop};
 
 use super::cli::Record;
-use crate::config::options::{GpuMode, GpuOptions};
+use crate::config::options::{GpuMode, GpuOptions, Switch};
 use crate::config::preferences::Preferences;
 use crate::host::Launch;
 use crate::log;
@@ -37,7 +37,9 @@ impl Observer for User {
 
 pub fn run(options: &Record) -> Result<ExitCode> {
     let excerpt = Excerpt { lines: options.lines.clone(), warp: options.warp };
-    let request = RecordingRequest::new(&options.output, options.limit)?.limited_to(excerpt).computing(options.compute);
+    let request = RecordingRequest::new(&options.output, options.limit)?
+        .limited_to(excerpt)
+        .computing(options.compute == Switch::On);
     let awaited = Awaited { kernel: options.kernel.clone(), launch: options.launch.get(), block: options.block.into() };
     let gpu = GpuOptions { gpu: GpuMode::Eager, ..GpuOptions::catching_faults(options.rewrite) };
     let prefer = |preferences: &mut Preferences| preferences.gpu.awaited = Some(awaited);

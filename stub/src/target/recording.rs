@@ -42,15 +42,16 @@ impl RecordingRequest {
         Self { computes, ..self }
     }
 
-    /// Records the focused block. What was recorded is kept, whatever ends it.
-    pub fn record(&self, gpu: &mut Gpu, is_at_start: bool, observer: &mut dyn Observer) -> Result<()> {
+    /// Records the focused block. What was recorded is kept, whatever ends it. Returns false if a failure did.
+    pub fn record(&self, gpu: &mut Gpu, is_at_start: bool, observer: &mut dyn Observer) -> Result<bool> {
         let (mut recorder, start, mut next_report) =
             (gpu.start_recording_excerpt(&self.path, is_at_start, &self.excerpt)?, Instant::now(), BETWEEN_REPORTS);
         if self.computes {
             recorder.compute_up_to(self.limit);
         }
+        let mut has_failed = false;
         let ending = loop {
-            match gpu.record_round(&mut recorder) {
+            match gpu.record_round(&mut recorder).inspect_err(|_| has_failed = true) {
                 Err(error) => break format!("a failure: {error}"),
                 Ok(false) if gpu.fatal_fault().is_some() => break "a fault".into(),
                 Ok(false) if self.excerpt.warp.is_some() => break "the end of the warp".into(),
@@ -76,13 +77,15 @@ impl RecordingRequest {
             let remedy = if has_finished { "; choose other lines, or a block and a warp that run them" } else { "" };
             bail!("nothing was recorded: {goal} had not been reached at {ending}{remedy}");
         }
-        let computed = if self.computes { format!(" ({} computed)", recorder.computed_steps()) } else { String::new() };
+        if let computed @ 1.. = recorder.computed_steps() {
+            observer.tell(&format!("Recording: {computed} steps were computed, and confirmed by the GPU.\n"));
+        }
         let (steps, size) = (recorder.steps, recorder.finish()?);
         observer.tell(&format!(
-            "Recorded {steps} steps{computed}, up to {ending}, in {} ({} kB).\n",
+            "Recorded {steps} steps, up to {ending}, in {} ({} kB).\n",
             self.path.display(),
             size.div_ceil(1000)
         ));
-        Ok(())
+        Ok(!has_failed)
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn compare(machine: &mut Machine, path: &mut Path, start: WarpState) 
     let Some(warp) = machine.find(path.warp.id)?.filter(|now| now.valid == path.warp.valid) else {
         return Ok(Some("some of its lanes have exited".into()));
     };
-    let Some(found) = WarpState::read(machine, &warp)? else {
+    let Some(found) = WarpState::read(machine, &warp)?.filter(|now| now.waiting == start.waiting) else {
         return Ok(Some("its lanes have parted, or it has faulted".into()));
     };
     let mut pcs = [start.stack[0]].into_iter().chain(path.steps.iter().map(|step| step.stack[0]));
@@ -26,7 +26,7 @@ pub(super) fn compare(machine: &mut Machine, path: &mut Path, start: WarpState) 
     };
     path.steps.truncate(made);
 
-    let WarpState { stack, mut registers } = start;
+    let WarpState { stack, mut registers, .. } = start;
     path.steps.iter().flat_map(|step| &step.writes).for_each(|write| registers.apply(write));
     if *path.steps.last().map_or(&stack, |step| &step.stack) != found.stack {
         return Ok(Some("it is in other calls".into()));

@@ -168,6 +168,10 @@ impl PathFinder<'_> {
     fn step(&mut self, code: &Code, state: &WarpState, limits: &Limits) -> Option<(Step, Instruction)> {
         let (compiled, patches) =
             (code.instruction()?, self.launch.patches(self.machine, code, limits.warp.id.device)?);
+        // At these the hardware may turn to the waiting lanes, or join them with the others.
+        if !state.waiting.is_empty() && (compiled.flow() == Flow::Converge || compiled.opcode() == Opcode::YIELD) {
+            return None;
+        }
         let callee = patches.callees.get(&code.offset).copied();
         let instruction = if callee.is_some() { compiled } else { patches.apply(code.offset, compiled)? };
         let (machine, memory, constants) = (&mut *self.machine, &mut self.memory, &mut self.launch.constants);

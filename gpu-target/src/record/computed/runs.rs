@@ -54,6 +54,11 @@ impl Runs {
             let is_modelled =
                 |own: &Instruction| own.architecture == MODELLED_ARCHITECTURE && own.flow() != Flow::Barrier;
             let Some(instruction) = instruction.filter(is_modelled) else { continue };
+            // Added code overwrites registers, and the model does not know which.
+            let has_tests = machine.code_at(warp.place()).is_none_or(|code| machine.has_added_tests_in(code.number));
+            if has_tests {
+                continue;
+            }
             candidates.extend(WarpState::read(machine, warp)?.map(|state| (warp.clone(), instruction, state)));
         }
         let steps = most_steps.min(MOST_STEPS).div_ceil(movers.len().max(1) as u64) as usize;
@@ -80,7 +85,9 @@ impl Runs {
     /// Learns from the round of single steps that has just been made in place of a plan.
     pub fn note_results(&mut self, machine: &mut Machine) -> Result<()> {
         for (before, instruction, state) in std::mem::take(&mut self.stepped) {
-            let moved = machine.find(before.id)?.filter(|now| now.pcs == [before.active_pc() + INSTRUCTION_SIZE]);
+            let is_next =
+                |now: &Warp| (now.active, now.active_pc()) == (before.active, before.active_pc() + INSTRUCTION_SIZE);
+            let moved = machine.find(before.id)?.filter(is_next);
             if let Some(after) = moved.map(|now| WarpState::read(machine, &now)).transpose()?.flatten() {
                 self.launch.seen.note(instruction, &state.registers, &after.registers);
             }
@@ -98,7 +105,7 @@ impl Runs {
             if let Some(difference) = compare(machine, path, start)? {
                 let from = machine.code_at(path.warp.place()).map(|code| code.describe()).unwrap_or_default();
                 return Err(Error::Request(format!(
-                    "warp {} did not do as computed after its step {from}: {difference}. Record again without --compute",
+                    "warp {} did not do as computed after its step {from}: {difference}. Record again, with --compute=off if by `warpstub record`",
                     path.warp.id.rank
                 )));
             }

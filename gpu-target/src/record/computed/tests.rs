@@ -66,10 +66,14 @@ fn floats_and_shuffles_are_computed() {
 }
 
 #[test]
-fn divisions_and_local_memory_are_computed_until_lanes_part() {
+fn divisions_and_local_memory_are_computed_even_while_some_lanes_wait() {
     for rank in [0, 1] {
-        assert!(confirmed_steps("gather", rank) > 150);
+        assert!(confirmed_steps("gather", rank) > 200);
     }
+    let mut machine = replay("gather");
+    let rounds = 0..machine.timeline().unwrap().last_round(None);
+    let paths = rounds.filter_map(|round| path_from(&mut machine, round, 0));
+    assert!(paths.filter(|(path, start)| !start.waiting.is_empty() && !path.steps.is_empty()).count() > 0);
 }
 
 #[test]
@@ -86,5 +90,21 @@ fn collectives_are_computed() {
         let real = Vec::from_iter(real);
         assert_eq!(Vec::from_iter((0..32).map(|lane| state.registers.get(bank, index, lane))), real);
         assert_ne!(Vec::from_iter((0..32).map(|lane| before.get(bank, index, lane))), real);
+    }
+}
+
+#[test]
+fn callers_are_found_from_the_call_frames_as_the_driver_found_them() {
+    for name in ["bitreverse", "gather"] {
+        let (mut machine, mut deepest) = (replay(name), 0);
+        for round in 0..machine.timeline().unwrap().last_round(None) {
+            machine.seek(round).unwrap();
+            let warp = machine.warps().unwrap().values().next().unwrap().clone();
+            let (slot, lane) = (warp.slot, warp.leader());
+            let recorded = machine.source().return_addresses(slot, lane).unwrap();
+            deepest = deepest.max(recorded.len());
+            assert_eq!(machine.source().unwind(slot, lane, warp.active_pc()), Ok(recorded), "{name}, round {round}");
+        }
+        assert!(deepest > 0, "{name}");
     }
 }

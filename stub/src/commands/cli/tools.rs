@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args};
 use cuda_code::rewrite::Checks;
 use gpu_target::LineRange;
 
-use crate::config::options::{CheckScope, DriverFeature, GpuOptions, Rewrite};
+use crate::config::options::{CheckScope, DriverFeature, GpuOptions, Rewrite, Switch};
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("subject").required(true).multiple(true).args(["command", "pid", "core", "slurm_job", "hosts", "here", "merge"]))]
@@ -142,9 +142,10 @@ pub struct Record {
     /// The most instructions to record, counting each warp's
     #[arg(long, value_name = "STEPS", default_value_t = crate::target::recording::DEFAULT_LIMIT)]
     pub limit: u64,
-    /// Compute the steps on the host where that is exact, and have the GPU confirm many at once. For sm_90
-    #[arg(long)]
-    pub compute: bool,
+    /// Whether to compute the steps on the host where that is exact, and have the GPU confirm many at once. For sm_90
+    #[arg(long, value_enum, default_value_t, value_name = "SWITCH")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    pub compute: Switch,
     /// Whether to put an error barrier before each exit of a kernel as it loads, so that no fault is lost
     #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
     pub rewrite: Rewrite,
