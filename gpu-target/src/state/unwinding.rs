@@ -31,11 +31,14 @@ pub(super) fn callers(reader: &mut dyn LaneReader, mut place: DeviceAddress, reg
         registers = (0..registers.len() as u32).map(of_caller).collect();
 
         let word = |index: u32| registers.get(index as usize).copied().flatten().map(u64::from);
-        let (low, section) = (row.return_register?, code.image.cubin.section_at(code.offset)?.range.start);
-        // A function that a kernel carries in its own section returns to an offset in that.
-        let address = match code.function()?.range.start == section {
-            true => word(low + 1)? << 32 | word(low)?,
-            false => place.address - (code.offset - section) + word(low)?,
+        let (cubin, function) = (&code.image.cubin, code.function()?.range.clone());
+        let section = cubin.section_at(code.offset)?.range.start;
+        let address = if function.start == section {
+            word(row.return_register? + 1)? << 32 | word(row.return_register?)?
+        } else {
+            // A function that a kernel carries returns to an offset in that, from a register that only its code names.
+            let low = cubin.instructions(function).find_map(|(_, found)| found.return_register())?;
+            place.address - (code.offset - section) + word(low)?
         };
         addresses.push(address);
         place.address = address.checked_sub(INSTRUCTION_SIZE)?;
