@@ -67,6 +67,13 @@ fn a_loop_takes_one_run_and_replays_as_if_it_had_been_stepped() {
 }
 
 #[test]
+fn warps_that_a_run_leaves_in_a_loop_are_run_again() {
+    let recording = record(&LOOP, &[0, 0, 0], Some(1000), |script| script.steps_of_late_warps = Some(7));
+    assert_eq!(recording.moves[..3], [RunUntil(vec![0, 1, 2], 5), RunUntil(vec![1, 2], 5), RunUntil(vec![2], 5)]);
+    assert_eq!((recording.ending, recording.computed), (Ok(()), 3 * 62));
+}
+
+#[test]
 fn warps_at_other_places_run_apart_and_meet_at_a_barrier() {
     let recording = record(&[Nop, Nop, Barrier, Exit, Nop, Barrier, Exit], &[0, 4, 1], Some(1000), |_| {});
     assert_eq!(recording.moves[..2], [RunUntil(vec![0, 2], 2), RunUntil(vec![1], 5)]);

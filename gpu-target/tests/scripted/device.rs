@@ -54,6 +54,8 @@ pub struct Script {
     pub refuses_breakpoints: bool,
     /// Each count is off by so much, as if the hardware differed from the model.
     pub miscount: u32,
+    /// A run of several warps ends when the first arrives. The others have then made so many steps.
+    pub steps_of_late_warps: Option<usize>,
     program: Vec<Op>,
     warps: Vec<WarpState>,
     breakpoints: Vec<usize>,
@@ -257,7 +259,14 @@ impl Device for Scripted {
     fn run_until(&mut self, slots: &[Slot], pc: u64, _may_spin: bool) -> Result<bool> {
         let mut script = self.0.borrow_mut();
         script.calls.push(Call::RunUntil(slots.iter().map(|slot| slot.warp).collect(), index_of(pc)));
-        let stopped: Vec<bool> = slots.iter().map(|slot| script.run(slot.warp as usize, Some(index_of(pc)))).collect();
+        let (runners, late) = slots.split_at(if script.steps_of_late_warps.is_some() { 1 } else { slots.len() });
+        for slot in late {
+            for _ in 0..script.steps_of_late_warps.unwrap_or(0) {
+                script.execute(slot.warp as usize);
+            }
+        }
+        let stopped: Vec<bool> =
+            runners.iter().map(|slot| script.run(slot.warp as usize, Some(index_of(pc)))).collect();
         Ok(!stopped.contains(&false))
     }
 }

@@ -97,9 +97,9 @@ impl Runs {
 
     /// Has the GPU take the paths, and returns as much of each as it has taken. Fails if it did anything else.
     pub fn run(&mut self, machine: &mut Machine, Plan { mut paths, starts }: Plan) -> Result<Vec<Path>> {
-        // A warp that has just crossed a barrier can spend a run without moving.
-        for _ in 0..2 {
-            run_unmoved(machine, &paths)?;
+        // A run can end when its first warp arrives, and a warp that has just crossed a barrier can spend one without moving.
+        for _ in 0..=paths.len() {
+            run_unfinished(machine, &paths)?;
         }
         for (path, start) in paths.iter_mut().zip(starts) {
             if let Some(difference) = compare(machine, path, start)? {
@@ -116,11 +116,15 @@ impl Runs {
     }
 }
 
-/// Runs each warp that is still at the start of its path to the end. Those with the same end run together.
-fn run_unmoved(machine: &mut Machine, paths: &[Path]) -> Result<()> {
+/// Runs each warp that is on its path to the end, unless it is there. Those with the same end run together.
+fn run_unfinished(machine: &mut Machine, paths: &[Path]) -> Result<()> {
     let mut groups: BTreeMap<u64, Vec<Slot>> = BTreeMap::new();
-    for (warp, last) in paths.iter().filter_map(|path| Some((&path.warp, path.steps.last()?))) {
-        if machine.find(warp.id)?.is_some_and(|now| now.pcs == warp.pcs && now.exception.is_none()) {
+    for Path { warp, steps } in paths {
+        let Some((last, earlier)) = steps.split_last() else { continue };
+        let is_on_way = |pc| pc == warp.active_pc() || earlier.iter().any(|step| step.stack[0] == pc);
+        let is_unfinished =
+            |now: Warp| now.active == warp.active && now.exception.is_none() && is_on_way(now.active_pc());
+        if machine.find(warp.id)?.is_some_and(is_unfinished) {
             groups.entry(last.stack[0]).or_default().push(warp.slot);
         }
     }
