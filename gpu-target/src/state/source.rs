@@ -46,13 +46,17 @@ impl Default for Source {
     }
 }
 
-impl LaneReader for (&mut Source, Space) {
+impl LaneReader for (&mut Source, Slot, u32) {
     fn code(&mut self, place: DeviceAddress) -> Option<Code> {
         self.0.code_at(place)
     }
 
+    fn general_registers(&mut self) -> Option<Vec<u32>> {
+        self.0.registers(self.1, self.2, Bank::General).ok()
+    }
+
     fn stack_word(&mut self, address: u64) -> Option<u32> {
-        self.0.read(self.1, address, 4).ok()?.first_chunk().copied().map(u32::from_le_bytes)
+        self.0.read(Space::Local(self.1, self.2), address, 4).ok()?.first_chunk().copied().map(u32::from_le_bytes)
     }
 }
 
@@ -95,8 +99,7 @@ impl Source {
 
     /// Finds the same without the driver, which does not know the trampolines.
     pub(crate) fn unwind(&mut self, slot: Slot, lane: u32, pc: u64) -> Result<Vec<u64>> {
-        let registers = self.registers(slot, lane, Bank::General)?;
-        unwinding::callers(&mut (self, Space::Local(slot, lane)), slot.at(pc), &registers)
+        unwinding::callers(&mut (self, slot, lane), slot.at(pc))
             .ok_or_else(|| Error::unavailable("the callers of a thread in the check of a store"))
     }
 

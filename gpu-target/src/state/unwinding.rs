@@ -11,14 +11,18 @@ const MOST_CALLERS: usize = 4095;
 /// What unwinding has to read.
 pub(super) trait LaneReader {
     fn code(&mut self, place: DeviceAddress) -> Option<Code>;
+    fn general_registers(&mut self) -> Option<Vec<u32>>;
     fn stack_word(&mut self, address: u64) -> Option<u32>;
 }
 
-/// The return addresses of a lane with these general registers, innermost first. Returns `None` unless all are certain.
-pub(super) fn callers(reader: &mut dyn LaneReader, mut place: DeviceAddress, registers: &[u32]) -> Option<Vec<u64>> {
-    let (mut registers, mut addresses) = (Vec::from_iter(registers.iter().copied().map(Some)), Vec::new());
+/// The return addresses of a lane at this place, innermost first. Returns `None` unless all are certain.
+pub(super) fn callers(reader: &mut dyn LaneReader, mut place: DeviceAddress) -> Option<Vec<u64>> {
+    let (mut registers, mut addresses) = (Vec::new(), Vec::new());
     let mut code = reader.code(place)?;
     while !code.function()?.is_kernel {
+        if addresses.is_empty() {
+            registers.extend(reader.general_registers()?.into_iter().map(Some));
+        }
         let row = code.image.cubin.call_frames.row_at(code.offset).filter(|_| addresses.len() < MOST_CALLERS)?;
         let (base, size) = row.cfa?;
         let frame = u64::from((*registers.get(base as usize)?)?).wrapping_add_signed(size);
