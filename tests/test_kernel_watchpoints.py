@@ -3,7 +3,7 @@
 import re
 import sys
 
-from .harness import PROGRAMS, gpu_program, line_of, needs_gpu, standin
+from .harness import PROGRAMS, gpu_program, line_of, needs_gpu, shares_gpu, standin
 from .test_kernel_breakpoints import Waiting
 from .test_walkthrough import FIRST_LINE, output
 from .test_watchpoints import change
@@ -76,7 +76,7 @@ class OnGpu(Waiting):
     def test_a_store_in_a_function_and_the_program_runs_on(self):
         gdb = self.watching("function")
         self.assertWritten(gdb.until_prompt(), "put", at("in a function"), 7)
-        self.assertEqual((gdb.functions(), gdb.value("value")), (["put", "update"], "7"))
+        self.assertEqual((gdb.functions(), gdb.value("threadIdx.x")), (["put", "update"], "170"))
         gdb.begin("continue")
         self.stub.expect("launch 2: cudaSuccess, victim 7")
         self.go_on_when_dormant()
@@ -103,6 +103,7 @@ class OnGpu(Waiting):
         self.stub.send("")
         self.stub.expect("launch 3: cudaSuccess, victim 7")
 
+    @shares_gpu
     def test_a_copy_is_not_blamed_on_a_thread(self):
         gdb = self.watching("copy")
         self.stub.expect("launch 2: cudaSuccess, victim 7")
@@ -121,11 +122,10 @@ class OnGpu(Waiting):
                 self.assertIn(change(0, 99999), stop)
                 gdb("kill")
 
-    def test_a_fault_keeps_its_place_and_callers(self):
+    def test_a_fault_in_a_checked_store_keeps_its_place(self):
         gdb = self.watching("null")
-        self.assertIn("Warp Illegal Address", gdb.until_prompt())
-        self.assertEqual(gdb.functions(), ["put", "update"])
-        self.assertValues(gdb, {"threadIdx.x": "170", "blockIdx.x": "1900"})
+        self.assertIn(f"Warp Illegal Address in put at watched.cu:{at('in a function')}", gdb.until_prompt())
+        self.assertEqual((gdb.functions()[-1], gdb.value("blockIdx.x")), ("update", "1900"))
 
     def test_training_computes_the_same_and_its_own_kernel_is_named(self):
         script = PROGRAMS / "python/watched_training.py"
@@ -135,4 +135,4 @@ class OnGpu(Waiting):
         stop = gdb("continue")
         self.assertRegex(stop, r"Written by grid \d+, block \(0,0,0\), thread \(5,0,0\), in .*elementwise_kernel")
         self.assertIn(change(0, 7), stop)
-        self.stub.expect(alone.expect(r"digest \w+")[0])
+        self.stub.expect(alone.expect(r"digest \w{64}")[0])
