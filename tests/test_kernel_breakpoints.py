@@ -3,7 +3,7 @@
 import sys
 import time
 
-from .harness import PROGRAMS, Case, gpu_program, group, line_of, needs_gpu, standin
+from .harness import PROGRAMS, Case, gpu_program, group, host_program, line_of, needs_gpu, standin
 from .test_report import RELEASE
 from .test_walkthrough import STORE, at, output
 
@@ -49,6 +49,18 @@ class OnStandIn(Waiting):
         gdb = self.run_to_launch("break no_such_kernel")
         self.go_on_when_dormant()
         self.assertIn("exited normally", gdb.until_prompt())
+
+    def test_with_a_new_runtime_the_driver_is_not_armed_even_at_the_start(self):
+        for release, is_armed in [("12.8.90", False), ("11.0", True)]:
+            with self.subTest(release):
+                runtime = self.folder() / f"libcudart.so.{release}"
+                runtime.write_bytes(host_program("jitted", "-nostdlib", "-shared").read_bytes())
+                commands = ["break no_such_kernel", f"break bitreverse.cu:{STORE}"]
+                gdb = self.run_to_launch(*commands, hides_cubin=True, LD_PRELOAD=str(runtime))
+                self.assertEqual(bool(self.stub.workers()), is_armed)
+                self.go_on_when_dormant()
+                gdb.until_prompt()
+                self.assertEqual(gdb.functions(), ["bitreverse"])
 
     def test_a_hit_wakes_the_driver(self):
         gdb = self.run_to_launch(f"break bitreverse.cu:{STORE} if index == 170")

@@ -7,9 +7,19 @@ use anyhow::Result;
 use cuda_code::rewrite::Switchboard;
 
 use super::CudaProcess;
+use crate::config::options::Rewrite;
 use crate::config::preferences::Preferences;
 use crate::cuda::link::GpuBreakpoints;
-use crate::host::Tracer;
+use crate::host::{Tracer, libraries};
+
+/// Whether the process has the CUDA runtime as a library, and only in releases that load modules by public calls.
+fn has_only_new_runtimes(tid: i32) -> bool {
+    const NAME: &str = "libcudart.so.";
+    const FIRST_RELEASE: u32 = 12;
+    let release = |path: &str| path.rsplit_once(NAME)?.1.split('.').next()?.parse::<u32>().ok();
+    let oldest = libraries::mapped_files(tid, NAME).iter().map(|file| release(&file.name)).min();
+    oldest.flatten().is_some_and(|oldest| oldest >= FIRST_RELEASE)
+}
 
 impl CudaProcess {
     /// Arms a dormant driver, and leaves the GPU halted. Threads that the client has stopped do not move.
@@ -63,8 +73,21 @@ impl CudaProcess {
         self.link.next_look().or_else(|| self.rewriter.breakpoints().next_look())
     }
 
+    /// Tells the rewriter what to look for in a module that the thread at a hook may be about to load.
+    pub(super) fn prepare_search(&mut self, tracer: &Tracer, tid: i32) {
+        let (places, arming) = (self.places_to_search_for(), self.link.preferences().arming);
+        if self.link.waits_for_cuda() && places.is_some() {
+            let will_search = arming.catches_faults && arming.rewrite != Rewrite::Off && arming.checks.is_none();
+            let is_own = tracer.was_attached(self.pid).is_ok_and(|was_attached| !was_attached);
+            self.rewriter
+                .breakpoints_mut()
+                .set_expects_public_loads(will_search && is_own && has_only_new_runtimes(tid));
+        }
+        self.rewriter.breakpoints_mut().search_for(places);
+    }
+
     /// The places of the client's breakpoints, if modules are to get breakpoints as they load.
-    pub(super) fn places_to_search_for(&self) -> Option<BTreeSet<String>> {
+    fn places_to_search_for(&self) -> Option<BTreeSet<String>> {
         let Preferences { arming, breakpoint_places: places, .. } = self.link.preferences();
         let has_some = !self.breakpoints.is_empty() || !places.is_empty();
         (has_some && arming.kernel_breakpoints.is_on_with(&self.link.library()?.name))
@@ -87,7 +110,10 @@ impl CudaProcess {
     /// If the breakpoints in kernels can stand in for an armed driver, returns their numbers.
     fn sufficient_in_kernels(&self) -> Option<BTreeSet<u32>> {
         let places = &self.link.preferences().breakpoint_places;
-        self.rewriter.breakpoints().sufficient(places, &self.gpu).filter(|_| self.holds_faults())
+        self.rewriter
+            .breakpoints()
+            .sufficient(places, &self.gpu)
+            .filter(|_| self.holds_faults() || self.waits_for_cuda())
     }
 
     pub(super) fn gpu_breakpoints(&self) -> GpuBreakpoints {

@@ -239,8 +239,7 @@ impl CudaProcess {
             return self.link.on_library_load(tracer);
         }
         self.publisher.on_hook(tracer, self.pid, address);
-        let places = self.places_to_search_for();
-        self.rewriter.breakpoints_mut().search_for(places);
+        self.prepare_search(tracer, thread.tid);
         let was_in_kernels =
             self.gpu_breakpoints() == GpuBreakpoints::AllInKernels || self.gpu.range_watched_in_kernels().is_some();
         self.rewriter.on_hook(&mut self.gpu, tracer, thread, address);

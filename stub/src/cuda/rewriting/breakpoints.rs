@@ -31,6 +31,8 @@ pub struct LoadBreakpoints {
     /// The places of the client's breakpoints. There are none while modules are to be left alone.
     places: Option<BTreeSet<String>>,
     searched: Searched,
+    /// The program's runtime is known to load its modules by public calls, so the driver need not be armed to confirm that.
+    expects_public_loads: bool,
     /// They are made for the first breakpoint, and that is tried only once.
     switches: Option<Option<Switches>>,
     /// The breakpoints that have been put in since the switches were last set.
@@ -43,6 +45,10 @@ impl LoadBreakpoints {
     /// Says what the modules that load from now on are searched for.
     pub fn search_for(&mut self, places: Option<BTreeSet<String>>) {
         self.places = places;
+    }
+
+    pub fn set_expects_public_loads(&mut self, expects: bool) {
+        self.expects_public_loads = expects;
     }
 
     /// Call this before the first load.
@@ -115,7 +121,11 @@ impl LoadBreakpoints {
 
     /// If the breakpoints in kernels are all that a client with these places needs, returns their numbers.
     pub fn sufficient(&self, places: &[String], gpu: &Gpu) -> Option<BTreeSet<u32>> {
-        let Searched::For(searched) = &self.searched else { return None };
+        let searched = match &self.searched {
+            Searched::For(searched) => searched,
+            Searched::NothingLoaded if self.expects_public_loads => self.places.as_ref()?,
+            Searched::NothingLoaded | Searched::Incomplete => return None,
+        };
         // A client that names no places may have breakpoints that the stub has not heard of.
         let is_searched = !places.is_empty() && places.iter().all(|place| searched.contains(place));
         is_searched.then(|| gpu.sufficient_kernel_breakpoints())?
