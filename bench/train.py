@@ -1,6 +1,7 @@
 """A framework's start-up and a short training run, timed by phase:  train.py [STEPS LAUNCHES]
 
-If WATCH_SCRIPT names a file, it writes a gdb command there that watches one word of its input, and stops. It changes that word last.
+If WATCH_SCRIPT names a file, it writes a gdb command there that watches one word of its input, and stops.
+It changes that word last.
 """
 
 import os
