@@ -90,6 +90,8 @@ class OnGpu(Waiting):
                 second = 170 + 200 - first
                 gdb(f"cuda thread {second}")
                 self.assertEqual((gdb.functions(), gdb.line()), (["put", "update"], at("in a function")))
+                if flags == DEBUG:
+                    self.assertEqual(gdb.value("value"), str(second))
                 self.assertIn(f"watched.cu:{at('// twice')}", gdb("up"))
                 stop = gdb("continue")
                 self.assertIn(f"thread ({second},0,0), in put", stop)
@@ -128,10 +130,10 @@ class OnGpu(Waiting):
         self.assertEqual((gdb.functions()[-1], gdb.value("blockIdx.x")), ("update", "1900"))
 
     def test_training_computes_the_same_and_its_own_kernel_is_named(self):
-        script = PROGRAMS / "python/watched_training.py"
+        script, commands = PROGRAMS / "python/watched_training.py", self.folder() / "watch.gdb"
         alone = self.start(sys.executable, script)
         gdb = self.debug(sys.executable, options=[FLAG])
-        gdb(f"run {script} {self.folder / 'watch.gdb'}", f"source {self.folder / 'watch.gdb'}")
+        gdb(f"run {script} {commands}", f"source {commands}")
         stop = gdb("continue")
         self.assertRegex(stop, r"Written by grid \d+, block \(0,0,0\), thread \(5,0,0\), in .*elementwise_kernel")
         self.assertIn(change(0, 7), stop)

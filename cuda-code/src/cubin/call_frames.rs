@@ -28,7 +28,8 @@ pub enum Rule {
 pub struct Row {
     /// The canonical frame address is this general register plus this offset.
     pub cfa: Option<(u32, i64)>,
-    /// The caller's value of this general register starts the return address. A kernel has none.
+    /// The caller's value of this general register starts the return address. A kernel has none. In a function that a
+    /// kernel carries, it is an offset in the kernel.
     pub return_register: Option<u32>,
     rules: HashMap<(Bank, u32), Rule>,
 }
@@ -112,6 +113,14 @@ fn register(input: &mut Reader) -> Option<Option<(Bank, u32)>> {
     })
 }
 
+/// Reads the one kind of expression that nvcc makes: a kernel's address plus a register, which is where a function returns to.
+fn register_of_return_offset(input: &mut Reader) -> Option<u32> {
+    let length = input.read_uleb128().ok()?.try_into().ok()?;
+    let expression = &mut input.split(length).ok()?;
+    let [first, .., second] = expression.read_u8_array::<[u8; 10]>().ok()?;
+    ([first, second] == [DW_OP_addr.0, DW_OP_bregx.0]).then(|| Some(register(expression)??.1))?
+}
+
 impl Interpreter {
     /// Executes the instructions up to `offset` in the function. One that is unknown leaves no rule trustworthy.
     #[allow(non_upper_case_globals)]
@@ -152,6 +161,10 @@ impl Interpreter {
                         Rule::Saved((input.read_uleb128().ok()? as i64).checked_mul(self.data_unit)?)
                     }
                     DW_CFA_offset_extended_sf => Rule::Saved(input.read_sleb128().ok()?.checked_mul(self.data_unit)?),
+                    DW_CFA_val_expression => {
+                        self.row.return_register = Some(register_of_return_offset(input)?);
+                        Rule::Lost
+                    }
                     DW_CFA_restore_extended => {
                         target.map_or(Rule::Lost, |(bank, index)| self.initial.rule(bank, index))
                     }

@@ -95,11 +95,6 @@ impl Instruction {
         }
     }
 
-    /// The register at which a return's address starts.
-    pub fn return_register(self) -> Option<u32> {
-        self.register_at(24).filter(|_| self.opcode() == Opcode::RET)
-    }
-
     /// How far from the next instruction the target of a `BRA`, a `BSSY` or a relative `CALL` lies, in bytes.
     pub(crate) fn branch_distance(self) -> i64 {
         if self.opcode() == Opcode::BSSY {

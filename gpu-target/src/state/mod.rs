@@ -1,5 +1,6 @@
 //! What is known of the devices now, and which of their warps the client sees.
 
+mod borrowed;
 pub(crate) mod faults;
 pub(crate) mod lane;
 pub(crate) mod launch_numbers;

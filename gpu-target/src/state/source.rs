@@ -14,6 +14,7 @@ use cuda_code::ids::{Bank, DeviceAddress, LaunchId, SectionIndex};
 use cuda_code::rewrite::Borrowed;
 use cuda_code::sass::{Flow, INSTRUCTION_SIZE, Region};
 
+use super::borrowed::show_own_values;
 use super::unwinding::{self, LaneReader};
 use crate::device::absent::Absent;
 use crate::device::interface::Device;
@@ -28,7 +29,6 @@ use crate::view::shadow::Dialect;
 
 /// A warp that is still in a trampoline after this many steps is stuck there.
 const LONGEST_TRAMPOLINE: usize = 256;
-const STACK_POINTER: usize = 1;
 
 /// The methods that move warps or change their state are for the machine alone, which keeps a snapshot of that state.
 pub(crate) struct Source {
@@ -86,7 +86,8 @@ impl Source {
     pub fn return_addresses(&mut self, slot: Slot, lane: u32) -> Result<Vec<u64>> {
         if let Some(place) = self.place_in_added_test(slot, lane)? {
             let pc = self.original_address(place);
-            return self.unwind(slot, lane, pc);
+            // As with the driver, a backtrace ends where a caller cannot be found.
+            return Ok(self.unwind(slot, lane, pc).unwrap_or_default());
         }
         let mut addresses = self.device.return_addresses(slot, lane)?;
         for address in &mut addresses {
@@ -98,9 +99,8 @@ impl Source {
     }
 
     /// Finds the same without the driver, which does not know the trampolines.
-    pub(crate) fn unwind(&mut self, slot: Slot, lane: u32, pc: u64) -> Result<Vec<u64>> {
+    pub(crate) fn unwind(&mut self, slot: Slot, lane: u32, pc: u64) -> Option<Vec<u64>> {
         unwinding::callers(&mut (self, slot, lane), slot.at(pc))
-            .ok_or_else(|| Error::unavailable("the callers of a thread in the check of a store"))
     }
 
     /// A lane's loaded PC, if it is at a breakpoint in its kernel or in the check of a store.
@@ -123,22 +123,7 @@ impl Source {
     pub fn registers(&mut self, slot: Slot, lane: u32, bank: Bank) -> Result<Vec<u32>> {
         let mut values = self.device.registers(slot, lane, bank)?;
         for borrowed in self.borrowed(slot, lane)? {
-            match (borrowed, bank) {
-                (Borrowed::Register { index, place }, Bank::General) => {
-                    let address = u64::from(*values.get(STACK_POINTER).unwrap_or(&0)).wrapping_add_signed(place);
-                    let bytes = self.device.read(Space::Local(slot, lane), address, 4)?;
-                    let (own, kept) = (values.get_mut(index as usize).zip(bytes.first_chunk()))
-                        .ok_or_else(|| Error::unavailable("a register that a check has borrowed"))?;
-                    *own = u32::from_le_bytes(*kept);
-                }
-                (Borrowed::Predicates { mask, keeper }, Bank::Predicate) => {
-                    let kept = self.device.registers(slot, lane, Bank::General)?.get(keeper as usize).copied();
-                    let kept = kept.ok_or_else(|| Error::unavailable("a predicate that a check has borrowed"))?;
-                    let lent = (0..u32::BITS).zip(&mut values).filter(|(index, _)| mask >> index & 1 == 1);
-                    lent.for_each(|(index, own)| *own = kept >> index & 1);
-                }
-                _ => {}
-            }
+            show_own_values(borrowed, (bank, &mut values), &mut *self.device, (slot, lane))?;
         }
         Ok(values)
     }

@@ -35,19 +35,58 @@ pub(super) fn callers(reader: &mut dyn LaneReader, mut place: DeviceAddress) -> 
         registers = (0..registers.len() as u32).map(of_caller).collect();
 
         let word = |index: u32| registers.get(index as usize).copied().flatten().map(u64::from);
-        let (cubin, function) = (&code.image.cubin, code.function()?.range.clone());
-        let section = cubin.section_at(code.offset)?.range.start;
-        let address = if function.start == section {
-            word(row.return_register? + 1)? << 32 | word(row.return_register?)?
-        } else {
-            // A function that a kernel carries returns to an offset in that, from a register that only its code names.
-            let low = cubin.instructions(function).find_map(|(_, found)| found.return_register())?;
-            place.address - (code.offset - section) + word(low)?
-        };
+        let (low, section) = (row.return_register?, code.image.cubin.section_at(code.offset)?.range.start);
+        let is_carried = code.function()?.range.start != section;
+        let base = if is_carried { place.address - (code.offset - section) } else { word(low + 1)? << 32 };
+        let address = base + word(low)?;
         addresses.push(address);
         place.address = address.checked_sub(INSTRUCTION_SIZE)?;
         code = reader.code(place)?;
         matches!(code.instruction()?.opcode(), Opcode::CALL_ABS | Opcode::CALL_REL).then_some(())?;
     }
     Some(addresses)
+}
+
+#[cfg(test)]
+mod tests {
+    use cuda_code::container::{search, slice_source};
+
+    use super::*;
+    use crate::state::machine::Machine;
+
+    /// A lane of a module that lies at address 0, and that has this word in every register.
+    struct Lane(Code, u32);
+
+    impl LaneReader for Lane {
+        fn code(&mut self, place: DeviceAddress) -> Option<Code> {
+            Some(Code { offset: place.address, ..self.0.clone() })
+        }
+
+        fn general_registers(&mut self) -> Option<Vec<u32>> {
+            Some(vec![self.1; 32])
+        }
+
+        fn stack_word(&mut self, _: u64) -> Option<u32> {
+            None
+        }
+    }
+
+    #[test]
+    fn a_function_that_its_kernel_carries_returns_to_an_offset_just_after_a_call() {
+        let fatbin = include_bytes!("../../../cuda-code/tests/data/exits.fatbin");
+        let entry = search(fatbin).into_iter().find(|entry| entry.architecture == 90).unwrap();
+        let mut machine = Machine::default();
+        machine.source().expect_module(entry.unpack(&mut slice_source(fatbin)).unwrap().into()).unwrap();
+        let image = machine.modules().images().get(0).unwrap().clone();
+        let callee = image.cubin.functions.iter().find(|function| !function.is_kernel).unwrap().range.start;
+        let section = image.cubin.section_at(callee).unwrap().range.clone();
+        let mut instructions = image.cubin.instructions(section.clone());
+        let after_call =
+            instructions.find(|(_, found)| found.opcode() == Opcode::CALL_REL).unwrap().0 + INSTRUCTION_SIZE;
+        let found = |address: u64| {
+            let mut lane = Lane(Code { image: image.clone(), number: 0, offset: 0 }, (address - section.start) as u32);
+            callers(&mut lane, DeviceAddress { device: 0, address: callee })
+        };
+        assert_eq!([after_call, after_call - INSTRUCTION_SIZE].map(found), [Some(vec![after_call]), None]);
+    }
 }

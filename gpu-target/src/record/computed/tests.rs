@@ -103,7 +103,7 @@ fn callers_are_found_from_the_call_frames_as_the_driver_found_them() {
             let (slot, lane) = (warp.slot, warp.leader());
             let recorded = machine.source().return_addresses(slot, lane).unwrap();
             deepest = deepest.max(recorded.len());
-            assert_eq!(machine.source().unwind(slot, lane, warp.active_pc()), Ok(recorded), "{name}, round {round}");
+            assert_eq!(machine.source().unwind(slot, lane, warp.active_pc()), Some(recorded), "{name}, round {round}");
         }
         assert!(deepest > 0, "{name}");
     }
