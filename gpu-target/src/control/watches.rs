@@ -61,6 +61,8 @@ pub(crate) struct Writer {
 #[derive(Debug, Default)]
 pub(crate) struct Watches {
     list: Vec<Watch>,
+    /// The one that the client has lifted for a stop. It may have changed unseen before that, if the kernels watched it.
+    lifted: Option<Watch>,
     policy: StoreWatching,
     /// Every module was loaded with checks before its stores.
     are_stores_checked: bool,
@@ -72,11 +74,16 @@ impl Watches {
     /// The same settings, and the watchpoints too if they work with no driver.
     pub fn successor(&self) -> Self {
         let list = if self.need_driver() { Vec::new() } else { self.list.clone() };
-        Self { list, launch: None, ..*self }
+        Self { list, lifted: self.lifted.clone(), launch: None, ..*self }
     }
 
     pub fn clear(&mut self) {
-        (self.list, self.launch) = Default::default();
+        (self.list, self.lifted, self.launch) = Default::default();
+    }
+
+    /// Says that the user has written to memory, which is no change to report.
+    pub fn note_own_write(&mut self) {
+        self.lifted = None;
     }
 
     pub fn set_stores_checked(&mut self, are_checked: bool) {
@@ -127,7 +134,7 @@ impl Watches {
         let value = watched_value(machine, warps, &watch).filter(|_| length <= LONGEST);
         watch.value = value.ok_or_else(|| Error::Request("that GPU memory cannot be read, or is over 1 MiB".into()))?;
         self.remove(address, length);
-        self.list.push(watch);
+        self.list.push(self.lifted.take_if(|old| (old.address, old.length) == (address, length)).unwrap_or(watch));
         Ok(match (subject, self.policy) {
             _ if machine.timeline().is_ok_and(|timeline| timeline.has_steps()) => "",
             (Subject::Unchanging, _) => "",
@@ -151,7 +158,9 @@ impl Watches {
 
     /// Removes a watchpoint, and returns whether there was one.
     pub fn remove(&mut self, address: u64, length: u64) -> bool {
-        self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).count() > 0
+        let is_in_kernels = self.range_in_kernels() == Some(address..address.wrapping_add(length));
+        let removed = self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).last();
+        removed.map(|watch| self.lifted = is_in_kernels.then_some(watch).or(self.lifted.take())).is_some()
     }
 
     /// Whether there is a watchpoint.
@@ -218,6 +227,7 @@ impl Watches {
         writer: Option<Writer>,
         only: Option<Handle>,
     ) -> Result<Option<Stop>> {
+        self.lifted = None;
         for (index, watch) in self.list.clone().into_iter().enumerate() {
             if let Some(value) = watched_value(machine, warps, &watch).filter(|value| *value != watch.value) {
                 self.list[index].value = value;

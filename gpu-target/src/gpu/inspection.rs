@@ -134,6 +134,7 @@ impl Gpu {
 
     /// Writes all of `data`.
     pub fn write(&mut self, address: u64, data: &[u8], selected: Option<Viewpoint>) -> Result<()> {
+        self.watches.note_own_write();
         ClientMemory::new(&mut self.machine, &self.warps).write(address, data, selected)
     }
 

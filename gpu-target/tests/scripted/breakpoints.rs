@@ -94,6 +94,25 @@ fn a_watchpoint_stops_in_the_lane_that_writes() {
     assert_eq!(session.focus(), (40, 2));
 }
 
+#[test]
+fn a_change_that_no_check_saw_is_reported_though_the_client_has_lifted_its_watchpoint_since() {
+    let (mut gpu, program) = (Gpu::default(), [Nop, Store, Nop, Exit]);
+    gpu.note_module(&assemble(&program, 0)).unwrap();
+    let (mut session, address) = (Session::of(gpu, &program, &[0, 0]), MEMORY + 4 * 40);
+    session.gpu.set_stores_checked(true);
+    session.gpu.insert_watchpoint(address, 4).unwrap();
+    assert_eq!(session.gpu.range_watched_in_kernels(), Some(address..address + 4));
+    assert!(!session.gpu.watches_need_driver() && session.gpu.disconnected().is_watching());
+
+    // This device has no checks, so its store stands for a copy.
+    session.gpu.run_freely().unwrap();
+    session.gpu.halt().unwrap();
+    session.gpu.remove_watchpoint(address, 4);
+    session.gpu.insert_watchpoint(address, 4).unwrap();
+    let Some(Stop::Watched { note, .. }) = session.continue_all(&mut unconditional()) else { panic!("no stop") };
+    assert!(note.starts_with("No store was seen to change it. A copy"), "{note}");
+}
+
 /// A `Gpu` with no device, which is about to load a cubin that has a breakpoint. Also returns its shadow and address.
 fn about_to_load(condition: &str) -> (Gpu, usize, u64) {
     let (mut gpu, place) = (Gpu::default(), Place::Function(KERNEL.into()));

@@ -38,7 +38,12 @@ pub struct Session {
 impl Session {
     /// Starts with the program loaded as module 0, and with one halted warp at each of `starts`.
     pub fn new(program: &[Op], starts: &[usize]) -> Self {
-        let (mut gpu, device) = (Gpu::default(), Scripted(Rc::new(RefCell::new(Script::new(program, starts)))));
+        Self::of(Gpu::default(), program, starts)
+    }
+
+    /// Does the same with a `Gpu` that has been prepared for the load.
+    pub fn of(mut gpu: Gpu, program: &[Op], starts: &[usize]) -> Self {
+        let device = Scripted(Rc::new(RefCell::new(Script::new(program, starts))));
         device.0.borrow_mut().load(0);
         gpu.connect(device.clone());
         gpu.expect_kernel(KERNEL);
