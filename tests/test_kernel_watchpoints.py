@@ -137,4 +137,5 @@ class OnGpu(Waiting):
         stop = gdb("continue")
         self.assertRegex(stop, r"Written by grid \d+, block \(0,0,0\), thread \(5,0,0\), in .*elementwise_kernel")
         self.assertIn(change(0, 7), stop)
+        self.assertRegex(gdb.functions()[0], "elementwise_kernel")
         self.stub.expect(alone.expect(r"digest \w{64}")[0])

@@ -63,6 +63,8 @@ pub(crate) struct Watches {
     list: Vec<Watch>,
     /// The one that the client has lifted for a stop. It may have changed unseen before that, if the kernels watched it.
     lifted: Option<Watch>,
+    /// The one whose change the client has yet to hear of, with the value before that.
+    unreported: Option<Watch>,
     policy: StoreWatching,
     /// Every module was loaded with checks before its stores.
     are_stores_checked: bool,
@@ -74,16 +76,28 @@ impl Watches {
     /// The same settings, and the watchpoints too if they work with no driver.
     pub fn successor(&self) -> Self {
         let list = if self.need_driver() { Vec::new() } else { self.list.clone() };
-        Self { list, lifted: self.lifted.clone(), launch: None, ..*self }
+        Self { list, lifted: self.lifted.clone(), unreported: None, launch: None, ..*self }
     }
 
     pub fn clear(&mut self) {
-        (self.list, self.lifted, self.launch) = Default::default();
+        (self.list, self.lifted, self.unreported, self.launch) = Default::default();
     }
 
     /// Says that the user has written to memory, which is no change to report.
     pub fn note_own_write(&mut self) {
         self.lifted = None;
+    }
+
+    /// Puts the value from before an unreported change into bytes that were read at `address`.
+    pub fn hide_unreported_change(&self, address: u64, bytes: &mut [u8]) {
+        let Some(Watch { address: start, value, .. }) = &self.unreported else { return };
+        for (index, byte) in (0..).zip(bytes) {
+            *byte = value.get(address.wrapping_add(index).wrapping_sub(*start) as usize).copied().unwrap_or(*byte);
+        }
+    }
+
+    pub fn note_reported(&mut self) {
+        self.unreported = None;
     }
 
     pub fn set_stores_checked(&mut self, are_checked: bool) {
@@ -158,6 +172,8 @@ impl Watches {
 
     /// Removes a watchpoint, and returns whether there was one.
     pub fn remove(&mut self, address: u64, length: u64) -> bool {
+        // A client lifts its watchpoints before the user can look at anything.
+        self.unreported = None;
         let is_in_kernels = self.range_in_kernels() == Some(address..address.wrapping_add(length));
         let removed = self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).last();
         removed.map(|watch| self.lifted = is_in_kernels.then_some(watch).or(self.lifted.take())).is_some()
@@ -227,10 +243,11 @@ impl Watches {
         writer: Option<Writer>,
         only: Option<Handle>,
     ) -> Result<Option<Stop>> {
-        self.lifted = None;
+        (self.lifted, self.unreported) = (None, None);
         for (index, watch) in self.list.clone().into_iter().enumerate() {
             if let Some(value) = watched_value(machine, warps, &watch).filter(|value| *value != watch.value) {
                 self.list[index].value = value;
+                self.unreported = Some(watch.clone());
                 return self.stop_for(machine, warps, &watch, writer, only).map(Some);
             }
         }

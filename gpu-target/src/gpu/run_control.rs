@@ -87,6 +87,18 @@ impl Gpu {
         self.watches.remove(address, length)
     }
 
+    /// Until [`Gpu::note_watch_reported`], gives bytes that were read at `address` the value from before a watched change.
+    ///
+    /// gdb reads a watched value anew with each shadow, and would then ignore the stop for that change.
+    pub fn hide_unreported_change(&self, address: u64, bytes: &mut [u8]) {
+        self.watches.hide_unreported_change(address, bytes);
+    }
+
+    /// Says that the client is being told of the last [`Stop::Watched`].
+    pub fn note_watch_reported(&mut self) {
+        self.watches.note_reported();
+    }
+
     /// Removes every watchpoint.
     pub fn clear_watchpoints(&mut self) {
         self.watches.clear();

@@ -92,6 +92,15 @@ fn a_watchpoint_stops_in_the_lane_that_writes() {
     let Some(Stop::Watched { note, .. }) = session.continue_all(&mut unconditional()) else { panic!("no stop") };
     assert_eq!(note, "Written by grid 1, block (0,0,0), thread (40,0,0), in kernel.\n");
     assert_eq!(session.focus(), (40, 2));
+
+    let words_39_to_41 = |gpu: &mut Gpu| {
+        let mut bytes = gpu.read(MEMORY + 4 * 39, 12, None).unwrap();
+        gpu.hide_unreported_change(MEMORY + 4 * 39, &mut bytes);
+        Vec::from_iter(bytes.into_iter().step_by(4))
+    };
+    assert_eq!(words_39_to_41(&mut session.gpu), [39, 0, 41]);
+    session.gpu.note_watch_reported();
+    assert_eq!(words_39_to_41(&mut session.gpu), [39, 40, 41]);
 }
 
 #[test]

@@ -22,6 +22,9 @@ pub(super) fn read_for_client(
         return Ok(vec![arch::INVALID_INSTRUCTION; length]);
     }
     let mut data = read(debugger, threads, address, length)?;
+    if let Some(cuda) = debugger.cuda(threads.pid(debugger)?) {
+        cuda.gpu().hide_unreported_change(address, &mut data);
+    }
     if quirks.cache_line == Some(length) && (is_published(address) || is_synthetic_address(address)) {
         data.resize(length, 0);
     }

@@ -175,6 +175,7 @@ impl Session<'_> {
             Stop::Stepped(_) => (SIGTRAP, Reason::Step),
             Stop::Breakpoint(_) => (SIGTRAP, Reason::SoftwareBreakpoint),
             Stop::Watched { address, ref note, .. } => {
+                gpu.note_watch_reported();
                 self.console.write(note);
                 address.map_or((quirks.plain_stop_signal, Reason::Signal), |address| (SIGTRAP, watch_reason(address)))
             }
