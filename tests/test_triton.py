@@ -171,9 +171,9 @@ class OnGpu(Triton):
         gdb("continue")
         self.stub.expect("total 1\n")
 
-    def test_a_recording_has_each_shuffle_of_a_reduction(self):
+    def test_a_stepped_recording_has_each_shuffle_of_a_reduction(self):
         path, self.environment = self.folder() / "recording", {SWITCH: "1"}
-        options = ["--kernel", "normalise", "--limit", "100", "-o", path]
+        options = ["--kernel", "normalise", "--compute=off", "--limit", "100", "-o", path]
         self.assertEqual(self.warpstub("record", *options, sys.executable, CASES / "tri_calls.py").finish(), 0)
         gdb = self.replay(path)
         addresses = [int(gdb("stepi", "print/x (long) $pc").split()[-1], 16) for _ in range(45)]
