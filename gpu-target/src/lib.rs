@@ -26,7 +26,6 @@ pub mod waiting;
 
 pub use checks::program::CheckedProgram;
 pub use control::events::Notice;
-pub use control::kernel_breakpoints::MOST_KERNEL_BREAKPOINTS;
 pub use control::stop::{Goal, Progress, Stop, Verdict};
 pub use cuda_code::ids::{Dim3, WARP_SIZE};
 pub use cuda_code::names::shorten as short_name;

@@ -15,7 +15,7 @@ use super::error::Result;
 use super::landmarks::Gate;
 use super::liveness::Liveness;
 use super::rewriter::{Rewriter, SecondForm};
-use super::signature::signatures;
+use super::signature::{Signature, signatures};
 use super::spare_registers::{count_needed, unused_registers};
 use super::switches::{SwitchWriter, Switchboard};
 use super::trampoline::Patch;
@@ -47,7 +47,8 @@ pub struct Breakpoint {
 /// instruction cannot be moved, or where fewer of the kernel's blocks would fit on a device with the registers that it needs.
 pub fn add_breakpoints(cubin: &[u8], breakpoints: &[Breakpoint], board: Switchboard) -> Result<(Rewritten, Vec<u32>)> {
     let mut rewriter = Rewriter::new(cubin, SecondForm::Refuse)?;
-    let added = plant(&mut rewriter, breakpoints, board)?;
+    let signatures = signatures(rewriter.image())?;
+    let added = plant(&mut rewriter, &signatures, breakpoints, board);
     Ok((finish_with_barriers(rewriter)?, added))
 }
 
@@ -58,14 +59,20 @@ pub fn add_breakpoints_and_store_checks(
     board: Switchboard,
 ) -> Result<(Rewritten, Vec<u32>)> {
     let mut rewriter = Rewriter::new(cubin, SecondForm::Refuse)?;
+    let signatures = signatures(rewriter.image())?;
     // A gate must be first in its trampoline.
-    let added = plant(&mut rewriter, breakpoints, board)?;
-    stores::add(&mut rewriter, board)?;
+    let added = plant(&mut rewriter, &signatures, breakpoints, board);
+    stores::add(&mut rewriter, &signatures, board)?;
     Ok((finish_with_barriers(rewriter)?, added))
 }
 
-fn plant(rewriter: &mut Rewriter, breakpoints: &[Breakpoint], board: Switchboard) -> Result<Vec<u32>> {
-    let (signatures, mut analyses, mut added) = (signatures(rewriter.image())?, HashMap::new(), Vec::new());
+fn plant(
+    rewriter: &mut Rewriter,
+    signatures: &HashMap<SectionIndex, Signature>,
+    breakpoints: &[Breakpoint],
+    board: Switchboard,
+) -> Vec<u32> {
+    let (mut analyses, mut added) = (HashMap::new(), Vec::new());
     for breakpoint in breakpoints {
         let (Some(code), Some(kernel)) = (rewriter.find(breakpoint.section), signatures.get(&breakpoint.section))
         else {
@@ -84,7 +91,7 @@ fn plant(rewriter: &mut Rewriter, breakpoints: &[Breakpoint], board: Switchboard
             added.push(breakpoint.number);
         }
     }
-    Ok(added)
+    added
 }
 
 fn patch(

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::landmarks::{Gate, StoreCheck};
 use crate::ids::SectionIndex;
-use crate::sass::Instruction;
 
 /// Translates offsets within a code section between a cubin as it was loaded and as it was compiled.
 ///
@@ -49,14 +48,6 @@ pub struct Trampoline {
     pub(super) original_bits: u128,
     /// The reuse flags that were cleared in the instruction before the original one.
     pub(super) cleared_reuse: u8,
-}
-
-impl Trampoline {
-    /// Finds its gate and its check of a store among the instructions that come before the original one.
-    pub(super) fn describe(&mut self, before: impl Iterator<Item = Instruction> + Clone) {
-        self.gate = Gate::find(self.range.start, before.clone());
-        self.store_check = StoreCheck::find(self.range.start, before);
-    }
 }
 
 impl SectionMap {

@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use super::code::Code;
 use super::flow_graph::FlowGraph;
 use crate::ids::Bank;
-use crate::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Registers, Scoreboard, Usage};
+use crate::sass::{INSTRUCTION_SIZE, Instruction, Opcode, Registers, STACK_POINTER, Scoreboard, Usage};
 
-/// The debugger reads the stack pointer even where the code will not.
-const STACK_POINTER: u32 = 1;
 /// `setmaxnreg` leaves a warp at least 24 registers, of which the hardware takes two.
 const ALWAYS_ALLOCATED: u32 = 22;
 
@@ -38,6 +36,7 @@ impl Liveness {
     /// The registers whose values, just before the instruction at `offset`, may still be needed.
     pub fn live_before(&self, offset: u64) -> Registers {
         let live = self.live.get((offset / INSTRUCTION_SIZE) as usize).copied().unwrap_or(Registers::ALL);
+        // The debugger reads the stack pointer even where the code will not.
         live | Registers::span(Bank::General, STACK_POINTER, 1)
     }
 

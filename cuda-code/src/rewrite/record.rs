@@ -20,6 +20,7 @@ use object::LittleEndian as LE;
 use super::code_map::{CodeMap, SectionMap, Trampoline};
 use super::error::{Error, Result};
 use super::image::{Image, Section};
+use super::landmarks::{Gate, StoreCheck};
 use crate::ids::SectionIndex;
 use crate::sass::{INSTRUCTION_SIZE, Instruction};
 
@@ -89,7 +90,8 @@ pub(super) fn read(image: &Image, record: &Section) -> Result<CodeMap> {
             let (words, _) =
                 code.get(trampoline.range.start as usize..trampoline.moved as usize).unwrap_or_default().as_chunks();
             let instructions = words.iter().map(|&word| Instruction { bits: u128::from_le_bytes(word), architecture });
-            trampoline.describe(instructions);
+            trampoline.gate = Gate::find(trampoline.range.start, instructions.clone());
+            trampoline.store_check = StoreCheck::find(trampoline.range.start, instructions);
         }
         if !map.insert(index, section) {
             return Err(Error::DamagedMap("it names a section twice"));

@@ -94,11 +94,17 @@ pub(super) fn lay_out(code: Code, routines: &[Instruction], patches: &BTreeMap<u
         if let Some((offset, instruction)) = previous.filter(|_| cleared_reuse != 0) {
             replaced.push((offset, instruction.with_reuse_flags(0)));
         }
-        let (range, original_bits, gate, store_check) = (start..end(&added), original.bits, None, None);
-        let mut trampoline =
-            Trampoline { original: patch.offset, range, moved, gate, store_check, original_bits, cleared_reuse };
-        trampoline.describe(patch.before.iter().copied());
-        trampolines.push(trampoline);
+        // Gates and checks are not in the record. Its reader finds them.
+        let (original, range, original_bits) = (patch.offset, start..end(&added), original.bits);
+        trampolines.push(Trampoline {
+            original,
+            range,
+            moved,
+            gate: None,
+            store_check: None,
+            original_bits,
+            cleared_reuse,
+        });
     }
     added.push(branch(0, 0).with_schedule(Schedule::stall(0)));
     let size = (added.len() as u64 * INSTRUCTION_SIZE + PADDING).next_multiple_of(granule);

@@ -25,7 +25,7 @@ pub use float::Format;
 pub(crate) use float::{FloatOperand, FloatOperation};
 pub use instruction::{Flow, INSTRUCTION_SIZE, Instruction};
 pub use opcode::Opcode;
-pub use registers::Registers;
+pub use registers::{Registers, STACK_POINTER};
 pub use schedule::{Schedule, Scoreboard, Scoreboards};
 pub use usage::Usage;
 pub use wait::{Quantity, Wait};

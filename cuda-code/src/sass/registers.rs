@@ -4,6 +4,9 @@ use std::ops::{BitAnd, BitOr, Not};
 
 use crate::ids::Bank;
 
+/// The general register that holds the stack pointer.
+pub const STACK_POINTER: u32 = 1;
+
 /// A set of registers and predicates. It never holds a uniform one.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Registers {

@@ -12,7 +12,7 @@ use crate::modules::code::Code;
 use crate::modules::loaded::Modules;
 
 /// Each keeps an image for good, and an autotuner can load thousands.
-pub const MOST_KERNEL_BREAKPOINTS: usize = Switchboard::STORES as usize;
+const MOST_KERNEL_BREAKPOINTS: usize = Switchboard::STORES as usize;
 
 #[derive(Debug, Clone)]
 struct Known {

@@ -176,7 +176,11 @@ impl Watches {
         self.unreported = None;
         let is_in_kernels = self.range_in_kernels() == Some(address..address.wrapping_add(length));
         let removed = self.list.extract_if(.., |watch| (watch.address, watch.length) == (address, length)).last();
-        removed.map(|watch| self.lifted = is_in_kernels.then_some(watch).or(self.lifted.take())).is_some()
+        let was_there = removed.is_some();
+        if is_in_kernels {
+            self.lifted = removed;
+        }
+        was_there
     }
 
     /// Whether there is a watchpoint.

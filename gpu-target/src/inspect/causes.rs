@@ -1,10 +1,9 @@
 //! The causes of faults that the exception's name does not give away.
 
 use cuda_code::ids::Bank;
-use cuda_code::sass::{INSTRUCTION_SIZE, Region};
+use cuda_code::sass::{INSTRUCTION_SIZE, Region, STACK_POINTER};
 
 use super::fault_place::{FaultPlace, Role};
-use super::frames::STACK_POINTER;
 use crate::device::types::{Space, Warp};
 use crate::modules::code::Code;
 use crate::state::faults::{Fault, FaultKind, LaneAccess};

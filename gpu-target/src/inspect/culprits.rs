@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use cuda_code::ids::Bank;
-use cuda_code::sass::{Access, Region};
+use cuda_code::sass::{Access, Region, STACK_POINTER};
 
 use super::accesses::{PAGE, bad_accesses, is_in_missing_block, shared_size};
 use super::base_pointer::base_pointer;
-use super::frames::STACK_POINTER;
 use super::pointers::{NULL_PAGES, argument_words, is_mapped};
 use super::register_recovery::past_addresses;
 use super::saved_findings::saved_fault;

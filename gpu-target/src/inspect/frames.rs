@@ -13,6 +13,7 @@ use crate::modules::code::Code;
 use crate::state::faults::FaultKind;
 use crate::state::lane::Handles;
 use crate::state::machine::Machine;
+use crate::state::unwinding::MOST_CALLERS;
 use crate::state::warp_list::WarpList;
 use crate::view::handle::{Handle, Viewpoint};
 use crate::view::window::{self, MAX_DEPTH};
@@ -20,8 +21,6 @@ use crate::view::window::{self, MAX_DEPTH};
 /// Functions return their results from this register up.
 const FIRST_RESULT_REGISTER: usize = 4;
 
-pub(super) const STACK_POINTER: u32 = 1;
-const MOST_CALLERS: usize = 4095;
 const ZERO_REGISTER: u32 = 255;
 
 /// What a warp shows in the host's registers.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cuda_code::ids::{Bank, DeviceAddress, WARP_SIZE, lanes_in};
 use cuda_code::model::Write;
-use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region};
+use cuda_code::sass::{Effect, Flow, INSTRUCTION_SIZE, Instruction, Region, STACK_POINTER};
 
 use super::banks::read_bank;
 use super::changes::Changes;
@@ -27,7 +27,6 @@ use crate::view::window::LINE;
 /// How many bytes are recorded ahead of any use: of a stack, a constant bank, a variable, and what an argument points
 /// to.
 const HEAD: u64 = 4096;
-const STACK_POINTER: usize = 1;
 
 pub(super) struct DeltaWriter {
     file: Changes,
@@ -208,7 +207,7 @@ impl DeltaWriter {
 
     fn note_stacks(&mut self, machine: &mut Machine, number: usize) -> Result<()> {
         let (warp, mut size) = (self.warps[number].clone(), None);
-        let Some(pointers) = self.file.register((number, Bank::General, STACK_POINTER as u32)).map(Vec::from) else {
+        let Some(pointers) = self.file.register((number, Bank::General, STACK_POINTER)).map(Vec::from) else {
             return Ok(());
         };
         for lane in lanes_in(warp.valid) {

@@ -2,12 +2,11 @@
 
 use cuda_code::ids::Bank;
 use cuda_code::rewrite::Borrowed;
+use cuda_code::sass::STACK_POINTER;
 
 use crate::device::interface::Device;
 use crate::device::types::{Slot, Space};
 use crate::error::{Error, Result};
-
-const STACK_POINTER: usize = 1;
 
 /// Corrects `values`, which are a lane's registers of one bank as the device has them.
 pub(super) fn show_own_values(
@@ -19,7 +18,7 @@ pub(super) fn show_own_values(
     let lost = || Error::unavailable("a register that a check has borrowed");
     match (borrowed, bank) {
         (Borrowed::Register { index, place }, Bank::General) => {
-            let address = u64::from(*values.get(STACK_POINTER).ok_or_else(lost)?).wrapping_add_signed(place);
+            let address = u64::from(*values.get(STACK_POINTER as usize).ok_or_else(lost)?).wrapping_add_signed(place);
             let kept = *device.read(Space::Local(slot, lane), address, 4)?.first_chunk().ok_or_else(lost)?;
             *values.get_mut(index as usize).ok_or_else(lost)? = u32::from_le_bytes(kept);
         }

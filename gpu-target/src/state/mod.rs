@@ -8,5 +8,5 @@ pub(crate) mod machine;
 pub(crate) mod planted;
 pub(crate) mod snapshot;
 pub(crate) mod source;
-mod unwinding;
+pub(crate) mod unwinding;
 pub(crate) mod warp_list;

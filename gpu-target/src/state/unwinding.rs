@@ -6,7 +6,7 @@ use cuda_code::sass::{INSTRUCTION_SIZE, Opcode};
 
 use crate::modules::code::Code;
 
-const MOST_CALLERS: usize = 4095;
+pub(crate) const MOST_CALLERS: usize = 4095;
 
 /// What unwinding has to read.
 pub(super) trait LaneReader {

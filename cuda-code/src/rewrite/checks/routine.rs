@@ -9,11 +9,11 @@ use check_layout::parameter::Header;
 use check_layout::record::{CLAIM_BITS, Kind, RECORDS_PER_CONTEXT, Record, Site, State};
 
 use crate::rewrite::assembler::{Assembler, Label, reads_constants};
+pub(super) use crate::sass::STACK_POINTER;
 use crate::sass::encode_data::{Atomic, Global, Guard, Join, Order, PT, RZ, Scope, Special};
 use crate::sass::logic::Side;
 use crate::sass::{Encoder, INSTRUCTION_SIZE, Instruction};
 
-pub(super) const STACK_POINTER: u32 = 1;
 /// This pair brings an address. Its first register takes the [`Outcome`] back.
 pub(super) const ADDRESS: u32 = 4;
 /// This brings the offset to return to. The caller saves it, and the three registers around it.

@@ -23,7 +23,7 @@ pub(super) fn stack_start(code: Code, is_kernel: bool) -> (Option<u64>, Option<P
 }
 
 /// Whether an instruction sets the stack pointer to the top of the stack, as each kernel does first.
-pub(super) fn starts_stack(instruction: Instruction) -> bool {
+fn starts_stack(instruction: Instruction) -> bool {
     let source = match instruction.opcode() {
         Opcode::MOV => Some(instruction.sides()[1].0),
         Opcode::IMAD => Some(instruction.sides()[2].0),

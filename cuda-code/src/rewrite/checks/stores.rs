@@ -4,6 +4,8 @@
 //! the lower words of its addresses with the copy in its cache. If one fits, it compares whole addresses with what the host
 //! has now. If one still fits, it calls for a debugger as at a breakpoint, and then traps once more to be seen.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 use object::LittleEndian as LE;
 
@@ -13,13 +15,14 @@ use super::routine::{fails, holds};
 use super::site::{LEAF_STACK, Needs, Site};
 use super::stack::stack_start;
 use crate::cubin::Cubin;
+use crate::ids::SectionIndex;
 use crate::rewrite::code::Code;
 use crate::rewrite::error::{Error, Result};
 use crate::rewrite::landmarks::StoreCheck;
 use crate::rewrite::liveness::Liveness;
 use crate::rewrite::movable::Movable;
 use crate::rewrite::rewriter::Rewriter;
-use crate::rewrite::signature::{Signature, signatures};
+use crate::rewrite::signature::Signature;
 use crate::rewrite::spare_registers::{count_needed, unused_registers};
 use crate::rewrite::switches::{SwitchWriter, Switchboard};
 use crate::rewrite::trampoline::Patch;
@@ -37,8 +40,12 @@ struct Additions {
 }
 
 /// Adds the checks to every section.
-pub(in crate::rewrite) fn add(rewriter: &mut Rewriter, board: Switchboard) -> Result<()> {
-    let (image, signatures) = (rewriter.image(), signatures(rewriter.image())?);
+pub(in crate::rewrite) fn add(
+    rewriter: &mut Rewriter,
+    signatures: &HashMap<SectionIndex, Signature>,
+    board: Switchboard,
+) -> Result<()> {
+    let image = rewriter.image();
     let has_variables = image.sections.section_by_name(LE, b".nv_debug_info_reg_sass").is_some();
     let described = has_variables.then(|| Cubin::parse(Bytes::copy_from_slice(image.data))).transpose()?;
     let sections = if rewriter.refusal().is_none() { rewriter.code().to_vec() } else { Vec::new() };
