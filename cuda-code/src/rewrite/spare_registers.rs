@@ -5,7 +5,7 @@ use crate::ids::Bank;
 use crate::sass::{Instruction, Opcode, Registers};
 
 /// The hardware takes this many more registers than a kernel names.
-pub(super) const HIDDEN_REGISTERS: u32 = 2;
+const HIDDEN_REGISTERS: u32 = 2;
 
 /// The registers that a kernel can have beyond its own, with no effect on how many of its blocks fit on a device.
 pub(super) fn unused_registers(code: Code, count: u32) -> Registers {
@@ -20,5 +20,10 @@ pub(super) fn unused_registers(code: Code, count: u32) -> Registers {
 /// The count of registers that a kernel needs for added instructions to write those of `unused` that they do.
 pub(super) fn count_needed(added: &[Instruction], unused: Registers) -> u32 {
     let written = added.iter().fold(Registers::NONE, |all, instruction| all | instruction.written());
-    (written & unused).indices(Bank::General).last().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS)
+    count_with((written & unused).indices(Bank::General))
+}
+
+/// The count of registers that a kernel needs to have these general ones.
+pub(super) fn count_with(indices: impl Iterator<Item = u32>) -> u32 {
+    indices.max().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS)
 }

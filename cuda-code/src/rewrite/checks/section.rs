@@ -16,7 +16,7 @@ use crate::rewrite::flow_graph::FlowGraph;
 use crate::rewrite::liveness::Liveness;
 use crate::rewrite::movable::Movable;
 use crate::rewrite::signature::Signature;
-use crate::rewrite::spare_registers::{HIDDEN_REGISTERS, unused_registers};
+use crate::rewrite::spare_registers::{count_with, unused_registers};
 use crate::rewrite::trampoline::{Patch, routines_offset};
 use crate::sass::{INSTRUCTION_SIZE, Instruction, Registers};
 
@@ -101,8 +101,7 @@ impl<'a> Section<'a> {
         let site = Site::new(self.code, offset, instruction, self.liveness.idle_before(offset) | self.unused, needs);
         // A warp that has raised its own count uses registers beyond the kernel's. Counting those would fail the launch.
         let new = site.registers.iter().filter(|&&index| self.unused.contains(Bank::General, index));
-        let highest = new.max().map_or(0, |highest| highest + 1 + HIDDEN_REGISTERS);
-        self.additions.registers = self.additions.registers.max(highest);
+        self.additions.registers = self.additions.registers.max(count_with(new.copied()));
         site
     }
 
