@@ -164,7 +164,8 @@ def run_as_installed(tests: Tests, jobs: int, extra: list[str]) -> bool:
     # With this style, the times are not lost when a run is cut short.
     has_times_style = getattr(importlib.import_module("pytest"), "version_tuple", (0,)) >= (8, 4)
     style = ["-o", "console_output_style=times"] if has_times_style else []
-    return run_clients(sys.executable, tests, jobs, ["--verbose", "--durations=0", *style, *extra])
+    reporting = ["--verbose", "--durations=0", "-p", "tests.early_failures", *style]
+    return run_clients(sys.executable, tests, jobs, [*reporting, *extra])
 
 
 def build_and_run(tests: Tests, jobs: int, extra: list[str], with_rust_tests: bool) -> bool:
