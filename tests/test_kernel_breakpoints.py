@@ -27,6 +27,12 @@ class Waiting(Case):
         self.assertTrue(self.stub.workers())
         self.stub.send("")
 
+    def at_each_stop(self, command):
+        """The gdb command that gives this one to breakpoint 1."""
+        script = self.folder() / "commands.gdb"
+        script.write_text(f"commands 1\n{command}\nend\n")
+        return f"source {script}"
+
 
 class OnStandIn(Waiting):
     """The stand-in runs no GPU code, so these show only when the stub arms the driver."""
@@ -66,6 +72,11 @@ class OnStandIn(Waiting):
         gdb = self.run_to_launch(f"break bitreverse.cu:{STORE} if index == 170")
         self.go_on_when_dormant()
         self.assertStopsAndEnds(gdb, "on")
+
+    def test_a_hit_runs_its_commands(self):
+        gdb = self.run_to_launch(f"break bitreverse.cu:{STORE} if index == 170", self.at_each_stop("print index + 1"))
+        self.go_on_when_dormant()
+        self.assertIn("$1 = 171\n", gdb.until_prompt())
 
     def test_a_module_is_shown_to_gdb_before_it_loads(self):
         condition = f"cuda condition bitreverse.cu:{STORE} index == 170"
@@ -174,6 +185,13 @@ class OnGpu(Waiting):
         self.assertIn("exited normally", gdb("delete", "continue"))
         self.stub.expect("launch 2: cudaSuccess, right")
         self.assertNotIn("attach a debugger", self.stub.transcript)
+
+    def test_an_ignore_count_and_commands(self):
+        point = f"break rounds.cu:{IN_LOOP} if launch == 1 && i == 700"
+        gdb = self.run_rounds(point, "ignore 1 3", self.at_each_stop("print turn"))
+        self.assertIn("$1 = 3\n", gdb.until_prompt())
+        self.assertIn("already hit 4 times", gdb("info breakpoints"))
+        self.assertIn("$2 = 4\n", gdb("continue"))
 
     def test_each_kind_of_value(self):
         conditions = {
