@@ -210,6 +210,20 @@ class Commands(Reports):
         self.environment = environment | {"CUDA_STANDIN_LOSES_STOP": "1"}
         self.assertIn("Warp Illegal Address", self.report(program))
 
+    def test_a_fault_that_the_driver_announces_and_does_not_hold(self):
+        program, environment = standin(fate="fault", hides_cubin=True)
+        self.environment = environment | {"CUDA_STANDIN_DROPS_FAULT": "1"}
+        (process,) = self.json(program)["processes"]
+        self.assertEqual([part["part"] for part in process["unread"]], ["gpu"])
+        self.assertIn(f"process {process['pid']} had a GPU fault that could not be read", self.output)
+        self.assertNotIn("no GPU fault", self.report(program))
+        self.debug(program, "run")
+        self.stub.expect("had a GPU fault that could not be read")
+
+    def test_a_fault_that_was_read_is_not_called_unread(self):
+        program, self.environment = standin(fate="fault", hides_cubin=True)
+        self.assertNotIn("could not be read", self.report(program) + self.report("--grace", "0", program))
+
 
 @needs_gpu
 class OnGpu(Reports):

@@ -54,6 +54,8 @@ pub struct Debugger {
     /// What was rewritten in the processes that are gone.
     past_coverage: Coverage,
     past_checks: CheckResults,
+    /// The processes that are gone with a GPU fault that was announced and never read.
+    unread_faults: Vec<i32>,
     terminal: Terminal,
     /// With no client, a process gets its CUDA side only once it has loaded the driver.
     follower: Option<Follower>,
@@ -113,6 +115,7 @@ impl Debugger {
             left_running: Vec::new(),
             past_coverage: Coverage::default(),
             past_checks: CheckResults::default(),
+            unread_faults: Vec::new(),
             terminal: Terminal::default(),
             follower: None,
             stop_requests: Watched::new(stop_requests)?,
@@ -323,9 +326,20 @@ impl Debugger {
         all
     }
 
+    pub fn unread_faults(&self) -> &[i32] {
+        &self.unread_faults
+    }
+
     fn remove_cuda(&mut self, pid: i32) {
         if let Some(mut cuda) = self.cuda.remove(&pid) {
             cuda.disconnect();
+            if cuda.has_unread_fault() {
+                log::problem(format_args!(
+                    "process {pid} had a GPU fault that could not be read. The driver can fail to hold one while \
+                     several debugged processes share a GPU; run the program again with the GPU to itself"
+                ));
+                self.unread_faults.push(pid);
+            }
             self.past_coverage.merge(cuda.coverage());
             self.past_checks.merge(cuda.check_results());
         }

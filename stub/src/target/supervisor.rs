@@ -91,6 +91,8 @@ impl Supervisor {
                 return Outcome::Stopped { pid, stop };
             }
             if let Some(termination) = self.command.follow(&self.debugger) {
+                // The command can end while the stub is busy with its driver.
+                self.debugger.handle_internal_events();
                 self.let_go_of_leftovers();
                 return Outcome::Ended(termination);
             }

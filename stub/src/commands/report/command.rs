@@ -16,10 +16,11 @@ use crate::cuda::CheckResults;
 use crate::host::Launch;
 use crate::job::ranks::launchers_of;
 use crate::log;
+use crate::os::procfs;
 use crate::os::proxy::Termination;
 use crate::report::add_blocked_launch;
 use crate::report::examine::{self, Samples};
-use crate::report::model::{Process, Report};
+use crate::report::model::{Part, Process, Report};
 use crate::target::Debugger;
 use crate::target::supervisor::{Outcome, Supervisor};
 
@@ -108,6 +109,9 @@ pub(super) fn run(options: &Run) -> Result<ExitCode> {
         supervisor.list_kernels_unless_seen(kernel);
     }
     let (mut report, termination) = match outcome {
+        Outcome::Ended(_) if !supervisor.debugger().unread_faults().is_empty() => {
+            (unread_faults(supervisor.debugger()), FAILED)
+        }
         Outcome::Ended(termination) => (clean_run(supervisor.debugger(), options), termination),
         Outcome::Stopped { pid, .. } => (examine_all(supervisor.debugger(), &[pid], options), FAILED),
         Outcome::TimedOut => (timed_out(&mut supervisor, options), TIMED_OUT),
@@ -175,6 +179,15 @@ fn clean_run(debugger: &Debugger, options: &Run) -> Report {
     }
     let coverage = (debugger.has_gpu() && options.gpu.rewrite != Rewrite::Off).then_some(coverage);
     Report { notes, coverage, ..Report::of(Vec::new()) }
+}
+
+fn unread_faults(debugger: &Debugger) -> Report {
+    let process = |&pid: &i32| {
+        let mut process = Process { host: Some(procfs::host_name()), pid: Some(pid), ..Process::default() };
+        process.note_unread(Part::Gpu, "the driver announced a GPU fault, but did not hold it".into());
+        process
+    };
+    Report::of(debugger.unread_faults().iter().map(process).collect())
 }
 
 fn timed_out(supervisor: &mut Supervisor, options: &Run) -> Report {

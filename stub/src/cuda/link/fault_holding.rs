@@ -10,6 +10,7 @@ use protocol_ext::thread_id::ThreadId;
 use super::holding_switch::{self, HOLDS_FAULTS};
 use super::libcuda::{mappings_of, variables_of};
 use super::{Connection, DriverLink, Holding};
+use crate::cuda::threads::is_driver_thread;
 use crate::host::Tracer;
 use crate::os::procfs::{Mapping, Permissions};
 
@@ -103,7 +104,9 @@ impl DriverLink {
         let caller = tracer.registers(thread.tid)?.return_address(tracer.memory(thread.pid)?)?;
         if self.is_dormant() && self.library_mappings(thread.tid)?.iter().any(|mapping| mapping.range.contains(&caller))
         {
-            self.connection = Connection::Awaited;
+            // The search for the message takes long enough for the process to end, if it has its error all the same.
+            tracer.pause(Some(thread.pid));
+            (self.connection, self.has_unexplained_call) = (Connection::Awaited, is_driver_thread(thread));
             self.silence(INVITATION, tracer)?;
         }
         Ok(())

@@ -54,7 +54,7 @@ impl DriverLink {
     fn raise_fault_again(&mut self, gpu: &mut Gpu, tracer: &mut Tracer) -> Result<()> {
         let kind = gpu.fatal_fault().context("there is no fault")?;
         let device = gpu.raise_fault_at_resume()?.context("the warp at fault has exited")?;
-        self.phase = Phase::OutOfReach;
+        (self.phase, self.has_unexplained_call) = (Phase::OutOfReach, false);
         if let Err(error) = self.look_for_holding(tracer) {
             self.say(error.context("the program may wait for a debugger instead of getting its GPU error"));
         }

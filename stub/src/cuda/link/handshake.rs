@@ -195,6 +195,7 @@ impl DriverLink {
             // The driver removes its temporary files here. It is of no use any more, so a failure changes nothing.
             let _ = driver.finish();
         }
+        self.has_unexplained_call &= gpu.fatal_fault().is_none();
         *gpu = gpu.disconnected();
     }
 

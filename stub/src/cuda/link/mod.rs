@@ -81,6 +81,8 @@ pub(super) struct DriverLink {
     libcuda: Option<Libcuda>,
     hooks: Hooks,
     holding: Holding,
+    /// The driver's own thread has called for a debugger, and no fault has been found since.
+    has_unexplained_call: bool,
     next_look: Option<Instant>,
     /// The process's mappings before the stub attached for a fault.
     mappings_at_fault: Option<Vec<Mapping>>,
@@ -97,6 +99,7 @@ impl DriverLink {
             libcuda: None,
             hooks: Hooks::default(),
             holding: Holding::No,
+            has_unexplained_call: false,
             next_look: None,
             mappings_at_fault: None,
             preferences: Rc::default(),
@@ -160,6 +163,11 @@ impl DriverLink {
 
     pub fn has_fault_waiting(&self) -> bool {
         matches!(self.connection, Connection::Awaited)
+    }
+
+    /// Call this after [`Self::disconnect`].
+    pub fn has_unexplained_call(&self) -> bool {
+        self.has_unexplained_call
     }
 
     pub fn mappings_at_fault(&self) -> Option<&[Mapping]> {

@@ -363,6 +363,13 @@ impl CudaProcess {
         self.link.has_fault_waiting()
     }
 
+    /// Whether the driver announced a fault that the stub never got to see. Call this after [`Self::disconnect`].
+    pub fn has_unread_fault(&self) -> bool {
+        // The driver announces the traps of added code in the same way.
+        let may_trap = self.rewriter.breakpoints().has_switches() || self.rewriter.checker().is_some();
+        self.link.has_unexplained_call() && !may_trap
+    }
+
     /// The process's mappings before the stub attached for its fault.
     pub fn mappings_at_fault(&self) -> Option<&[procfs::Mapping]> {
         self.link.mappings_at_fault()

@@ -115,6 +115,10 @@ impl LoadBreakpoints {
         self.switches.as_mut()?.as_mut()
     }
 
+    pub fn has_switches(&self) -> bool {
+        self.on().is_some()
+    }
+
     fn on(&self) -> Option<&BTreeSet<u32>> {
         Some(self.switches.as_ref()?.as_ref()?.on())
     }
