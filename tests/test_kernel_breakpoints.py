@@ -1,5 +1,6 @@
 """Breakpoints that are put into kernels as they load, so that the driver's debugging mode can stay off."""
 
+import itertools
 import sys
 import time
 
@@ -10,6 +11,7 @@ from .test_walkthrough import STORE, at, output
 IN_LOOP, NEVER_REACHED, AT_END, IN_FUNCTION = (
     line_of("rounds.cu", text) for text in ("in the loop", "never reached", "at the end", "in the function")
 )
+MEETING = line_of("arrivals.cu", "the meeting place")
 # The stand-in's file has no version in its name.
 ON = "--kernel-breakpoints=on"
 
@@ -259,3 +261,40 @@ class OnGpu(Waiting):
         gdb.until_prompt()
         self.assertEqual(gdb("show cuda state"), "state: dormant\n")
         self.assertIn("sm_", gdb("info cuda devices"))
+
+
+@needs_gpu
+class EveryWarp(Waiting):
+    """Each test runs with the breakpoint in the kernel and with the driver's own, which must give the same."""
+
+    def stops(self, mode, blocks, every, gap):
+        """For each stop, the warps that stand at the breakpoint, as (block, first thread)."""
+        commands = ["set breakpoint pending on", f"break arrivals.cu:{MEETING}"]
+        gdb = self.debug(gpu_program("arrivals"), *commands, options=[f"--kernel-breakpoints={mode}"])
+        gdb.begin(f"run {blocks} {every} {gap}")
+        self.stub.expect("loaded: cudaSuccess")
+        self.go_on_when_dormant() if mode == "on" else self.go_on_while_armed()
+        stops, text = [], gdb.until_prompt()
+        while "exited normally" not in text:
+            self.assertEqual(gdb.line(), MEETING)
+            place, rows = int(gdb.value("/x $pc"), 16), self.rows(gdb("info cuda warps sm all"))
+            stops.append([(row["BlockIdx"], row["First ThreadIdx"]) for row in rows if int(row["PC"], 16) == place])
+            text = gdb("continue")
+        self.stub.expect(f"cudaSuccess, {blocks // every * 64} threads came once")
+        return stops
+
+    @staticmethod
+    def warps(blocks, every):
+        return [(f"({block},0,0)", f"({first},0,0)") for block in range(0, blocks, every) for first in (0, 32)]
+
+    def test_warps_that_come_one_after_another_make_a_stop_each(self):
+        # The gap is far shorter than the time that it takes to arm the driver.
+        for mode in ("on", "off"):
+            with self.subTest(mode):
+                self.assertEqual(self.stops(mode, 3, 1, gap=20), [[warp] for warp in self.warps(3, 1)])
+
+    def test_no_warp_of_a_crowd_passes_unseen(self):
+        for mode, (blocks, every) in itertools.product(("on", "off"), [(8000, 500), (5000, 1)]):
+            with self.subTest((mode, blocks)):
+                seen = set().union(*self.stops(mode, blocks, every, gap=0))
+                self.assertEqual(seen, set(self.warps(blocks, every)))
