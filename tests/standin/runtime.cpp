@@ -56,9 +56,9 @@ static void tell_of_module() {
 static void *handle_events(void *) {
   for (char host[64];; usleep(1000)) {
     if (must_announce_fault.exchange(false)) gethostname(host, sizeof host);
-    // The program has had its error all the same, and has ended just as the debugger comes.
-    if (must_attach && getenv("CUDA_STANDIN_DROPS_FAULT")) _exit(0);
     if (!must_attach.exchange(false)) continue;
+    // The program has had its error all the same, and has ended just as the debugger comes.
+    if (getenv("CUDA_STANDIN_DROPS_FAULT")) _exit(0);
     reach_debugger();
     if (is_loaded) tell_of_module();
     if (is_running) tell(LAUNCH);
